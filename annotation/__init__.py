@@ -1,0 +1,1 @@
+"""Annotations, images and datasets on disk. Imports neither Qt nor torch."""

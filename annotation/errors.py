@@ -1,0 +1,38 @@
+"""Expected failures. Each message is one line that the command line and the window show as it is."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+
+class MaskCountError(Exception):
+    """Base class of every expected failure."""
+
+
+class FileError(MaskCountError):
+    """A file cannot be read or written. The message names the file and the cause."""
+
+    def __init__(self, path: Path | str, cause: str) -> None:
+        super().__init__(path, cause)
+        self.path = Path(path)
+        self.cause = cause
+
+    def __str__(self) -> str:
+        return f"{self.path}: {self.cause}"
+
+
+class ExemplarError(MaskCountError):
+    """The exemplars are missing or outside the limits."""
+
+
+class DownloadError(MaskCountError):
+    """A pretrained model is absent and cannot be fetched."""
+
+
+class OperationCancelledError(MaskCountError):
+    """The caller's `is_cancelled` callback returned true."""
+
+
+def describe_os_error(error: OSError) -> str:
+    """Return the cause of `error` without its path and error number."""
+    return error.strerror or str(error)

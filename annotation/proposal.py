@@ -1,0 +1,171 @@
+"""The model's output for one image, and which of its candidates are shown beside an annotation."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.spatial import KDTree
+
+from maskcount.annotation.matching import estimate_object_side, match_points
+from maskcount.annotation.model import Annotation, Status
+from maskcount.annotation.objects import BoolArray, FloatArray, IntArray, Objects, Origin, make_square_boxes
+from maskcount.annotation.regions import mask_included_points, mask_points_in_boxes
+
+ESTIMATED_BOX_COUNT = 3
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """Parameters of the prediction interval; see `inference.uncertainty`."""
+
+    scale: float = 1.0
+    """Conformal factor on the raw standard deviation."""
+    shared_bias: float = 0.1
+    """Standard deviation of the relative error that images of one kind have in common."""
+
+
+@dataclass(frozen=True, eq=False)
+class Proposal:
+    """Immutable scored candidates, including those under the threshold. Coordinates are upright image pixels.
+
+    Each map spans the whole image, at a reduced resolution.
+    """
+
+    image_size: tuple[int, int]
+    labels: tuple[str, ...]
+    object_sides: tuple[float, ...]
+    """The typical object side per label."""
+    points: FloatArray
+    """(N, 2)."""
+    scores: FloatArray
+    """(N,) probabilities."""
+    label_indices: IntArray
+    """(N,) indices into `labels`."""
+    sides: FloatArray
+    """(N,) estimated object sides."""
+    descriptors: FloatArray
+    """(N, D) unit appearance vectors."""
+    score_samples: FloatArray
+    """(N, S) scores under S draws of the Bayesian attention."""
+    density_maps: FloatArray
+    """(len(labels), height, width); each sums to an estimate of the label's count."""
+    threshold: float = 0.5
+    background_mask: FloatArray | None = None
+    """(height, width) probabilities of background."""
+    background_word: str = ""
+    calibration: Calibration = field(default_factory=Calibration)
+    warnings: tuple[str, ...] = ()
+    """Sentences in plain words on why the result may be unreliable."""
+    progress: float = 1.0
+    """The fraction of the tiles that are decoded."""
+
+    def __len__(self) -> int:
+        return len(self.points)
+
+    @cached_property
+    def point_labels(self) -> NDArray[np.object_]:
+        return np.array(self.labels, object).take(self.label_indices)
+
+    @cached_property
+    def point_tree(self) -> KDTree:
+        return KDTree(self.points)
+
+    def get_object_side(self, label: str) -> float:
+        return self.object_sides[self.labels.index(label)] if label in self.labels else max(self.object_sides)
+
+    def select_objects(self, rows: BoolArray | IntArray) -> Objects:
+        return Objects.from_points(self.points[rows], self.point_labels[rows].tolist(), Origin.MODEL)
+
+
+def find_claimed_candidates(proposal: Proposal, objects: Objects) -> IntArray:
+    """Return, per row of `objects`, the index of the candidate that marks the same object, or -1.
+
+    An object claims one candidate of any label within half an object side. Of several it takes the one that is
+    nearest relative to its score, so a confirmed point leaves its neighbors alone and a click beside a proposed point
+    does not count the object twice.
+    """
+    claimed = np.full(len(objects), -1)
+    if not len(objects) or not len(proposal):
+        return claimed
+    sides = np.array([proposal.get_object_side(label) for label in objects.labels.tolist()])
+    radii = np.where(objects.is_box, objects.sides, sides).clip(1)[:, None] / 2
+    distances, neighbors = map(np.asarray, proposal.point_tree.query(objects.centers, k=[1, 2, 3, 4]))
+    neighbors = np.minimum(neighbors, len(proposal) - 1)
+    costs = np.where(distances <= radii, distances / (0.1 + proposal.scores[neighbors]), np.inf)
+    is_taken = np.zeros(len(proposal), bool)
+    rows = np.arange(len(objects))
+    while len(rows := rows[np.isfinite(costs[rows]).any(axis=1)]):
+        rows = rows[np.argsort(costs[rows].min(axis=1), kind="stable")]
+        choices, winners = np.unique(neighbors[rows, costs[rows].argmin(axis=1)], return_index=True)
+        claimed[rows[winners]], is_taken[choices] = choices, True
+        rows = np.delete(rows, winners)
+        costs[is_taken[neighbors]] = np.inf
+    return claimed
+
+
+def mask_open_candidates(annotation: Annotation, proposal: Proposal) -> BoolArray:
+    """Return which candidates the user has not decided on, whatever their scores."""
+    is_open = mask_included_points(proposal.points, annotation.regions)
+    is_open &= ~mask_points_in_boxes(proposal.points, annotation.checked_cells)
+    if annotation.is_finished:
+        finished_labels = annotation.finished_labels or proposal.labels
+        is_open &= ~np.array([label in finished_labels for label in proposal.labels])[proposal.label_indices]
+    decided = Objects.concatenate([annotation.objects[annotation.objects.is_distinct], annotation.rejected])
+    claimed = find_claimed_candidates(proposal, decided)
+    is_open[claimed[claimed >= 0]] = False
+    return is_open
+
+
+def mask_visible_candidates(annotation: Annotation, proposal: Proposal) -> BoolArray:
+    """Return which candidates are shown and counted. A threshold slider or rescoring passes a replaced proposal."""
+    return mask_open_candidates(annotation, proposal) & (proposal.scores >= proposal.threshold)
+
+
+def accept_candidates(annotation: Annotation, proposal: Proposal, rows: BoolArray | None = None) -> Annotation:
+    """Return `annotation` with the candidates in `rows` confirmed; by default all visible ones."""
+    accepted = proposal.select_objects(mask_visible_candidates(annotation, proposal) if rows is None else rows)
+    return replace(annotation, objects=Objects.concatenate([annotation.objects, accepted]))
+
+
+def finish_annotation(
+    annotation: Annotation, proposal: Proposal | None, *, labels: Iterable[str] = (), author: str | None = None
+) -> Annotation:
+    """Accept the visible candidates, give each label without boxes estimated ones, and mark the image finished.
+
+    `labels` are further labels that the user looked for, which are complete even if the image has none of them.
+    """
+    if proposal is not None:
+        annotation, labels = accept_candidates(annotation, proposal), (*labels, *proposal.labels)
+    for label in annotation.objects.label_names:
+        annotation = _estimate_boxes(annotation, proposal, label)
+    return annotation.record_status(Status.FINISHED, author=author, finished_labels=labels)
+
+
+def _estimate_boxes(annotation: Annotation, proposal: Proposal | None, label: str) -> Annotation:
+    """Turn the most typical points of `label` into boxes, unless it has a box."""
+    objects = annotation.objects
+    rows = np.flatnonzero((objects.labels == label) & annotation.is_counted)
+    if not len(rows) or objects.is_box[rows].any():
+        return annotation
+    centers = objects.centers[rows]
+    sides = np.full(len(rows), estimate_object_side(objects[rows], annotation.image_size))
+    typicality = np.zeros(len(rows))
+    if proposal is not None and label in proposal.labels:
+        sides[:] = proposal.get_object_side(label)
+        matched, candidates = match_points(centers, proposal.points, sides[0] / 2)
+        sides[matched] = proposal.sides[candidates]
+        typicality[matched] = 1 + proposal.scores[candidates] - np.abs(np.log(sides[matched] / np.median(sides)))
+    # A box stays inside the image and must not absorb a neighboring point, which would change the count.
+    margins = np.minimum(centers, annotation.image_size - centers).min(axis=1)
+    spacings = np.asarray(KDTree(centers).query(centers, k=[2])[0])[:, 0]
+    fitted_sides = np.minimum(sides, np.minimum(2 * margins, 3.5 * spacings))
+    chosen = np.argsort(-typicality - 10 * fitted_sides / sides, kind="stable")[:ESTIMATED_BOX_COUNT]
+    chosen = chosen[fitted_sides[chosen] > 0]
+    boxes, is_box, origins = objects.boxes.copy(), objects.is_box.copy(), objects.origins.copy()
+    boxes[rows[chosen]] = make_square_boxes(centers[chosen], fitted_sides[chosen])
+    is_box[rows[chosen]], origins[rows[chosen]] = True, Origin.MODEL
+    return replace(annotation, objects=replace(objects, boxes=boxes, is_box=is_box, origins=origins))

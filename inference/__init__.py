@@ -1,0 +1,1 @@
+"""From an image and exemplars to a proposal. Imports no Qt."""
