@@ -1,0 +1,1 @@
+"""Dataset formats. Each module converts between one format and `Annotation` values."""

@@ -1,0 +1,38 @@
+"""CSV files that Excel opens correctly: UTF-8 with a byte order mark, and text that is never a formula."""
+
+from __future__ import annotations
+
+import csv
+import io
+import math
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from pathlib import Path
+
+from maskcount.annotation.storage import open_atomically
+
+_FORMULA_PREFIXES = ("=", "+", "-", "@")
+
+
+def write_spreadsheet(path: Path, header: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
+    """Write `rows` atomically. Pass numbers as numbers: a `str` that starts like a formula gets an apostrophe.
+
+    None and NaN become empty cells, and a `datetime` becomes `2026-07-31 14:05:00`.
+    """
+    with open_atomically(path) as file:
+        text_file = io.TextIOWrapper(file, encoding="utf-8-sig", errors="backslashreplace", newline="")
+        writer = csv.writer(text_file)
+        writer.writerow(map(_format_cell, header))
+        writer.writerows(map(_format_cell, row) for row in rows)
+        text_file.detach()
+
+
+def _format_cell(value: object) -> object:
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if isinstance(value, str | Path):
+        text = str(value)
+        return f"'{text}" if text.lstrip().startswith(_FORMULA_PREFIXES) or text.startswith(("\t", "\r")) else text
+    if isinstance(value, datetime):
+        return value.strftime("%Y-%m-%d %H:%M:%S")
+    return value
