@@ -1,0 +1,1 @@
+"""Dataset QA: the shared project, review rounds, checks, comparison and statistics."""
