@@ -1,0 +1,1 @@
+"""The desktop application. Its process never imports torch."""

@@ -1,0 +1,271 @@
+"""The canvas widget: navigation, layers and overlays. It knows nothing of annotations."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import override
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from PySide6.QtCore import QEvent, QPointF, QRect, QRectF, Qt, Signal
+from PySide6.QtGui import (
+    QColor,
+    QImage,
+    QInputDevice,
+    QMouseEvent,
+    QNativeGestureEvent,
+    QPainter,
+    QPaintEvent,
+    QRegion,
+    QResizeEvent,
+    QWheelEvent,
+)
+from PySide6.QtWidgets import QWidget
+
+from maskcount.annotation.images import Pixels
+from maskcount.app.window.canvas.markers import BoxLayer, Layer
+from maskcount.app.window.canvas.pyramid import ImagePyramid, convert_to_qimage, view_qimage
+from maskcount.app.window.canvas.viewport import Box, Point, Viewport, span_box
+
+DRAG_THRESHOLD = 5
+"""A button that is released within this many widget pixels of its press is a click."""
+_MAX_SCALE = 40.0
+_BACKGROUND_COLOR = QColor("#17191c")
+
+
+class ImageCanvas(QWidget):
+    """The wheel or a pinch zooms; two fingers, or a drag with any button, pan.
+
+    With `is_box_drag_enabled`, a left drag draws a box instead. All positions are in image pixels.
+    """
+
+    clicked = Signal(float, float)
+    right_clicked = Signal(float, float)
+    box_dragged = Signal(object)
+    """The Box, clipped to the image."""
+    view_changed = Signal()
+
+    def __init__(self, parent: QWidget | None = None) -> None:
+        super().__init__(parent)
+        self.is_box_drag_enabled = False
+        self.pyramid: ImagePyramid | None = None
+        self.viewport = Viewport((self.width(), self.height()))
+        self._fitted_box: Box | None = None
+        self._layers: dict[str, Layer] = {}
+        self._are_layers_visible = True
+        self._layer_opacity = 1.0
+        self._overlays: dict[str, tuple[QImage, float]] = {}
+        self._brightness, self._contrast = 0.0, 0.0
+        self._background: tuple[QImage, QPointF] | None = None
+        self._press_position: QPointF | None = None
+        self._press_center: Point = (0, 0)
+        self._is_dragging = False
+        self.setAttribute(Qt.WidgetAttribute.WA_OpaquePaintEvent)
+        self.setFocusPolicy(Qt.FocusPolicy.StrongFocus)
+        self.setContextMenuPolicy(Qt.ContextMenuPolicy.PreventContextMenu)
+        self.setMinimumSize(160, 120)
+
+    @property
+    def image_size(self) -> tuple[int, int]:
+        return self.pyramid.image_size if self.pyramid else (1, 1)
+
+    def set_image(
+        self, pixels: Pixels | None, image_size: tuple[int, int] | None = None, *, keep_view: bool = False
+    ) -> None:
+        """Show `pixels`, which may be a reduced decode of an image of `image_size`. Layers and overlays are kept."""
+        self.pyramid = None if pixels is None else ImagePyramid(pixels, image_size)
+        self._invalidate_background()
+        if not keep_view:
+            self.fit_image()
+
+    def set_layer(self, name: str, layer: Layer | None) -> None:
+        """Add, replace or remove one layer."""
+        layers = self._layers | {name: layer}
+        self.set_layers({key: value for key, value in layers.items() if value is not None})
+
+    def set_layers(self, layers: Mapping[str, Layer]) -> None:
+        """Replace all layers, which are painted in order. Only the area that differs is repainted."""
+        previous, self._layers = self._layers, dict(layers)
+        region = QRegion()
+        for name in previous.keys() - layers.keys():
+            region |= previous[name].compute_dirty_rect(None, self.viewport)
+        for name, layer in layers.items():
+            if layer is not previous.get(name):
+                region |= layer.compute_dirty_rect(previous.get(name), self.viewport)
+        self.update(region)
+
+    def set_layers_visible(self, is_visible: bool) -> None:
+        self._are_layers_visible = is_visible
+        self.update()
+
+    def set_layer_opacity(self, opacity: float) -> None:
+        self._layer_opacity = opacity
+        self.update()
+
+    def set_overlay(self, name: str, colors: NDArray[np.uint8] | None, opacity: float = 1.0) -> None:
+        """Stretch the (height, width, 4) RGBA `colors` over the whole image; None removes the overlay."""
+        if colors is not None:
+            self._overlays[name] = convert_to_qimage(colors), opacity
+        elif self._overlays.pop(name, None) is None:
+            return
+        self._invalidate_background()
+
+    def set_tone(self, brightness: float, contrast: float) -> None:
+        """Both values are in [-1, 1]; 0 leaves the image unchanged."""
+        self._brightness, self._contrast = brightness, contrast
+        self._invalidate_background()
+
+    def fit_image(self) -> None:
+        self.fit_box((0, 0, *self.image_size))
+
+    def fit_box(self, box: Box) -> None:
+        """Fill the widget with `box`, also after a resize, until the user pans or zooms."""
+        self._set_viewport(Viewport.fit_box((self.width(), self.height()), box))
+        self._fitted_box = box
+
+    def center_on(self, point: Point, scale: float | None = None) -> None:
+        center = self.clip_point(point)
+        self._set_viewport(replace(self.viewport, center=center, scale=self._clip_scale(scale or self.viewport.scale)))
+        self._fitted_box = None
+
+    def zoom_by(self, factor: float, anchor: QPointF | None = None) -> None:
+        """Multiply the scale by `factor`, keeping the image position under the widget position `anchor` fixed."""
+        scale = self._clip_scale(self.viewport.scale * factor)
+        fixed = np.array(self.viewport.center if anchor is None else self.viewport.map_to_image(anchor))
+        x, y = fixed + (self.viewport.center - fixed) * self.viewport.scale / scale
+        self.center_on((x, y), scale)
+
+    def pan_by(self, offset: QPointF) -> None:
+        """Move the image by `offset` widget pixels."""
+        x, y = self.viewport.center
+        self.center_on((x - offset.x() / self.viewport.scale, y - offset.y() / self.viewport.scale))
+
+    def clip_point(self, point: Point) -> Point:
+        return float(min(max(point[0], 0), self.image_size[0])), float(min(max(point[1], 0), self.image_size[1]))
+
+    def _clip_scale(self, scale: float) -> float:
+        fitted_scale = Viewport.fit_box(self.viewport.size, (0, 0, *self.image_size)).scale
+        return min(max(scale, min(fitted_scale / 2, 1)), max(_MAX_SCALE, fitted_scale))
+
+    def _set_viewport(self, viewport: Viewport) -> None:
+        if viewport != self.viewport:
+            self.viewport = viewport
+            self._invalidate_background()
+            self.view_changed.emit()
+
+    def _invalidate_background(self) -> None:
+        self._background = None
+        self.update()
+
+    def render_background(self, viewport: Viewport) -> tuple[QImage, QPointF]:
+        """Return the visible part of the image with its overlays, and its position in `viewport`."""
+        ratio = self.devicePixelRatioF()
+        rendered = self.pyramid.render(viewport, ratio) if self.pyramid else None
+        if rendered is None:
+            return QImage(), QPointF()
+        image, position = rendered[0], QPointF(*rendered[1]) / ratio
+        if self._brightness or self._contrast:
+            levels = np.linspace(0, 1, 256) ** (3.0**-self._brightness)
+            table = (((levels - 0.5) * 3.0**self._contrast + 0.5).clip(0, 1) * 255).round().astype(np.uint8)
+            cv2.LUT(view_qimage(image), table, dst=view_qimage(image))
+            view_qimage(image)[..., 3] = 255
+        image.setDevicePixelRatio(ratio)
+        for overlay, opacity in self._overlays.values():
+            with QPainter(image) as painter:
+                painter.setRenderHint(QPainter.RenderHint.SmoothPixmapTransform)
+                painter.setOpacity(opacity)
+                painter.drawImage(viewport.map_box((0, 0, *self.image_size)).translated(-position), overlay)
+        return image, position
+
+    def paint_scene(
+        self, painter: QPainter, viewport: Viewport, background: tuple[QImage, QPointF], clip: QRect
+    ) -> None:
+        image, position = background
+        if not QRectF(position, image.deviceIndependentSize()).contains(QRectF(clip)):
+            painter.fillRect(clip, _BACKGROUND_COLOR)
+        painter.drawImage(position, image)
+        if self._are_layers_visible and self.pyramid:
+            painter.setOpacity(self._layer_opacity)
+            for layer in self._layers.values():
+                layer.paint(painter, viewport, clip)
+            painter.setOpacity(1)
+
+    def paint_foreground(self, painter: QPainter, clip: QRect) -> None:
+        """Subclasses paint over the layers here, in widget coordinates."""
+
+    @override
+    def paintEvent(self, event: QPaintEvent) -> None:
+        if self._background is None:
+            self._background = self.render_background(self.viewport)
+        with QPainter(self) as painter:
+            self.paint_scene(painter, self.viewport, self._background, event.rect())
+            self.paint_foreground(painter, event.rect())
+
+    @override
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        if self._fitted_box:
+            self.fit_box(self._fitted_box)
+        else:
+            self._set_viewport(replace(self.viewport, size=(self.width(), self.height())))
+
+    @override
+    def event(self, event: QEvent) -> bool:
+        if isinstance(event, QNativeGestureEvent) and event.gestureType() == Qt.NativeGestureType.ZoomNativeGesture:
+            self.zoom_by(1 + event.value(), event.position())
+            return True
+        if event.type() == QEvent.Type.DevicePixelRatioChange:
+            self._invalidate_background()
+        return super().event(event)
+
+    @override
+    def wheelEvent(self, event: QWheelEvent) -> None:
+        delta = event.angleDelta()
+        # Windows reports a trackpad as a mouse whose steps are not whole notches, and a pinch as Ctrl+wheel.
+        is_trackpad = (
+            event.deviceType() == QInputDevice.DeviceType.TouchPad
+            or event.phase() != Qt.ScrollPhase.NoScrollPhase
+            or delta.x() != 0
+            or delta.y() % 120 != 0
+        )
+        if is_trackpad and not event.modifiers() & Qt.KeyboardModifier.ControlModifier:
+            self.pan_by(QPointF(delta if event.pixelDelta().isNull() else event.pixelDelta()))
+        else:
+            self.zoom_by(1.25 ** (delta.y() / 120), event.position())
+
+    def _is_drawing_box(self, buttons: Qt.MouseButton) -> bool:
+        return self.is_box_drag_enabled and buttons == Qt.MouseButton.LeftButton
+
+    def _get_dragged_box(self, start: QPointF, end: QPointF) -> Box:
+        return span_box(*(self.clip_point(self.viewport.map_to_image(position)) for position in (start, end)))
+
+    @override
+    def mousePressEvent(self, event: QMouseEvent) -> None:
+        self._press_position, self._press_center, self._is_dragging = event.position(), self.viewport.center, False
+
+    @override
+    def mouseMoveEvent(self, event: QMouseEvent) -> None:
+        if self._press_position is None:
+            return
+        offset = event.position() - self._press_position
+        self._is_dragging |= offset.manhattanLength() > DRAG_THRESHOLD
+        if self._is_dragging and self._is_drawing_box(event.buttons()):
+            box = self._get_dragged_box(self._press_position, event.position())
+            self.set_layer("dragged box", BoxLayer(np.array([box]), "#ffffff"))
+        elif self._is_dragging:
+            x, y = self._press_center
+            self.center_on((x - offset.x() / self.viewport.scale, y - offset.y() / self.viewport.scale))
+
+    @override
+    def mouseReleaseEvent(self, event: QMouseEvent) -> None:
+        start, self._press_position = self._press_position, None
+        if start is None or self.pyramid is None:
+            return
+        point = self.viewport.map_to_image(start)
+        if self._is_dragging or (event.position() - start).manhattanLength() > DRAG_THRESHOLD:
+            if self._is_drawing_box(event.button()):
+                self.set_layer("dragged box", None)
+                self.box_dragged.emit(self._get_dragged_box(start, event.position()))
+        elif point == self.clip_point(point) and event.button() == Qt.MouseButton.LeftButton:
+            self.clicked.emit(*point)
+        elif event.button() == Qt.MouseButton.RightButton:
+            self.right_clicked.emit(*point)

@@ -1,0 +1,143 @@
+"""Light and dark themes, label colors, icons, and widgets that show users' text verbatim."""
+
+import html
+from functools import cache
+from importlib import resources
+
+from PySide6.QtCore import QObject, Qt
+from PySide6.QtGui import QAction, QColor, QIcon, QPainter, QPalette, QPixmap
+from PySide6.QtSvg import QSvgRenderer
+from PySide6.QtWidgets import QAbstractButton, QApplication, QLabel, QMessageBox, QWidget
+
+from maskcount.annotation.model import Status
+from maskcount.annotation.palette import format_hex_color, get_label_color
+
+THEME_NAMES = ("system", "light", "dark")
+
+STATUS_TITLES = {
+    Status.NEW: "New",
+    Status.EXTERNAL: "From another tool",
+    Status.UNREVIEWED: "Unreviewed",
+    Status.DRAFT: "Draft",
+    Status.FINISHED: "Finished",
+    Status.APPROVED: "Approved",
+    Status.NEEDS_REWORK: "Needs rework",
+    Status.EXCLUDED: "Excluded",
+}
+STATUS_COLORS = {
+    Status.NEW: "#8b929c",
+    Status.EXTERNAL: "#a583d9",
+    Status.UNREVIEWED: "#cc79a7",
+    Status.DRAFT: "#e69f00",
+    Status.FINISHED: "#1fa87c",
+    Status.APPROVED: "#3d9be9",
+    Status.NEEDS_REWORK: "#e8622c",
+    Status.EXCLUDED: "#6b7078",
+}
+
+_Role = QPalette.ColorRole
+# Roles -> the light and the dark color.
+_PALETTE = {
+    (_Role.Window,): ("#f3f4f6", "#23262b"),
+    (_Role.Base, _Role.ToolTipBase): ("#ffffff", "#1b1d21"),
+    (_Role.AlternateBase,): ("#e9ebef", "#2c3036"),
+    (_Role.Button, _Role.Light): ("#fbfbfc", "#353a41"),
+    (_Role.WindowText, _Role.Text, _Role.ButtonText, _Role.ToolTipText): ("#1c2026", "#e6e8eb"),
+    (_Role.PlaceholderText,): ("#626a75", "#9aa1ab"),
+    (_Role.Mid, _Role.Midlight, _Role.Dark): ("#ccd0d7", "#434952"),
+    (_Role.Highlight, _Role.Accent): ("#1769c4", "#2f7ddb"),
+    (_Role.Link,): ("#1769c4", "#6fb1ff"),
+    (_Role.HighlightedText,): ("#ffffff", "#ffffff"),
+}
+_STYLE_SHEET = """
+QToolBar { border: none; spacing: 2px; padding: 3px; background: palette(window); }
+QToolBar::separator { background: palette(mid); width: 1px; margin: 5px 6px; }
+QToolBar QToolButton { border: none; border-radius: 5px; padding: 5px; }
+QToolBar QToolButton:hover { background: palette(alternate-base); }
+QToolBar QToolButton:checked { background: palette(mid); }
+QPushButton[role="primary"] {
+    background: palette(highlight); color: white; border: none; border-radius: 5px; padding: 8px 16px; font-weight: 600;
+}
+QPushButton[role="primary"]:disabled { background: palette(mid); color: palette(placeholder-text); }
+QLabel[role="title"] { font-size: 20pt; font-weight: 600; }
+QLabel[role="heading"] { font-weight: 600; }
+QLabel[role="muted"] { color: palette(placeholder-text); }
+QLabel[role="warning"], QFrame[role="warning"] { background: rgba(230, 159, 0, 60); border-radius: 4px; }
+QLabel[role="warning"] { padding: 6px; }
+QTabBar[role="workspaces"]::tab { padding: 6px 16px; border: none; border-bottom: 2px solid transparent; }
+QTabBar[role="workspaces"]::tab:selected { border-bottom-color: palette(highlight); }
+QTabBar[role="workspaces"]::tab:!selected { color: palette(placeholder-text); }
+"""
+_ICON_PROPERTY = "icon_name"
+
+
+def get_label_hex_color(label_index: int) -> str:
+    return format_hex_color(get_label_color(label_index))
+
+
+def apply_theme(name: str) -> None:
+    """Apply one of THEME_NAMES to the application. Widgets opt into a style with the `role` property."""
+    application = QApplication.instance()
+    assert isinstance(application, QApplication)
+    is_dark = name == "dark" or (name == "system" and application.styleHints().colorScheme() == Qt.ColorScheme.Dark)
+    palette = QPalette()
+    for roles, colors in _PALETTE.items():
+        for role in roles:
+            palette.setColor(role, QColor(colors[is_dark]))
+    for role in (_Role.WindowText, _Role.Text, _Role.ButtonText):
+        palette.setColor(QPalette.ColorGroup.Disabled, role, QColor("#6d747e" if is_dark else "#a0a6af"))
+    if not application.styleSheet():
+        application.setStyle("Fusion")
+    application.setPalette(palette)
+    application.setStyleSheet(_STYLE_SHEET)
+    for window in application.topLevelWidgets():
+        for child in window.findChildren(QObject):
+            if isinstance(child, QAction | QAbstractButton) and child.property(_ICON_PROPERTY):
+                set_icon(child, child.property(_ICON_PROPERTY))
+
+
+@cache
+def load_icon(name: str, color: str = "#000000") -> QIcon:
+    """Return resources/icons/`name`.svg, with `color` as its `currentColor`."""
+    source = resources.files("maskcount").joinpath("resources", "icons", f"{name}.svg").read_bytes()
+    renderer = QSvgRenderer(source.replace(b"currentColor", color.encode()))
+    icon = QIcon()
+    for side in (20, 40, 80):
+        pixmap = QPixmap(side, side)
+        pixmap.fill(Qt.GlobalColor.transparent)
+        with QPainter(pixmap) as painter:
+            renderer.render(painter)
+        icon.addPixmap(pixmap)
+    return icon
+
+
+def set_icon(target: QAction | QAbstractButton, name: str) -> None:
+    """Give `target` an icon that follows the theme."""
+    target.setProperty(_ICON_PROPERTY, name)
+    target.setIcon(load_icon(name, QApplication.palette().color(_Role.WindowText).name()))
+
+
+def create_label(text: str = "", role: str = "", *, is_wrapped: bool = False) -> QLabel:
+    """Return a label that never interprets markup. `role` is "", "title", "heading", "muted" or "warning"."""
+    label = QLabel(text, textFormat=Qt.TextFormat.PlainText, wordWrap=is_wrapped)
+    label.setProperty("role", role)
+    return label
+
+
+def escape_tooltip(text: str) -> str:
+    return f"<p style='white-space: pre-wrap'>{html.escape(text)}</p>"
+
+
+def escape_mnemonics(text: str) -> str:
+    """Return `text` for a menu item or button, where `&` would mark a mnemonic."""
+    return text.replace("&", "&&")
+
+
+def show_message(parent: QWidget | None, title: str, text: str) -> QMessageBox:
+    """Show `text` verbatim in a message box, without blocking the caller."""
+    box = QMessageBox(QMessageBox.Icon.Information, title, text, QMessageBox.StandardButton.Ok, parent)
+    box.setTextFormat(Qt.TextFormat.PlainText)
+    box.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+    box.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+    box.open()
+    return box
