@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import threading
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ PROJECT_FILE_NAME = "maskcount-project.json"
 PROJECT_VERSION = 1
 DEFAULT_GUIDELINES = "Count an object when less than 90% of it is occluded. Put its point at its center."
 _VERSION_KEY = "maskcount_project"
+_SETTINGS = ("labels", "guidelines", "external_files_complete", "review_round_count")
 _LOCK_TIMEOUT_SECONDS = 10
 
 # The threads of one process share a FileLock, so they need a mutex of their own.
@@ -83,6 +84,31 @@ def update_project(directory: Path, change: Callable[[Project], Project]) -> Pro
         project = change(read_project(project_directory))
         write_project(project)
     return project
+
+
+def apply_project_change(old: Project, new: Project) -> Project:
+    """Store the settings in which `new` differs from `old`, and keep what others have changed meanwhile.
+
+    Raises FileError if another user has changed one of the same settings. Swapped arguments revert the change.
+    """
+
+    def merge_value[T](name: str, latest_value: T, old_value: T, new_value: T) -> T:
+        if new_value == old_value:
+            return latest_value
+        if latest_value not in (old_value, new_value):
+            raise FileError(old.directory / PROJECT_FILE_NAME, f"another user has changed {name}")
+        return new_value
+
+    def merge_project(latest: Project) -> Project:
+        versions = (latest, old, new)
+        assignments = {
+            name: merge_value(f"the assignee of {name}", *(project.assignments.get(name, "") for project in versions))
+            for name in {*latest.assignments, *old.assignments, *new.assignments}
+        }
+        values = {key: merge_value(f"`{key}`", *(getattr(project, key) for project in versions)) for key in _SETTINGS}
+        return replace(latest, assignments={name: user for name, user in assignments.items() if user}, **values)
+
+    return update_project(old.directory, merge_project)
 
 
 def write_project(project: Project) -> None:
