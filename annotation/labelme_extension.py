@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from maskcount.annotation.limits import MAX_COORDINATE
 from maskcount.annotation.model import Annotation, Comment, Status, StatusEvent
-from maskcount.annotation.objects import Objects, Origin
+from maskcount.annotation.objects import BoolArray, FloatArray, Objects, Origin
 from maskcount.annotation.regions import Region
 
 EXTENSION_KEY = "maskcount"
@@ -41,7 +42,7 @@ def decode_extension(extension: Any, annotation: Annotation) -> Annotation:
     """Return `annotation` with the fields stored in `extension`. Raises ValueError if they are malformed."""
     version = extension.get("version") if isinstance(extension, dict) else None
     if version != FORMAT_VERSION:
-        raise ValueError(f"`{EXTENSION_KEY}.version` is {version!r}, not {FORMAT_VERSION}; update MaskCount")
+        raise ValueError(f"`{EXTENSION_KEY}.version` is {version!r:.40}, not {FORMAT_VERSION}; update MaskCount")
     try:
         return _decode_fields(extension, annotation)
     except (AttributeError, IndexError, KeyError, OverflowError, TypeError, ValueError) as error:
@@ -49,13 +50,14 @@ def decode_extension(extension: Any, annotation: Annotation) -> Annotation:
 
 
 def _decode_fields(extension: dict[str, Any], annotation: Annotation) -> Annotation:
-    model_positions = set(map(tuple, extension.get("model_positions", [])))
-    origins = [tuple(center) in model_positions for center in annotation.objects.centers.tolist()]
+    model_positions = np.array(extension.get("model_positions", []), np.float64).reshape(-1, 2)
+    origins = _mask_listed_positions(annotation.objects.centers, model_positions)
     rejected = extension.get("rejected", [])
     rejected_boxes = [(*_decode_point(shape["points"][0]), *_decode_point(shape["points"][-1])) for shape in rejected]
+    status = Status(extension["status"])
     return replace(
         annotation,
-        objects=replace(annotation.objects, origins=np.array(origins, np.uint8)),
+        objects=replace(annotation.objects, origins=origins.astype(np.uint8)),
         rejected=replace(
             Objects.from_boxes(rejected_boxes, [str(shape["label"]) for shape in rejected]),
             is_box=np.array([len(shape["points"]) == 2 for shape in rejected], bool),
@@ -64,7 +66,7 @@ def _decode_fields(extension: dict[str, Any], annotation: Annotation) -> Annotat
         checked_cells=tuple(
             (*_decode_point(cell[:2]), *_decode_point(cell[2:])) for cell in extension.get("checked_cells", [])
         ),
-        status=Status(extension["status"]),
+        status=Status.DRAFT if status is Status.NEW else status,
         finished_labels=tuple(map(str, extension.get("finished_labels", []))),
         events=tuple(
             StatusEvent(
@@ -82,8 +84,21 @@ def _decode_fields(extension: dict[str, Any], annotation: Annotation) -> Annotat
             )
             for comment in extension.get("comments", [])
         ),
-        editing_seconds=float(extension.get("editing_seconds", 0)),
+        editing_seconds=_decode_duration(extension.get("editing_seconds", 0)),
     )
+
+
+def _mask_listed_positions(positions: FloatArray, listed_positions: FloatArray) -> BoolArray:
+    """Return which of the (N, 2) `positions` are rows of the (M, 2) `listed_positions`."""
+    listed = set(listed_positions.view(np.complex128).ravel().tolist())
+    keys = np.ascontiguousarray(positions, np.float64).view(np.complex128).ravel().tolist()
+    return np.fromiter(map(listed.__contains__, keys), bool, len(keys))
+
+
+def _decode_duration(value: Any) -> float:
+    if not 0 <= float(value) < math.inf:
+        raise ValueError(f"`editing_seconds` is {value!r}")
+    return float(value)
 
 
 def _decode_region(region: dict[str, Any]) -> Region:

@@ -12,7 +12,7 @@ from typing import Any
 from PIL.ExifTags import GPS, IFD, Base
 
 from maskcount.annotation.errors import FileError
-from maskcount.annotation.images import open_image
+from maskcount.annotation.images import open_image, read_exif
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ def read_capture_metadata(path: Path) -> CaptureMetadata:
     """A field is None if it is absent or malformed, or if the image cannot be read."""
     try:
         with open_image(path) as image:
-            exif = image.getexif()
+            exif = read_exif(image)
             exif_tags, gps_tags = exif.get_ifd(IFD.Exif), exif.get_ifd(IFD.GPSInfo)
     except FileError:
         return CaptureMetadata()

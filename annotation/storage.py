@@ -69,12 +69,23 @@ def read_bytes(path: Path, max_bytes: int = MAX_ANNOTATION_FILE_BYTES) -> bytes:
         raise FileError(path, f"cannot read: {describe_os_error(error)}") from error
 
 
+def read_text(path: Path) -> str:
+    try:
+        return read_bytes(path).decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise _create_encoding_error(path, error) from error
+
+
+def _create_encoding_error(path: Path, error: UnicodeDecodeError) -> FileError:
+    return FileError(path, f"the text encoding is not UTF-8 (byte {error.start}); save the file as UTF-8")
+
+
 def parse_json(content: bytes, path: Path) -> Any:
     """Parse the content of the JSON file `path`."""
     try:
         return json.loads(content)
     except UnicodeDecodeError as error:
-        raise FileError(path, f"the text encoding is not UTF-8 (byte {error.start}); save the file as UTF-8") from error
+        raise _create_encoding_error(path, error) from error
     except (ValueError, RecursionError) as error:
         raise FileError(path, f"invalid JSON: {error}") from error
 
