@@ -39,6 +39,8 @@ class Exemplar:
     source_side: float
     """The box side in pixels of the source image."""
     is_negative: bool = False
+    source_center: tuple[float, float] = (0.0, 0.0)
+    """The box center in the source image. It is not stored in files, since it means nothing in another image."""
 
     @property
     def thumbnail(self) -> Pixels:
@@ -76,7 +78,8 @@ def crop_boxes(pixels: Pixels, boxes: Objects, is_negative: bool = False) -> lis
         stored_size = np.ceil((stop - start) * min(1, _MAX_STORED_SIDE / side)).astype(int)
         stored = np.asarray(cv2.resize(crop, stored_size.tolist(), interpolation=cv2.INTER_AREA), np.uint8)
         x1, y1, x2, y2 = ((corners - start) * stored_size / (stop - start)).ravel().tolist()
-        exemplars.append(Exemplar(label, stored, (x1, y1, x2, y2), side, is_negative))
+        center_x, center_y = corners.mean(axis=0).tolist()
+        exemplars.append(Exemplar(label, stored, (x1, y1, x2, y2), side, is_negative, (center_x, center_y)))
     return exemplars
 
 

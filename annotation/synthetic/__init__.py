@@ -1,0 +1,1 @@
+"""Generated images with exact annotations, for the demo, training and tests."""

@@ -1,0 +1,117 @@
+"""Runs the head on cached features: references from exemplars, and candidates and density from tiles."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from maskcount.annotation.exemplars import Exemplar
+from maskcount.annotation.objects import FloatArray
+from maskcount.inference.candidates import Candidates, describe_positions, extract_candidates
+from maskcount.inference.config import EMBEDDING_STRIDE, EXEMPLAR_CROP_SIZE, OUTPUT_STRIDE
+from maskcount.inference.encoding import FeatureEncoder, SourceImage
+from maskcount.inference.network.backbone import FINE_WIDTH, Features
+from maskcount.inference.network.model import CountingHead, Reference
+from maskcount.inference.queries import Query
+from maskcount.inference.tiling import TileGrid
+
+_ATTENTION_SAMPLE_COUNT = 16
+
+
+@dataclass(frozen=True)
+class EncodedQuery:
+    label_index: int
+    reference: Reference
+    positive_descriptors: FloatArray
+    negative_descriptors: FloatArray
+
+
+def crop_mask_tiles(mask: Tensor | None, grid: TileGrid, origins: Sequence[tuple[int, int]]) -> Tensor:
+    """Resample a whole-image `mask` (h, w) into the head's input (B, 1, tile height / 8, tile width / 8)."""
+    width, height = (length // EMBEDDING_STRIDE for length in grid.tile_size)
+    if mask is None:
+        return torch.zeros(len(origins), 1, height, width)
+    transforms = np.zeros((len(origins), 2, 3), np.float32)
+    transforms[:, :, :2] = np.diag(np.divide(grid.tile_size, grid.size))
+    transforms[:, :, 2] = (2 * np.array(origins) + grid.stride) / grid.size - 1
+    shape = [len(origins), 1, height, width]
+    positions = F.affine_grid(torch.from_numpy(transforms).to(mask.device), shape, align_corners=False)
+    return F.grid_sample((mask - 0.5).expand(len(origins), 1, -1, -1), positions, align_corners=False)
+
+
+class DensityMap:
+    """One label's density at EMBEDDING_STRIDE, stitched from the kept regions of its tiles."""
+
+    def __init__(self, grid: TileGrid) -> None:
+        self._grid = grid
+        self.values = np.zeros([math.ceil(length / EMBEDDING_STRIDE) for length in grid.size[::-1]], np.float32)
+
+    def add_tiles(self, densities: Tensor, origins: Sequence[tuple[int, int]]) -> None:
+        start = self._grid.padding // OUTPUT_STRIDE
+        kept = densities[:, start : densities.shape[1] - start, start : densities.shape[2] - start]
+        factor = EMBEDDING_STRIDE // OUTPUT_STRIDE
+        for tile, (x, y) in zip((F.avg_pool2d(kept, factor) * factor**2).cpu().numpy(), origins, strict=True):
+            window = self.values[y // EMBEDDING_STRIDE :, x // EMBEDDING_STRIDE :][: tile.shape[0], : tile.shape[1]]
+            window[:] = tile[: window.shape[0], : window.shape[1]]
+
+
+class TileDecoder:
+    def __init__(self, head: CountingHead, encoder: FeatureEncoder, device: torch.device, seed: int) -> None:
+        self._head, self._encoder, self._device = head, encoder, device
+        # All tiles share the draws, so that each sample is one consistent model for the whole image.
+        quantiles = np.random.default_rng(seed).random((_ATTENTION_SAMPLE_COUNT, FINE_WIDTH), np.float32)
+        self._quantiles = torch.from_numpy(quantiles).to(device)
+
+    def encode_query(
+        self, query: Query, label_index: int, scale: float, *, is_scale_known: bool = True
+    ) -> EncodedQuery:
+        features, sizes = self._encoder.encode_exemplars(query.exemplars, query.compute_exemplar_scales(scale))
+        reference = self._head.compute_reference(features, sizes, torch.tensor([is_scale_known], device=self._device))
+        positives = self._describe_crops(features)
+        negatives = self._describe_negatives(query.negatives, scale * query.object_side) if query.negatives else None
+        return EncodedQuery(label_index, reference, positives, positives[:0] if negatives is None else negatives)
+
+    def _describe_negatives(self, exemplars: Sequence[Exemplar], side: float) -> FloatArray:
+        scales = [side / exemplar.source_side for exemplar in exemplars]
+        return self._describe_crops(self._encoder.encode_exemplars(exemplars, scales)[0])
+
+    def _describe_crops(self, features: Features) -> FloatArray:
+        indices = torch.arange(len(features["fine"]), device=self._device)
+        centers = torch.full_like(indices, EXEMPLAR_CROP_SIZE // OUTPUT_STRIDE // 2)
+        return (
+            describe_positions(features, self._head.embed_features(features), indices, centers, centers).cpu().numpy()
+        )
+
+    def decode_tiles(
+        self,
+        image: SourceImage,
+        grid: TileGrid,
+        origins: Sequence[tuple[int, int]],
+        mask: Tensor | None,
+        queries: Sequence[EncodedQuery],
+    ) -> list[tuple[Candidates, Tensor]]:
+        """Return the candidates and the tiles' density maps per query."""
+        features = self._encoder.encode_tiles(image, grid, origins)
+        embedding, mask_tiles = self._head.embed_features(features), crop_mask_tiles(mask, grid, origins)
+        results = []
+        for query in queries:
+            output = self._head(features, embedding, mask_tiles, query.reference)
+            candidates = extract_candidates(
+                self._head.decoder,
+                output,
+                features,
+                embedding,
+                self._quantiles,
+                grid,
+                origins,
+                image.size,
+                query.label_index,
+            )
+            results.append((candidates, output.density))
+        return results

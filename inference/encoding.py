@@ -1,0 +1,94 @@
+"""Runs the parts of the model that do not depend on the exemplar set, and caches their results."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from maskcount.annotation.exemplars import Exemplar
+from maskcount.annotation.images import Pixels
+from maskcount.inference.background import SceneEncoder, SceneEncoding, reduce_for_clip
+from maskcount.inference.config import ModelConfig
+from maskcount.inference.feature_cache import BoundedCache
+from maskcount.inference.network.backbone import Features, concatenate_features
+from maskcount.inference.tiling import TileGrid, compute_scaled_size, render_exemplar, resize_pixels
+
+_CACHE_BYTES = 512 * 1024**2
+
+
+@dataclass(eq=False)
+class SourceImage:
+    """An image and its resized copies. `key` identifies the pixels in the feature cache."""
+
+    pixels: Pixels
+    key: Hashable = field(default_factory=object)
+    _resized: dict[tuple[int, int], Pixels] = field(default_factory=dict)
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.pixels.shape[1], self.pixels.shape[0]
+
+    @cached_property
+    def clip_pixels(self) -> Pixels:
+        return reduce_for_clip(self.pixels)
+
+    def get_resized_pixels(self, size: tuple[int, int]) -> Pixels:
+        if size not in self._resized:
+            self._resized = {size: resize_pixels(self.pixels, size)}
+        return self._resized[size]
+
+
+class FeatureEncoder:
+    def __init__(self, backbone: nn.Module, config: ModelConfig, device: torch.device) -> None:
+        self._backbone, self._config, self._device = backbone, config, device
+        self._dtype = next(backbone.parameters()).dtype
+        self.cache = BoundedCache(_CACHE_BYTES)
+
+    @cached_property
+    def _scene_encoder(self) -> SceneEncoder:
+        return SceneEncoder(self._device)
+
+    def make_grid(self, image: SourceImage, scale: float) -> TileGrid:
+        return TileGrid.fit_image(
+            compute_scaled_size(image.size, scale), self._config.max_tile_size, self._config.padding
+        )
+
+    def encode_scene(self, image: SourceImage) -> SceneEncoding:
+        scene: SceneEncoding | None = self.cache.get_value((image.key, "scene"))
+        if scene is None:
+            scene = self._scene_encoder.encode_scene(image.clip_pixels)
+            self.cache.store_value((image.key, "scene"), scene, scene.tokens.nbytes)
+        return scene
+
+    def encode_tiles(self, image: SourceImage, grid: TileGrid, origins: Sequence[tuple[int, int]]) -> Features:
+        key = image.key, grid, tuple(origins)
+        features: Features | None = self.cache.get_value(key)
+        if features is None:
+            scaled_pixels = image.get_resized_pixels(grid.size)
+            features = self._encode_pixels(key, [grid.crop_tile(scaled_pixels, origin) for origin in origins])
+        return {name: level.to(self._dtype) for name, level in features.items()}
+
+    def encode_exemplars(self, exemplars: Sequence[Exemplar], scales: Sequence[float]) -> tuple[Features, Tensor]:
+        """Return the features of the K crops, each at its scale, and the box sizes (1, K, 2) in them."""
+        crops, sizes = zip(*map(render_exemplar, exemplars, scales), strict=True)
+        # On a CPU a further exemplar costs only its own crop. On a GPU one batch is as fast as one crop.
+        batches = [[crop] for crop in crops] if self._device.type == "cpu" else [list(crops)]
+        parts = []
+        for batch in batches:
+            key = hashlib.sha1(np.stack(batch).data, usedforsecurity=False).digest()
+            parts.append(self.cache.get_value(key) or self._encode_pixels(key, batch))
+        features = {name: level.to(self._dtype) for name, level in concatenate_features(parts).items()}
+        return features, torch.tensor(np.array(sizes)[None], dtype=torch.float32, device=self._device)
+
+    def _encode_pixels(self, key: Hashable, batch: list[Pixels]) -> Features:
+        """Features are rounded to float16 whether or not they come from the cache, so results do not depend on it."""
+        pixels = torch.from_numpy(np.stack(batch)).to(self._device)
+        features = {name: level.half() for name, level in self._backbone(pixels).items()}
+        self.cache.store_value(key, features, sum(level.nbytes for level in features.values()))
+        return features

@@ -1,0 +1,1 @@
+"""The neural network modules that every preset is built from."""

@@ -1,0 +1,50 @@
+"""The part of the network that does not depend on the exemplars. Its output is cached per tile."""
+
+from __future__ import annotations
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from maskcount.inference.config import OUTPUT_STRIDE, TILE_MULTIPLE, ModelConfig
+from maskcount.inference.network.layers import normalize_channels, resize_map
+from maskcount.inference.network.resnet import ResNetStem
+from maskcount.inference.network.transformer import DinoEncoder
+from maskcount.inference.pretrained import DINO, fetch_pretrained_file
+
+type Features = dict[str, Tensor]
+"""Maps (B, C, H / stride, W / stride) by name."""
+
+FINE_WIDTH = 32
+
+
+def concatenate_features(parts: list[Features]) -> Features:
+    return parts[0] if len(parts) == 1 else {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
+
+
+class HybridBackbone(nn.Module):
+    """DINOv2 matches unseen classes; ResNet-18's first stages separate neighboring objects."""
+
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__()
+        self.dino = DinoEncoder(fetch_pretrained_file(DINO), config.block_count, config.adapter_rank)
+        self.resnet = ResNetStem()
+        self.fine_projection = nn.Conv2d(ResNetStem.FINE_WIDTH, FINE_WIDTH, 1)
+        self.mean = nn.Buffer(torch.tensor([123.675, 116.28, 103.53]).view(3, 1, 1), persistent=False)
+        self.deviation = nn.Buffer(torch.tensor([58.395, 57.12, 57.375]).view(3, 1, 1), persistent=False)
+        self.level_widths = {"coarse": ResNetStem.COARSE_WIDTH, "middle": DinoEncoder.WIDTH, "last": DinoEncoder.WIDTH}
+
+    def forward(self, pixels: Tensor) -> Features:
+        """uint8 (B, H, W, 3) -> `color` and `fine` at stride 4, `coarse` at 8, `middle` and `last` at 16."""
+        images = pixels.permute(0, 3, 1, 2).to(self.mean.dtype)
+        color = F.avg_pool2d(images, OUTPUT_STRIDE)
+        images = (images - self.mean) / self.deviation
+        fine, coarse = self.resnet(images)
+        dino_size = tuple(length // TILE_MULTIPLE * DinoEncoder.PATCH_SIZE for length in images.shape[2:])
+        middle, last = self.dino(resize_map(images, dino_size))
+        levels = {"coarse": coarse, "middle": middle, "last": last}
+        return {
+            "color": color,
+            "fine": self.fine_projection(normalize_channels(fine)),
+            **{name: normalize_channels(level.to(coarse.dtype)) for name, level in levels.items()},
+        }

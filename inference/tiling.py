@@ -1,0 +1,100 @@
+"""Working scale and edge-aware tiles (MaskCount section 3.1)."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from maskcount.annotation.errors import ExemplarError
+from maskcount.annotation.exemplars import Exemplar
+from maskcount.annotation.images import Pixels
+from maskcount.annotation.objects import FloatArray
+from maskcount.inference.config import EXEMPLAR_CROP_SIZE, TILE_MULTIPLE
+
+# Scales are powers of this step, so that a further exemplar rarely invalidates the cached features.
+SCALE_STEP = 2**0.25
+MAX_WORKING_PIXELS = 400_000_000
+
+# The working object side is the largest whose image stays within the paired number of pixels.
+_SIDES_BY_PIXEL_BUDGET = ((44.0, 0.5e6), (30.0, 4.0e6))
+_MIN_WORKING_SIDE = 22.0
+
+
+def select_scale(image_size: tuple[int, int], object_side: float) -> float:
+    """Return the factor by which to resize an image: small images afford more pixels per object than large ones."""
+    pixel_count = math.prod(image_size)
+    scales = [min(side / object_side, math.sqrt(budget / pixel_count)) for side, budget in _SIDES_BY_PIXEL_BUDGET]
+    scale = float(SCALE_STEP ** round(math.log(max(*scales, _MIN_WORKING_SIDE / object_side), SCALE_STEP)))
+    if pixel_count * scale**2 > MAX_WORKING_PIXELS:
+        raise ExemplarError(
+            f"objects of {object_side:.1f} px are too small for a {image_size[0]}×{image_size[1]} image; crop the image"
+        )
+    return scale
+
+
+def resize_pixels(pixels: Pixels, size: tuple[int, int]) -> Pixels:
+    """Resize without aliasing. Halving first is several times faster than one area interpolation."""
+    while pixels.shape[1] > 2 * size[0] and pixels.shape[0] > 2 * size[1]:
+        half_size = pixels.shape[1] // 2, pixels.shape[0] // 2
+        pixels = np.asarray(cv2.resize(pixels, half_size, interpolation=cv2.INTER_LINEAR), np.uint8)
+    return np.asarray(cv2.resize(pixels, size, interpolation=cv2.INTER_LINEAR), np.uint8)
+
+
+def compute_scaled_size(image_size: tuple[int, ...], scale: float) -> tuple[int, int]:
+    return max(round(image_size[0] * scale), 1), max(round(image_size[1] * scale), 1)
+
+
+def crop_with_padding(pixels: Pixels, origin: tuple[int, int], size: tuple[int, int]) -> Pixels:
+    """Return the `size` (width, height) window at `origin` (x, y), black outside the image."""
+    (x, y), (width, height) = origin, size
+    window = np.zeros((height, width, 3), np.uint8)
+    content = pixels[max(y, 0) : max(y + height, 0), max(x, 0) : max(x + width, 0)]
+    top, left = max(-y, 0), max(-x, 0)
+    window[top : top + content.shape[0], left : left + content.shape[1]] = content
+    return window
+
+
+def render_exemplar(exemplar: Exemplar, scale: float) -> tuple[Pixels, FloatArray]:
+    """Return a crop centered on the exemplar, at `scale` times its source size, and the box's (width, height) in it."""
+    corners = np.reshape(exemplar.box, (2, 2))
+    stored_size = exemplar.pixels.shape[1::-1]
+    size = compute_scaled_size(stored_size, scale * exemplar.source_side / math.sqrt(np.prod(corners[1] - corners[0])))
+    corners = corners * size / stored_size
+    x, y = np.round(corners.mean(axis=0) - EXEMPLAR_CROP_SIZE / 2).astype(int).tolist()
+    crop = crop_with_padding(resize_pixels(exemplar.pixels, size), (x, y), (EXEMPLAR_CROP_SIZE, EXEMPLAR_CROP_SIZE))
+    return crop, (corners[1] - corners[0]).clip(2, EXEMPLAR_CROP_SIZE)
+
+
+@dataclass(frozen=True)
+class TileGrid:
+    """Equal tiles that overlap by twice the padding. Only each tile's central `stride` is kept."""
+
+    size: tuple[int, int]
+    """Width and height of the scaled image."""
+    stride: tuple[int, int]
+    padding: int
+
+    @classmethod
+    def fit_image(cls, size: tuple[int, int], max_tile_size: int, padding: int) -> TileGrid:
+        """Return the grid with the fewest tiles, and of those the smallest tiles."""
+        strides = []
+        for length in size:
+            tile_count = math.ceil(length / (max_tile_size - 2 * padding))
+            tile_length = math.ceil((length / tile_count + 2 * padding) / TILE_MULTIPLE) * TILE_MULTIPLE
+            strides.append(tile_length - 2 * padding)
+        return cls(size, (strides[0], strides[1]), padding)
+
+    @property
+    def tile_size(self) -> tuple[int, int]:
+        return self.stride[0] + 2 * self.padding, self.stride[1] + 2 * self.padding
+
+    @property
+    def origins(self) -> list[tuple[int, int]]:
+        """The (x, y) of each tile's kept region, in row-major order."""
+        return [(x, y) for y in range(0, self.size[1], self.stride[1]) for x in range(0, self.size[0], self.stride[0])]
+
+    def crop_tile(self, scaled_pixels: Pixels, origin: tuple[int, int]) -> Pixels:
+        return crop_with_padding(scaled_pixels, (origin[0] - self.padding, origin[1] - self.padding), self.tile_size)

@@ -1,0 +1,116 @@
+"""Annotated images as training samples."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from maskcount.annotation.dataset import ImageRecord, find_image_records
+from maskcount.annotation.errors import FileError
+from maskcount.annotation.images import Pixels
+from maskcount.annotation.matching import estimate_object_side
+from maskcount.annotation.model import Annotation, Status
+from maskcount.annotation.objects import BoolArray, FloatArray, make_square_boxes
+from maskcount.annotation.regions import rasterize_regions
+
+_VALIDATION_FRACTION = 0.08
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    record: ImageRecord
+    annotation: Annotation
+    mask: FloatArray | None = None
+    """Background probabilities over the whole image."""
+
+    @classmethod
+    def read_record(cls, record: ImageRecord) -> Sample:
+        """Read the annotation without its source shapes, which every data loader process would have to copy."""
+        annotation = record.read_annotation()
+        objects = replace(annotation.objects, sources=np.empty(len(annotation.objects), object))
+        return cls(record, replace(annotation, objects=objects))
+
+    @property
+    def group(self) -> Path:
+        """Images of one directory show the same kind of scene."""
+        return self.record.image_path.parent
+
+    def is_complete(self, label: str) -> bool:
+        """Return whether every object of `label` is annotated. Other tools' files are complete for all labels."""
+        return self.annotation.status is Status.EXTERNAL or label in self.annotation.counts
+
+    def read_pixels(self) -> Pixels:
+        """Return the image with the areas that the regions leave out in black, since they are not annotated."""
+        pixels = self.record.read_pixels(self.annotation)
+        if self.annotation.regions:
+            pixels = pixels * rasterize_regions(self.annotation.regions, self.annotation.image_size)[..., None]
+        return pixels
+
+    def get_boxes(self, label: str) -> tuple[FloatArray, BoolArray]:
+        """Return a box (N, 4) per object of `label`, and which were drawn. A point gets the typical side."""
+        objects = self.annotation.counted_objects
+        objects = objects[objects.labels == label]
+        is_drawn = objects.is_box & ((objects.boxes[:, 2:] - objects.boxes[:, :2]).min(axis=1) >= 2)
+        if is_drawn.all():
+            return objects.boxes, is_drawn
+        squares = make_square_boxes(objects.centers, estimate_object_side(objects, self.annotation.image_size))
+        return np.where(is_drawn[:, None], objects.boxes, squares), is_drawn
+
+
+@dataclass(frozen=True)
+class SampleSet:
+    samples: list[Sample]
+    unfinished_count: int
+    """Images that were left out because they are not finished."""
+    failures: list[FileError]
+
+    def describe_selection(self) -> list[str]:
+        """Return sentences on the assumptions made and the images left out."""
+        external_count = sum(sample.annotation.status is Status.EXTERNAL for sample in self.samples)
+        notes = [f"{external_count} files from other tools are taken as complete."] if external_count else []
+        if self.unfinished_count:
+            notes.append(
+                f"{self.unfinished_count} images are left out as unfinished. "
+                "Files from other tools that have only rectangles need --assume-finished."
+            )
+        return notes
+
+
+def load_samples(directories: Iterable[Path], *, assume_finished: bool = False) -> SampleSet:
+    """Read the annotations of the finished images in `directories`."""
+    samples, failures, unfinished_count = [], [], 0
+    for record in dict.fromkeys(record for directory in directories for record in find_image_records(directory)):
+        try:
+            sample = Sample.read_record(record) if record.annotation_path.exists() else None
+        except FileError as error:
+            failures.append(error)
+            continue
+        if sample is not None and sample.annotation.is_ground_truth(assume_finished=assume_finished):
+            samples.append(sample)
+        else:
+            unfinished_count += 1
+    return SampleSet(samples, unfinished_count, failures)
+
+
+def group_samples(samples: Iterable[Sample]) -> dict[Path, list[Sample]]:
+    groups = defaultdict(list)
+    for sample in samples:
+        groups[sample.group].append(sample)
+    return dict(groups)
+
+
+def split_samples(samples: Sequence[Sample]) -> tuple[list[Sample], list[Sample]]:
+    """Return training and validation samples.
+
+    Validation takes each directory's last images by name, because neighbors are often tiles of one photograph.
+    """
+    training, validation = [], []
+    for group in group_samples(samples).values():
+        training_count = max(len(group) - max(round(len(group) * _VALIDATION_FRACTION), 1), 1)
+        training += group[:training_count]
+        validation += group[training_count:]
+    return training, validation
