@@ -69,9 +69,9 @@ def read_bytes(path: Path, max_bytes: int = MAX_ANNOTATION_FILE_BYTES) -> bytes:
         raise FileError(path, f"cannot read: {describe_os_error(error)}") from error
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, max_bytes: int = MAX_ANNOTATION_FILE_BYTES) -> str:
     try:
-        return read_bytes(path).decode("utf-8-sig")
+        return read_bytes(path, max_bytes).decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise _create_encoding_error(path, error) from error
 

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import codecs
 import csv
 import io
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
+from itertools import batched, chain
 from pathlib import Path
 
 from maskcount.annotation.storage import open_atomically
 
 _FORMULA_PREFIXES = ("=", "+", "-", "@")
+_BATCH_ROW_COUNT = 1000
 
 
 def write_spreadsheet(path: Path, header: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
@@ -20,17 +23,22 @@ def write_spreadsheet(path: Path, header: Sequence[str], rows: Iterable[Iterable
     None and NaN become empty cells, and a `datetime` becomes `2026-07-31 14:05:00`.
     """
     with open_atomically(path) as file:
-        text_file = io.TextIOWrapper(file, encoding="utf-8-sig", errors="backslashreplace", newline="")
-        writer = csv.writer(text_file)
-        writer.writerow(map(_format_cell, header))
-        writer.writerows(map(_format_cell, row) for row in rows)
-        text_file.detach()
+        file.writelines(encode_spreadsheet(header, rows))
+
+
+def encode_spreadsheet(header: Sequence[str], rows: Iterable[Iterable[object]]) -> Iterator[bytes]:
+    """Yield the file's content in chunks."""
+    yield codecs.BOM_UTF8
+    for batch in batched(chain([header], rows), _BATCH_ROW_COUNT):
+        text = io.StringIO()
+        csv.writer(text).writerows(map(_format_cell, row) for row in batch)
+        yield text.getvalue().encode(errors="backslashreplace")
 
 
 def _format_cell(value: object) -> object:
     if isinstance(value, float):
         return value if math.isfinite(value) else None
-    if isinstance(value, str | Path):
+    if isinstance(value, (str, Path)):
         text = str(value)
         return f"'{text}" if text.lstrip().startswith(_FORMULA_PREFIXES) or text.startswith(("\t", "\r")) else text
     if isinstance(value, datetime):

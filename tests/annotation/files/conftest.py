@@ -1,9 +1,15 @@
 import io
+import itertools
 import json
 
 import numpy as np
 import pytest
+from hypothesis import strategies as st
 from PIL import Image
+
+from maskcount.annotation.dataset import find_image_records, get_image_record
+from maskcount.annotation.model import Annotation, Status
+from maskcount.annotation.objects import Objects
 
 # EXIF orientation -> the operation that turns upright pixels into stored pixels.
 STORE_OPERATIONS = {
@@ -97,7 +103,6 @@ def encode_image():
 @pytest.fixture(scope="session")
 def mutate_json():
     """Return a function that replaces or deletes one value, at any depth, in a copy of a JSON document."""
-    from hypothesis import strategies as st
 
     scalars = st.sampled_from([None, True, -1, 0, 1.5, 1e300, 10**400, float("nan"), "", "x", "\0", "../x", "\ud800"])
     values = st.recursive(
@@ -120,3 +125,33 @@ def mutate_json():
         return document
 
     return mutate
+
+
+@pytest.fixture
+def add_image(tmp_path, write_image):
+    """Write an annotated 96×64 image under `tmp_path / "source"`, and return its record."""
+    seeds = itertools.count()
+
+    def add(name, objects=None, status=Status.FINISHED, seed=None, size=(96, 64), exif=None, **fields):
+        path = tmp_path / "source" / name
+        write_image(path, size, next(seeds) if seed is None else seed, **({"exif": exif} if exif else {}))
+        if objects is None:
+            objects = Objects.concatenate(
+                [Objects.from_boxes([10, 10, 20, 24], "berry"), Objects.from_points([[40, 30], [70, 50]], "berry")]
+            )
+        record = get_image_record(path)
+        record.write_annotation(Annotation(size, objects, **fields).record_status(status))
+        return record
+
+    return add
+
+
+@pytest.fixture(scope="session")
+def read_directory():
+    """Return the annotations under a directory by relative image name."""
+
+    def read(directory):
+        records = find_image_records(directory)
+        return {record.image_path.relative_to(directory).as_posix(): record.read_annotation() for record in records}
+
+    return read

@@ -1,0 +1,40 @@
+"""DotDotGoose `.pnt` files (import only)."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from maskcount.annotation.errors import FileError
+from maskcount.annotation.formats.entries import (
+    CoordinateFrame,
+    Entry,
+    find_annotation_files,
+    parse_coordinates,
+    parse_entry,
+    read_annotation_files,
+    translate_errors,
+)
+from maskcount.annotation.objects import Objects
+from maskcount.annotation.storage import read_json
+
+
+def read_dotdotgoose_entries(path: Path) -> Iterator[Entry | FileError]:
+    return read_annotation_files(find_annotation_files(path, ".pnt"), _read_file)
+
+
+def _read_file(path: Path) -> Iterator[Entry | FileError]:
+    document = read_json(path)
+    with translate_errors(path, "not a DotDotGoose file"):
+        images = document["points"].items()
+    for name, classes in images:
+        yield parse_entry(path, f"image {name!r:.200}", _parse_image, path, name, classes)
+
+
+def _parse_image(path: Path, name: str, classes: Any) -> Entry:
+    points = [(point["x"], point["y"]) for class_points in classes.values() for point in class_points]
+    labels = [label for label, class_points in classes.items() for _ in class_points]
+    objects = Objects.from_points(parse_coordinates(points, 2), labels)
+    # DotDotGoose lists each image that was opened, whether or not it was counted.
+    return Entry(path, name, objects, CoordinateFrame.STORED, is_complete=bool(points))

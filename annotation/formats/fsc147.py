@@ -1,0 +1,218 @@
+"""FSC-147, as LOCA, CounTR and FamNet read it: one class per image, three exemplar boxes and density maps."""
+
+from __future__ import annotations
+
+import io
+import json
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise, product
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import numpy as np
+from PIL import Image
+from scipy.spatial import KDTree
+
+from maskcount.annotation.errors import FileError
+from maskcount.annotation.formats.density import compute_density_map
+from maskcount.annotation.formats.entries import (
+    Entry,
+    find_annotation_files,
+    parse_coordinates,
+    parse_entry,
+    read_annotation_files,
+)
+from maskcount.annotation.formats.options import SPLIT_NAMES, ExportOptions
+from maskcount.annotation.formats.samples import Sample
+from maskcount.annotation.formats.staging import StagedOutput
+from maskcount.annotation.formats.writer import DatasetWriter, encode_image, read_blanked_pixels
+from maskcount.annotation.objects import DEFAULT_LABEL, FloatArray, IntArray, Objects, compute_box_sides
+from maskcount.annotation.storage import read_json, read_text
+
+IMAGE_HEIGHT = 384
+_LOCA_SIDE = 512
+_EXEMPLAR_COUNT = 3
+_MIN_EXEMPLAR_SIDE = 2
+_SMALL_OBJECT_SIDE = 8
+_MAX_ASPECT_RATIO = 32  # A wider image is always tiled, since its output could exceed JPEG's maximum width.
+_CLASS_FILE_NAME = "ImageClasses_FSC147.txt"
+
+type _Tile = tuple[int, int, int, int]
+
+
+@dataclass(frozen=True)
+class _Item:
+    """The objects of one label in one tile."""
+
+    name: str
+    label: str
+    values: dict[str, Any]
+    exemplar_side: float
+    demoted_box_count: int
+
+
+class Fsc147Writer(DatasetWriter):
+    needs_objects = True
+    needs_unique_stems = True
+
+    def __init__(self, output: StagedOutput, labels: Sequence[str], options: ExportOptions) -> None:
+        super().__init__(output, labels, options)
+        self._items: dict[str, list[_Item]] = {}
+        self._empty_tile_counts: dict[str, int] = {}
+
+    def propose_name(self, sample: Sample) -> PurePosixPath:
+        # The name has no double underscore, so the suffixes of tiles and labels cannot make two names equal.
+        stem = re.sub(r"(?:[^\w-]|_)+", "_", sample.source_name.rpartition(".")[0])[-80:].strip("_")
+        return PurePosixPath(f"{stem or 'image'}.jpg")
+
+    def write_sample(self, sample: Sample) -> None:
+        objects, image_size = sample.annotation.objects, sample.annotation.image_size
+        tiles = _list_tiles(image_size, self.options.tile_size)
+        image = Image.fromarray(read_blanked_pixels(sample, min_side=None if len(tiles) > 1 else 2 * IMAGE_HEIGHT))
+        decoding_scale = np.tile(np.divide(image.size, image_size), 2)
+        boxes = sample.estimate_boxes()
+        positions = np.minimum(objects.centers, np.subtract(image_size, 0.5))
+        items, empty_tile_count = [], 0
+        for tile in tiles:
+            is_inside = ((positions >= tile[:2]) & (positions < tile[2:])).all(axis=1)
+            if not is_inside.any():
+                empty_tile_count += 1
+                continue
+            size = max(round((tile[2] - tile[0]) * IMAGE_HEIGHT / (tile[3] - tile[1])), 1), IMAGE_HEIGHT
+            x1, y1, x2, y2 = np.minimum(tile * decoding_scale, image.size * 2).tolist()
+            content = encode_image(np.asarray(image.resize(size, Image.Resampling.BILINEAR, (x1, y1, x2, y2))), ".jpg")
+            for label in objects[is_inside].label_names:
+                stem = sample.name.removesuffix(".jpg")
+                stem += f"__label{self.label_indices[label]}" * (len(objects.label_names) > 1)
+                stem += f"__x{tile[0]}_y{tile[1]}" * (len(tiles) > 1)
+                rows = is_inside & (objects.labels == label)
+                self.output.write_file(f"images_384_VarV2/{stem}.jpg", [content])
+                items.append(self._write_item(stem, objects[rows], boxes[rows], tile, size))
+        self._items[sample.name], self._empty_tile_counts[sample.name] = items, empty_tile_count
+
+    def _write_item(self, stem: str, objects: Objects, boxes: FloatArray, tile: _Tile, size: tuple[int, int]) -> _Item:
+        """Write the density maps. `boxes` (N, 4) are the real or estimated boxes of `objects` in the source image."""
+        tile_size = np.subtract(tile[2:], tile[:2])
+        scale = size / tile_size
+        # Loaders index the image with truncated coordinates, so a point stays short of the far borders.
+        points = np.minimum((objects.centers - tile[:2]) * scale, np.subtract(size, 0.001))
+        corners = (boxes.reshape(-1, 2, 2) - tile[:2]) * scale
+        rows = _choose_exemplars(objects, corners, size)
+        starts = corners[rows, 0].clip(0, np.maximum(np.subtract(size, _MIN_EXEMPLAR_SIDE), 0))
+        exemplars = np.hstack([starts, np.maximum(corners[rows, 1], starts + _MIN_EXEMPLAR_SIDE).clip(0, size)])
+        exemplar_size = (exemplars[:, 2:] - exemplars[:, :2]).mean(axis=0)
+        # FamNet's σ is a quarter of the mean distance to the nearest neighbor.
+        spacing = np.asarray(KDTree(points).query(points, k=[2])[0]).mean() if len(points) > 1 else exemplar_size.mean()
+        loca_scale = _LOCA_SIDE / np.array(size)
+        loca_map = compute_density_map(points * loca_scale, (_LOCA_SIDE, _LOCA_SIDE), exemplar_size * loca_scale / 8)
+        self._write_array(
+            f"gt_density_map_adaptive_384_VarV2/{stem}.npy", compute_density_map(points, size, spacing / 4)
+        )
+        self._write_array(f"gt_density_map_adaptive_512_512_object_VarV2/{stem}.npy", loca_map)
+        label = objects.label_names[0]
+        values = {
+            "H": int(tile_size[1]),
+            "W": int(tile_size[0]),
+            "ratio_h": scale[1],
+            "ratio_w": scale[0],
+            "offset": tile[:2],
+            "label": label,
+            "box_examples_coordinates": exemplars.round(3)[:, [[0, 1], [0, 3], [2, 3], [2, 1]]].tolist(),
+            "box_examples_estimated": (~objects.is_box[rows]).tolist(),
+            "points": points.round(3).tolist(),
+        }
+        demoted_box_count = int(objects.is_box.sum() - objects.is_box[np.unique(rows)].sum())
+        return _Item(f"{stem}.jpg", label, values, float(compute_box_sides(exemplars).mean()), demoted_box_count)
+
+    def _write_array(self, name: str, array: FloatArray) -> None:
+        buffer = io.BytesIO()
+        np.save(buffer, array)
+        self.output.write_file(name, [buffer.getvalue()])
+
+    def write_index(self, samples: Sequence[Sample]) -> list[str]:
+        items = [item for sample in samples for item in self._items[sample.name]]
+        splits = {
+            split: [item.name for sample in samples if sample.split == split for item in self._items[sample.name]]
+            for split in SPLIT_NAMES
+        }
+        self.output.write_text("annotation_FSC147_384.json", [json.dumps({item.name: item.values for item in items})])
+        self.output.write_text("Train_Test_Val_FSC_147.json", [json.dumps(splits)])
+        lines = [f"{item.name}\t{' '.join(item.label.split()) or DEFAULT_LABEL}\n" for item in items]
+        self.output.write_text(_CLASS_FILE_NAME, lines)
+        counts = {
+            "Exemplar boxes estimated from points, marked `box_examples_estimated`": sum(
+                sum(item.values["box_examples_estimated"]) for item in items
+            ),
+            "Boxes beyond the three exemplars, written as points": sum(item.demoted_box_count for item in items),
+            "Tiles left out because they have no objects": sum(self._empty_tile_counts.values()),
+            f"Images whose objects shrank below {_SMALL_OBJECT_SIDE} px, which a tile size would prevent": sum(
+                item.exemplar_side < _SMALL_OBJECT_SIDE for item in items if item.values["ratio_h"] < 1
+            ),
+        }
+        return [f"{description}: {count:,}." for description, count in counts.items() if count]
+
+
+def _list_tiles(image_size: tuple[int, int], tile_size: int | None) -> list[_Tile]:
+    """Return x1, y1, x2, y2 of equal tiles that cover the image without overlap, so each object is in exactly one."""
+    width, height = image_size
+    max_width = min(tile_size or width, _MAX_ASPECT_RATIO * height)
+    xs, ys = (
+        np.linspace(0, length, 1 + math.ceil(length / max_length)).round().astype(int).tolist()
+        for length, max_length in ((width, max_width), (height, tile_size or height))
+    )
+    return [(x1, y1, x2, y2) for (y1, y2), (x1, x2) in product(pairwise(ys), pairwise(xs))]
+
+
+def _choose_exemplars(objects: Objects, corners: FloatArray, size: tuple[int, int]) -> IntArray:
+    """Return three rows: drawn boxes first, then whole ones. They repeat if there are fewer than three objects."""
+    is_cut = (corners[:, 0] < 0).any(axis=1) | (corners[:, 1] > size).any(axis=1)
+    return np.resize(np.lexsort([is_cut, ~objects.is_box])[:_EXEMPLAR_COUNT], _EXEMPLAR_COUNT)
+
+
+def read_fsc147_entries(path: Path) -> Iterator[Entry | FileError]:
+    paths = find_annotation_files(path, ".json", lambda path: path.name.lower().startswith("annotation_fsc"))
+    return read_annotation_files(paths, _read_file)
+
+
+def _read_file(path: Path) -> Iterator[Entry | FileError]:
+    document = read_json(path)
+    if not isinstance(document, dict) or not any(
+        isinstance(item, dict) and "points" in item for item in document.values()
+    ):
+        raise FileError(path, "not an FSC-147 annotation file: expected image names that map to `points`")
+    class_path = path.with_name(_CLASS_FILE_NAME)
+    lines = read_text(class_path).splitlines() if class_path.is_file() else []
+    pairs = [line.split("\t" if "\t" in line else None, 1) for line in lines]
+    labels = {pair[0].strip(): pair[1].strip() for pair in pairs if len(pair) == 2}
+    for name, values in document.items():
+        yield parse_entry(path, f"image {name!r:.200}", _parse_image, path, name, values, labels)
+
+
+def _parse_image(path: Path, name: str, values: Any, labels: Mapping[str, str]) -> Entry:
+    """`points` lists every object, so each box replaces the point that marks its object."""
+    label = str(values.get("label", labels.get(name, DEFAULT_LABEL)))
+    points = parse_coordinates(values["points"], 2)
+    is_free = np.ones(len(points), bool)
+    boxes: list[list[float]] = []
+    unmatched_count = 0
+    for index, vertices in enumerate(values.get("box_examples_coordinates", [])):
+        corners = parse_coordinates(vertices, 2)
+        start, stop = corners.min(axis=0), corners.max(axis=0)
+        if [*start, *stop] in boxes or values.get("box_examples_estimated", [])[index : index + 1] == [True]:
+            continue
+        candidates = np.flatnonzero(is_free & ((points >= start) & (points <= stop)).all(axis=1))
+        if not len(candidates):
+            unmatched_count += 1
+            continue
+        is_free[candidates[np.hypot(*(points[candidates] - (start + stop) / 2).T).argmin()]] = False
+        boxes.append([*start, *stop])
+    return Entry(
+        path,
+        name,
+        Objects.concatenate([Objects.from_boxes(boxes, label), Objects.from_points(points[is_free], label)]),
+        finished_labels=(label,),
+        omitted_counts={"an exemplar box around no point, which would change the count": unmatched_count},
+    )

@@ -1,0 +1,113 @@
+"""Finds the image that a dataset names. A declared name never leads outside the image directory."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import takewhile
+from pathlib import Path
+
+from maskcount.annotation.dataset import fold_name, is_image_name, list_directory
+from maskcount.annotation.errors import FileError
+
+type Parts = tuple[str, ...]
+
+# Where the formats keep their images, relative to the annotation file or the image directory.
+_IMAGE_DIRECTORY_NAMES = ("images", "images_384_VarV2", "")
+# The directories of an absolute or `..` path are those of another machine, so only its file name has to agree.
+_FOREIGN_PATH = re.compile(r"[\\/]|\w+:|\.\.[\\/]")
+
+
+@dataclass(frozen=True)
+class ImageMatch:
+    parts: Parts
+    """The image's path relative to the image directory."""
+    matched_count: int
+    """How many trailing parts agree with the declared name."""
+
+
+def list_files(directory: Path, prefix: Parts = ()) -> Iterator[Parts]:
+    """Yield the relative paths of the files under `directory` in order, without hidden and system entries."""
+    file_names, subdirectory_names = list_directory(directory)
+    yield from ((*prefix, name) for name in sorted(file_names))
+    for name in sorted(subdirectory_names):
+        if os.access(directory / name, os.R_OK):
+            yield from list_files(directory / name, (*prefix, name))
+
+
+class ImageLookup:
+    def __init__(self, root: Path, output_directory: Path) -> None:
+        self.root = root
+        self._output_directory = output_directory.absolute()
+        self._prefixes: dict[Path, list[Parts]] = {}
+
+    def find_image(self, declared_name: str, annotation_path: Path) -> ImageMatch:
+        """Raises FileError if no image has that name, or if several match equally well."""
+        parts = tuple(part for part in re.split(r"[\\/]", declared_name) if part.strip(". ") and not part.endswith(":"))
+        if parts and is_image_name(parts[-1]) and not any(part[0] == "." or ":" in part for part in parts):
+            for prefix in self._list_prefixes(annotation_path):
+                if os.path.isfile(self.root.joinpath(*prefix, *parts)):  # noqa: PTH113 (never raises)
+                    return ImageMatch((*prefix, *parts), len(parts))
+        candidates = self._parts_by_stem.get(_fold_stem(parts[-1]), []) if parts else []
+        if not _FOREIGN_PATH.match(declared_name):
+            # `b/1.jpg` is another image than `a/1.jpg`.
+            candidates = [
+                candidate
+                for candidate in candidates
+                if _match_parts(candidate, parts).matched_count == min(len(candidate), len(parts))
+            ]
+        if not candidates:
+            cause = f"image {declared_name!r:.200} is not under {self.root}; give the images' directory (--images)"
+            raise FileError(annotation_path, cause)
+        if len(candidates) == 1:
+            return _match_parts(candidates[0], parts)
+        hints = set(re.split(r"[\W_]+", fold_name(f"{annotation_path.parent.name}/{annotation_path.stem}")))
+        ranks = {candidate: self._rank_candidate(candidate, parts, hints) for candidate in candidates}
+        best, second = sorted(ranks, key=ranks.__getitem__, reverse=True)[:2]
+        if ranks[best] == ranks[second]:
+            cause = f"image {declared_name!r:.200} may be {'/'.join(best)} or {'/'.join(second)}; narrow --images"
+            raise FileError(annotation_path, cause)
+        return _match_parts(best, parts)
+
+    def _list_prefixes(self, annotation_path: Path) -> list[Parts]:
+        """Return the directories in which a declared name is tried as it is."""
+        if annotation_path not in self._prefixes:
+            directory = annotation_path.parent
+            bases = [directory.relative_to(self.root).parts] if directory.is_relative_to(self.root) else []
+            names = (f"{annotation_path.stem}_images", *_IMAGE_DIRECTORY_NAMES)
+            self._prefixes[annotation_path] = [
+                (*base, name) if name else base for base in dict.fromkeys([*bases, ()]) for name in names
+            ]
+        return self._prefixes[annotation_path]
+
+    @cached_property
+    def _parts_by_stem(self) -> dict[str, list[Parts]]:
+        parts_by_stem = defaultdict(list)
+        for parts in list_files(self.root):
+            if is_image_name(parts[-1]):
+                parts_by_stem[_fold_stem(parts[-1])].append(parts)
+        return parts_by_stem
+
+    def _rank_candidate(self, candidate: Parts, parts: Parts, hints: set[str]) -> tuple[int, ...]:
+        return (
+            # An earlier import's copy ranks last.
+            not self.root.joinpath(*candidate).absolute().is_relative_to(self._output_directory),
+            _match_parts(candidate, parts).matched_count,
+            candidate[-1] == parts[-1],
+            fold_name(candidate[-1]) == fold_name(parts[-1]),
+            sum(fold_name(part) in hints for part in candidate[:-1]),
+        )
+
+
+def _match_parts(candidate: Parts, parts: Parts) -> ImageMatch:
+    directory_pairs = zip(reversed(candidate[:-1]), reversed(parts[:-1]), strict=False)
+    matches = takewhile(lambda pair: fold_name(pair[0]) == fold_name(pair[1]), directory_pairs)
+    return ImageMatch(candidate, 1 + len(list(matches)))
+
+
+def _fold_stem(name: str) -> str:
+    return fold_name(name.rpartition(".")[0] if is_image_name(name) else name)

@@ -1,0 +1,118 @@
+"""The base class of the export formats, and the images that they write."""
+
+from __future__ import annotations
+
+import io
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from itertools import chain, count
+from pathlib import PurePosixPath
+from typing import ClassVar
+
+from PIL import Image
+
+from maskcount.annotation.dataset import fold_name
+from maskcount.annotation.formats.options import ExportOptions
+from maskcount.annotation.formats.samples import Sample
+from maskcount.annotation.formats.staging import StagedOutput
+from maskcount.annotation.images import Pixels
+from maskcount.annotation.limits import MAX_IMAGE_FILE_BYTES
+from maskcount.annotation.regions import rasterize_regions
+from maskcount.annotation.storage import read_bytes
+
+# Pillow's format name -> the suffixes under which every consumer reads it.
+_PORTABLE_SUFFIXES = {
+    "JPEG": (".jpg", ".jpeg"),
+    "MPO": (".jpg", ".jpeg"),
+    "PNG": (".png",),
+    "BMP": (".bmp",),
+    "WEBP": (".webp",),
+}
+_LOSSLESS_FORMATS = ("PNG", "BMP", "TIFF", "GIF")
+_MAX_JPEG_SIDE = 65_500
+
+
+class DatasetWriter(ABC):
+    """`write_sample` runs in several threads, after `name_samples` and before `write_index`."""
+
+    file_suffix: ClassVar[str | None] = None
+    """An output path with this suffix is the annotation file instead of a directory."""
+    is_lossless: ClassVar[bool] = False
+    """The format holds every LabelMe shape."""
+    needs_objects: ClassVar[bool] = False
+    """The format cannot hold an image without objects."""
+    needs_unique_stems: ClassVar[bool] = False
+
+    def __init__(self, output: StagedOutput, labels: Sequence[str], options: ExportOptions) -> None:
+        self.output, self.labels, self.options = output, labels, options
+        self.label_indices = {label: index for index, label in enumerate(labels)}
+
+    def name_samples(self, samples: Sequence[Sample]) -> None:
+        """Give each sample a `name` that is unique on any file system. Unchanged names take precedence."""
+        taken_keys = set()
+        proposals = [(self.propose_name(sample), sample) for sample in samples]
+        for path, sample in sorted(proposals, key=lambda proposal: str(proposal[0]) != proposal[1].source_name):
+            stem = str(path.with_suffix(""))
+            for candidate in chain([stem], (f"{stem}-{number}" for number in count(2))):
+                key = fold_name(candidate if self.needs_unique_stems else candidate + path.suffix)
+                if key not in taken_keys:
+                    break
+            taken_keys.add(key)
+            sample.name = candidate + path.suffix
+
+    def propose_name(self, sample: Sample) -> PurePosixPath:
+        path, header = PurePosixPath(sample.source_name), sample.header
+        if _can_copy_image(sample):
+            return path
+        is_lossless = header.format in _LOSSLESS_FORMATS and header.orientation == 1
+        suffixes = _PORTABLE_SUFFIXES["PNG" if is_lossless or max(header.size) > _MAX_JPEG_SIDE else "JPEG"]
+        return path if path.suffix.lower() in suffixes else path.with_suffix(suffixes[0])
+
+    def write_sample(self, sample: Sample) -> None:
+        self.write_image(sample, f"{self.output.image_directory}/{sample.name}")
+
+    @abstractmethod
+    def write_index(self, samples: Sequence[Sample]) -> list[str]:
+        """Write the files that describe all samples, and return notes for the user."""
+
+    def write_image(self, sample: Sample, name: str) -> None:
+        if _can_copy_image(sample):
+            content = read_bytes(sample.record.image_path, MAX_IMAGE_FILE_BYTES)
+        else:
+            content = encode_image(read_blanked_pixels(sample), name)
+        self.output.write_file(name, [content])
+
+
+def read_blanked_pixels(sample: Sample, min_side: int | None = None) -> Pixels:
+    """Return the upright pixels, black outside the counted regions. `min_side` is as in `read_image`."""
+    record, annotation = sample.record, sample.annotation
+    pixels = record.read_pixels(record.read_annotation() if sample.is_embedded else None, min_side=min_side)
+    if not annotation.regions:
+        return pixels
+    height, width = pixels.shape[:2]
+    return pixels * rasterize_regions(annotation.regions, annotation.image_size, (width, height))[..., None]
+
+
+def encode_image(pixels: Pixels, name: str) -> bytes:
+    """Return PNG content if `name` ends in `.png`, and otherwise JPEG content. It has no EXIF data."""
+    buffer = io.BytesIO()
+    if name.lower().endswith(".png"):
+        Image.fromarray(pixels).save(buffer, "PNG", compress_level=1)
+    else:
+        Image.fromarray(pixels).save(buffer, "JPEG", quality=95, subsampling=0)
+    return buffer.getvalue()
+
+
+def describe_estimated_boxes(samples: Sequence[Sample], marker: str) -> list[str]:
+    point_count = sum(int((~sample.annotation.objects.is_box).sum()) for sample in samples)
+    return [f"Points that became boxes of estimated size, {marker}: {point_count:,}."] if point_count else []
+
+
+def _can_copy_image(sample: Sample) -> bool:
+    header = sample.header
+    return (
+        sample.record.image_path.suffix.lower() in _PORTABLE_SUFFIXES.get(header.format, ())
+        and header.mode in ("RGB", "L")
+        and header.orientation == 1
+        and not (sample.is_embedded or sample.annotation.regions)
+    )

@@ -1,0 +1,99 @@
+import json
+import threading
+
+import numpy as np
+import pytest
+from PIL import Image
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QWidget
+
+from maskcount.annotation.dataset import get_image_record
+from maskcount.annotation.formats import exporting
+from maskcount.annotation.model import Annotation, Status
+from maskcount.annotation.objects import Objects
+from maskcount.app.window.context import WindowContext
+from maskcount.app.window.datasets.dialogs import show_export_dialog, show_import_dialog
+
+
+@pytest.fixture
+def context(qapp, tmp_path):
+    directory = tmp_path / "orchard"
+    directory.mkdir()
+    for index, (name, status) in enumerate([("a", Status.FINISHED), ("b", Status.APPROVED), ("<b>x", Status.DRAFT)]):
+        Image.fromarray(np.random.default_rng(index).integers(0, 256, (64, 128, 3), np.uint8)).save(
+            directory / f"{name}.png"
+        )
+        annotation = Annotation((128, 64), Objects.from_points([[10, 10], [100, 30]], "berry"))
+        get_image_record(directory / f"{name}.png").write_annotation(annotation.record_status(status))
+    context = WindowContext()
+    context.open_path(directory)
+    yield context
+    context.shut_down()
+
+
+@pytest.fixture
+def parent(qtbot):
+    widget = QWidget()
+    qtbot.addWidget(widget)
+    return widget
+
+
+def run_transfer(qtbot, dialog, title):
+    dialog.format_box.setCurrentText(title)
+    qtbot.mouseClick(dialog.start_button, Qt.MouseButton.LeftButton)
+    qtbot.waitUntil(lambda: not dialog.is_running, timeout=30_000)
+
+
+def test_export_then_import_and_open(qtbot, context, parent, tmp_path):
+    dialog = show_export_dialog(context, parent)
+    with qtbot.waitSignal(context.flush_requested):
+        run_transfer(qtbot, dialog, "COCO")
+    assert dialog.status_label.text() == f"Exported 2 images with 4 objects to {tmp_path / 'orchard-coco'}."
+    assert "Left out 1 image: not finished (<b>x.png)." in dialog.report.toPlainText()
+    run_transfer(qtbot, dialog, "COCO")
+    assert "already exists" in dialog.status_label.text()
+    dialog.reject()
+
+    dialog = show_import_dialog(context, parent)
+    dialog.source_field.edit.setText(str(tmp_path / "orchard-coco"))
+    run_transfer(qtbot, dialog, "COCO")
+    qtbot.mouseClick(dialog.open_button, Qt.MouseButton.LeftButton)
+    assert context.directory == tmp_path / "orchard-coco-imported"
+    assert [record.read_annotation().counts for record in context.records] == [{"berry": 2}] * 2
+
+
+def test_form_options_reach_the_export(qtbot, context, parent, tmp_path):
+    dialog = show_export_dialog(context, parent)
+    dialog.selection_box.setCurrentText("Approved only")
+    dialog.tile_box.setChecked(True)
+    dialog.tile_size_box.setValue(64)
+    for box, value in zip(dialog.split_boxes, (0, 0, 1), strict=True):
+        box.setValue(value)
+    run_transfer(qtbot, dialog, "FSC-147")
+    dialog.reject()
+    splits = json.loads((tmp_path / "orchard-fsc147" / "Train_Test_Val_FSC_147.json").read_bytes())
+    assert splits == {"train": [], "val": [], "test": ["b__x0_y0.jpg", "b__x64_y0.jpg"]}
+
+
+def test_cancel_leaves_no_output_and_no_thread(qtbot, context, parent, tmp_path, monkeypatch):
+    may_continue = threading.Event()
+    monkeypatch.setattr(exporting, "assign_splits", lambda *arguments: may_continue.wait(30))
+    threads = set(threading.enumerate())
+    dialog = show_export_dialog(context, parent)
+    qtbot.mouseClick(dialog.start_button, Qt.MouseButton.LeftButton)
+    qtbot.waitUntil(lambda: dialog.progress_bar.value() == 3, timeout=30_000)
+    qtbot.mouseClick(dialog.close_button, Qt.MouseButton.LeftButton)
+    may_continue.set()
+    qtbot.waitUntil(lambda: dialog.status_label.text() == "Cancelled.", timeout=30_000)
+    dialog.reject()
+    assert [path.name for path in tmp_path.iterdir()] == ["orchard"]
+    assert set(threading.enumerate()) <= threads
+
+
+def test_import_error_is_shown_as_plain_text(qtbot, context, parent, tmp_path):
+    dialog = show_import_dialog(context, parent)
+    dialog.source_field.edit.setText(str(tmp_path / "<b>x"))
+    run_transfer(qtbot, dialog, "YOLO")
+    assert dialog.status_label.text().endswith("<b>x: no such file or directory")
+    assert dialog.status_label.textFormat() == Qt.TextFormat.PlainText
+    dialog.reject()
