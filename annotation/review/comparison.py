@@ -23,7 +23,7 @@ from maskcount.annotation.storage import open_atomically
 AGREED_COLOR, ONLY_A_COLOR, ONLY_B_COLOR = (255, 255, 255), (255, 140, 0), (0, 200, 255)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Comparison:
     record: ImageRecord
     agreed: Objects

@@ -59,7 +59,9 @@ def find_duplicate_images(
             name = project.get_image_name(members[0].record)
             is_exact = (group[copy.record] == group[members[0].record]).all()
             score, message = (0.99, f"the same as {name}") if is_exact else (0.8, f"nearly the same as {name}")
-            finding = Finding(copy.record, FindingKind.DUPLICATE_IMAGE, score, message, replacement=name)
+            finding = Finding(
+                copy.record, FindingKind.DUPLICATE_IMAGE, score, message, replacement=name, original=members[0].record
+            )
             if not is_dismissed(finding, copy.dismissed_entries):
                 findings.append(finding)
     return findings

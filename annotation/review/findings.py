@@ -50,6 +50,8 @@ class Finding:
     """Where the fix moves `subject`."""
     replacement: str = ""
     """The label that the fix uses, or the name of the image of which this one is a duplicate."""
+    original: ImageRecord | None = None
+    """The image of which this one is a duplicate."""
 
     def describe_fix(self) -> str:
         if self.destination is not None:

@@ -75,7 +75,7 @@ def _find_duplicate_objects(record: ImageRecord, annotation: Annotation, sides: 
     distances[neighbors >= np.arange(len(rows))[:, None]] = np.inf
     columns = distances.argmin(axis=1)
     for index in np.flatnonzero(distances.min(axis=1) <= _MAX_DUPLICATE_DISTANCE * sides[rows]):
-        row, twin_row = rows[index], rows[neighbors[index, columns[index]]]
+        row, twin_row = int(rows[index]), rows[neighbors[index, columns[index]]]
         distance = distances[index, columns[index]]
         score = 1 / (1 + (distance / min(sides[row], sides[twin_row]) / _EVEN_DUPLICATE_DISTANCE) ** 4)
         message = f"{distance:.3g} px from another marker"

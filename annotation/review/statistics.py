@@ -21,7 +21,7 @@ class DatasetStatistics:
 
     image_count: int
     complete_image_count: int
-    mean_image_size: tuple[float, float] | None
+    mean_image_size: tuple[float, ...] | None
     total_count: int
     mean_count: float | None
     min_count: int | None

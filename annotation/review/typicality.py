@@ -13,11 +13,13 @@ from scipy.spatial import KDTree
 from maskcount.annotation.images import Pixels
 from maskcount.annotation.model import Annotation
 from maskcount.annotation.objects import FloatArray, Objects
+from maskcount.annotation.review.comparison import normalize_label
 from maskcount.annotation.review.object_edits import estimate_row_sides
 
 CROP_SIDE = 80
 CROP_CONTEXT = 2.0
 """A crop spans this many object sides."""
+_OUTSIDE_GRAY = 40
 _DESCRIPTOR_SIDE = 32
 _RING_RADII = (0.15, 0.3, 0.5, 0.75)
 """In object sides."""
@@ -41,22 +43,22 @@ class ImageCrops:
 
 def crop_objects(pixels: Pixels, annotation: Annotation) -> ImageCrops:
     objects, sides = annotation.counted_objects, estimate_row_sides(annotation)[annotation.is_counted]
-    crops = _crop_squares(pixels, objects.centers, sides, CROP_SIDE)
+    crops, descriptors = _crop_squares(pixels, objects.centers, sides)
     positions = np.zeros((0, 2))
     if len(objects):
         generator = np.random.default_rng(len(objects))
         positions = generator.uniform(0, annotation.image_size, (4 * _BACKGROUND_COUNT, 2))
         positions = positions[KDTree(objects.centers).query(positions)[0] > 0.6 * sides.mean()][:_BACKGROUND_COUNT]
-    background = _crop_squares(pixels, positions, np.resize(sides, len(positions)), CROP_SIDE)
-    return ImageCrops(objects, crops, _describe_crops(crops), _describe_crops(background))
+    return ImageCrops(
+        objects, crops, descriptors, _crop_squares(pixels, positions, np.resize(sides, len(positions)))[1]
+    )
 
 
 def compute_typicality(
     descriptors: FloatArray, labels: Sequence[str] | NDArray[np.object_], background_descriptors: FloatArray
 ) -> FloatArray:
-    """Return (N,) values in [0, 1]: near 1 for a crop like the others of its label, under 0.5 for one that is more
-    like the background or another label."""
-    label_array = np.asarray(labels, object)
+    """Return (N,) values in [0, 1], under 0.5 for a crop that is nearer to the background or another label."""
+    label_array = np.array([normalize_label(label) for label in labels], object)
     typicality = np.ones(len(descriptors))
     generator = np.random.default_rng(0)
 
@@ -80,19 +82,23 @@ def compute_typicality(
     return typicality
 
 
-def _crop_squares(pixels: Pixels, centers: FloatArray, sides: FloatArray, crop_side: int) -> NDArray[np.uint8]:
-    crops = np.zeros((len(centers), crop_side, crop_side, 3), np.uint8)
+def _crop_squares(pixels: Pixels, centers: FloatArray, sides: FloatArray) -> tuple[NDArray[np.uint8], FloatArray]:
+    """Return the crops, gray outside the image, and their descriptors, for which the image is mirrored instead."""
+    crops = np.full((len(centers), CROP_SIDE, CROP_SIDE, 3), _OUTSIDE_GRAY, np.uint8)
+    mirrored_crops = crops.copy()
     size = np.array(pixels.shape[1::-1])
-    for crop, center, side in zip(crops, centers, sides, strict=True):
+    for crop, mirrored, center, side in zip(crops, mirrored_crops, centers, sides, strict=True):
         span = int(np.clip(round(side * CROP_CONTEXT), 8, 2 * size.max()))
         start = np.round(center - span / 2).astype(int)
         (x1, y1), (x2, y2) = visible = np.clip([start, start + span], 0, size)
-        (u1, v1), (u2, v2) = np.round((visible - start) * (crop_side / span)).astype(int).tolist()
+        (u1, v1), (u2, v2) = np.round((visible - start) * (CROP_SIDE / span)).astype(int).tolist()
         if u2 > u1 and v2 > v1:
-            interpolation = cv2.INTER_AREA if span > crop_side else cv2.INTER_CUBIC
-            resized = cv2.resize(pixels[y1:y2, x1:x2], (u2 - u1, v2 - v1), interpolation=interpolation)
-            crop[:] = cv2.copyMakeBorder(resized, v1, crop_side - v2, u1, crop_side - u2, cv2.BORDER_REPLICATE)
-    return crops
+            interpolation = cv2.INTER_AREA if span > CROP_SIDE else cv2.INTER_CUBIC
+            crop[v1:v2, u1:u2] = resized = cv2.resize(
+                pixels[y1:y2, x1:x2], (u2 - u1, v2 - v1), interpolation=interpolation
+            )
+            mirrored[:] = cv2.copyMakeBorder(resized, v1, CROP_SIDE - v2, u1, CROP_SIDE - u2, cv2.BORDER_REFLECT)
+    return crops, _describe_crops(mirrored_crops)
 
 
 def _describe_crops(crops: NDArray[np.uint8]) -> FloatArray:
@@ -108,9 +114,9 @@ def _describe_crops(crops: NDArray[np.uint8]) -> FloatArray:
     weights = (rings / rings.sum(axis=1, keepdims=True)).astype(np.float32)
     y_gradients, x_gradients = np.gradient(colors[..., 0], axis=(1, 2))
     radial, tangential = (x_gradients * x + y_gradients * y) / radii, (y_gradients * x - x_gradients * y) / radii
-    colors = colors.reshape(len(crops), -1, 3)
-    means = weights @ colors
-    deviations = np.sqrt(np.maximum(weights @ colors**2 - means**2, 0))
+    flat_colors = colors.reshape(len(crops), -1, 3)
+    means = weights @ flat_colors
+    deviations = np.sqrt(np.maximum(weights @ flat_colors**2 - means**2, 0))
     edges = weights @ np.abs(np.stack([radial, tangential], axis=-1)).reshape(len(crops), -1, 2)
     features = np.concatenate([means, deviations, 2 * edges], axis=-1)
     return np.asarray(features.reshape(len(crops), -1), np.float16)

@@ -1,0 +1,190 @@
+"""One image with its annotation, loaded in the background."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+
+import numpy as np
+from PySide6.QtCore import Qt, Signal
+from PySide6.QtWidgets import QSizePolicy, QWidget
+
+from maskcount.annotation.dataset import ImageRecord
+from maskcount.annotation.errors import FileError
+from maskcount.annotation.images import Pixels
+from maskcount.annotation.matching import estimate_object_side
+from maskcount.annotation.model import Annotation
+from maskcount.annotation.regions import rasterize_regions
+from maskcount.annotation.review.locks import ImageLock
+from maskcount.annotation.review.object_edits import Point, estimate_label_sides
+from maskcount.app.window.background import BackgroundExecutor
+from maskcount.app.window.canvas import BoxLayer, ImageCanvas, MarkerLayer, MarkerShape
+from maskcount.app.window.canvas.markers import Layer
+from maskcount.app.window.review.state import ReviewState
+from maskcount.app.window.review.widgets import KeyButton, add_shortcut, create_column, create_row
+from maskcount.app.window.theme import create_label, get_label_hex_color
+
+HIGHLIGHT_COLOR = "#ff3df0"
+_FOCUS_SIDE_COUNT = 9
+"""A view that jumps to a point spans this many object sides."""
+_REGION_MAP_SIDE = 1024
+
+
+class ImageView(QWidget):
+    annotation_changed = Signal()
+    """`annotation` was loaded, replaced or cleared."""
+
+    def __init__(self, state: ReviewState, *, shows_objects: bool = True) -> None:
+        super().__init__()
+        self.record: ImageRecord | None = None
+        self.annotation: Annotation | None = None
+        """What is on screen; None while `record` is loading or if it is unreadable."""
+        self.focus_point: Point | None = None
+        self.canvas = ImageCanvas()
+        self._state, self._shows_objects = state, shows_objects
+        self._highlights: Mapping[str, Layer] = {}
+        self._are_markers_visible = True
+        self._loader = BackgroundExecutor("review-image")
+        self._read_pixels = lru_cache(maxsize=3)(self._decode_image)
+        self._title = create_label(role="heading")
+        self._title.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
+        self.notice = create_label(role="warning", is_wrapped=True)
+        self.notice.hide()
+        self._placeholder = create_label(role="muted", is_wrapped=True)
+        self._placeholder.setAlignment(Qt.AlignmentFlag.AlignCenter)
+        self._marker_button = KeyButton("Hide markers", self._toggle_markers, "T")
+        self._edit_button = KeyButton("Edit", self._open_in_editor, "E")
+        fit_button = KeyButton("Fit", self.canvas.fit_image, "F")
+        header = create_row(self._title, self._marker_button, fit_button, self._edit_button, stretched=self._title)
+        layout = create_column(header, self.notice, self.canvas, self._placeholder, stretched=self.canvas)
+        layout.setStretchFactor(self._placeholder, 1)
+        self.setLayout(layout)
+        add_shortcut(self, ("+", "="), lambda: self.canvas.zoom_by(1.5))
+        add_shortcut(self, ("-",), lambda: self.canvas.zoom_by(1 / 1.5))
+        state.summaries_changed.connect(self._reload_annotation)
+        state.cleared.connect(self._read_pixels.cache_clear)
+        self.show_placeholder("")
+
+    @property
+    def object_side(self) -> float:
+        return estimate_object_side(self.annotation.objects, self.annotation.image_size) if self.annotation else 24
+
+    def show_placeholder(self, text: str) -> None:
+        self._loader.cancel_all()
+        self.record = None
+        self._title.clear()
+        self._show_failure(text)
+
+    def show_image(
+        self, record: ImageRecord, focus_point: Point | None = None, next_record: ImageRecord | None = None
+    ) -> None:
+        """Show `record`, zoomed in on `focus_point` if given, and decode `next_record` ahead."""
+        self.focus_point = focus_point
+        if record == self.record and self.annotation:
+            self._apply_focus()
+        else:
+            self._loader.cancel_all()
+            self.record, self.annotation = record, None
+            self._loader.submit(lambda: self._load_image(record), self._display_image, self._show_failure)
+            self._title.setText(self._state.project.get_image_name(record))
+            self.annotation_changed.emit()
+        if next_record:
+            self._loader.submit(lambda: self._load_image(next_record), on_error=lambda _: None)
+
+    def set_highlights(self, layers: Mapping[str, Layer]) -> None:
+        """Set the layers that are painted over the annotation."""
+        self._highlights = layers
+        if self.annotation:
+            self._update_layers(self.annotation)
+
+    def create_ring(self, point: Point, color: str = HIGHLIGHT_COLOR) -> MarkerLayer:
+        return MarkerLayer(np.array([point]), color, self.object_side, padding=16)
+
+    def shut_down(self) -> None:
+        self._loader.shut_down()
+
+    @staticmethod
+    def _decode_image(record: ImageRecord, image_size: tuple[int, int]) -> Pixels:
+        """`image_size` is part of the cache key, so that a replaced image does not keep its old pixels."""
+        return record.read_pixels(record.read_annotation())
+
+    def _load_image(self, record: ImageRecord) -> Pixels:
+        return self._read_pixels(record, record.read_annotation().image_size)
+
+    def _display_image(self, pixels: Pixels) -> None:
+        self._placeholder.hide()
+        self.canvas.show()
+        self.canvas.set_image(pixels)
+        self._read_annotation()
+        self._apply_focus()
+
+    def _reload_annotation(self, records: list[ImageRecord]) -> None:
+        if self.annotation and self.record in records:
+            self._read_annotation()
+
+    def _read_annotation(self) -> None:
+        assert self.record
+        try:
+            self.annotation = annotation = self.record.read_annotation()
+        except FileError as error:
+            self._show_failure(str(error))
+            return
+        holder_name = ImageLock(self.record).get_holder_name()
+        self.notice.setText(f"Read-only: {holder_name} has this image open.")
+        self.notice.setVisible(holder_name is not None)
+        self._edit_button.setEnabled(self.record in self._state.summaries)
+        shading = None
+        if annotation.regions:
+            is_included = rasterize_regions(annotation.regions, annotation.image_size, (_REGION_MAP_SIDE,) * 2)
+            shading = (1 - is_included)[..., None] * np.array([0, 0, 0, 150], np.uint8)
+        self.canvas.set_overlay("regions", shading)
+        self._update_layers(annotation)
+        self.annotation_changed.emit()
+
+    def _show_failure(self, text: str) -> None:
+        self.annotation = None
+        self._placeholder.setText(text)
+        self._placeholder.show()
+        self.canvas.hide()
+        self.notice.hide()
+        self._edit_button.setEnabled(False)
+        self.annotation_changed.emit()
+
+    def _apply_focus(self) -> None:
+        if self.focus_point is None:
+            self.canvas.fit_image()
+            return
+        widget_size, margin = np.array(self.canvas.size().toTuple()), self.object_side
+        span = widget_size / widget_size.min() * self.object_side * _FOCUS_SIDE_COUNT
+        # The view stays on the image, except for a margin that keeps a point on the border visible.
+        low = np.minimum(np.subtract(self.focus_point, margin), 0)
+        high = np.maximum(np.add(self.focus_point, margin), self.canvas.image_size)
+        span = np.minimum(span, high - low)
+        start = np.clip(self.focus_point - span / 2, low, high - span)
+        self.canvas.fit_box(tuple(np.concatenate([start, start + span]).tolist()))
+
+    def get_label_color(self, label: str) -> str:
+        labels = dict.fromkeys(
+            (*self._state.project.labels, *(self.annotation.counts if self.annotation else ()), label)
+        )
+        return get_label_hex_color(list(labels).index(label))
+
+    def _update_layers(self, annotation: Annotation) -> None:
+        layers: dict[str, Layer] = {}
+        objects, side = annotation.objects, self.object_side
+        if self._shows_objects:
+            for label, label_side in estimate_label_sides(annotation).items():
+                rows, color = objects[objects.labels == label], self.get_label_color(label)
+                layers[f"points {label}"] = MarkerLayer(rows.centers[~rows.is_box], color, label_side)
+                layers[f"boxes {label}"] = BoxLayer(rows.boxes[rows.is_box], color)
+            layers["unsure"] = MarkerLayer(objects.centers[objects.is_unsure], "#ff9d00", side, MarkerShape.TRIANGLE, 9)
+            positions = np.array([item.position for item in annotation.comments if not item.is_resolved])
+            layers["comments"] = MarkerLayer(positions.reshape(-1, 2), "#4fc3ff", side, MarkerShape.SQUARE, 7)
+        self.canvas.set_layers(layers | dict(self._highlights))
+
+    def _toggle_markers(self) -> None:
+        self._are_markers_visible = not self._are_markers_visible
+        self.canvas.set_layers_visible(self._are_markers_visible)
+        self._marker_button.set_title("Hide markers" if self._are_markers_visible else "Show markers")
+
+    def _open_in_editor(self) -> None:
+        if self.record:
+            self._state.context.open_in_editor(self.record, self.focus_point)

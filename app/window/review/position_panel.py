@@ -1,0 +1,127 @@
+"""Actions on a clicked position of the displayed image, and its comments."""
+
+from functools import partial
+
+import numpy as np
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QInputDialog, QListWidget, QListWidgetItem, QWidget
+
+from maskcount.annotation.model import Comment
+from maskcount.annotation.objects import DEFAULT_LABEL
+from maskcount.annotation.review import object_edits, workflow
+from maskcount.annotation.review.changes import Edit
+from maskcount.annotation.review.object_edits import ObjectReference, Point
+from maskcount.app.window.review.history import ReviewHistory
+from maskcount.app.window.review.image_view import ImageView
+from maskcount.app.window.review.state import ReviewState
+from maskcount.app.window.review.widgets import KeyButton, create_column, create_row, format_time
+from maskcount.app.window.theme import create_label
+
+
+class PositionPanel(QWidget):
+    def __init__(self, state: ReviewState, history: ReviewHistory, view: ImageView) -> None:
+        super().__init__()
+        self._state, self._history, self._view = state, history, view
+        self._position: Point | None = None
+        self._subject: ObjectReference | None = None
+        self._comments: tuple[Comment, ...] = ()
+        self._hint = create_label(role="muted", is_wrapped=True)
+        self._comment_button = KeyButton("Comment…", self._add_comment, "C")
+        self._unsure_button = KeyButton("Unsure", self._toggle_unsure, "U")
+        self._add_button = KeyButton("Add point", self._add_point, "P")
+        self._delete_button = KeyButton("Delete", self._delete_object, "Del", "Backspace")
+        self._comments_heading = create_label("Comments (tick to resolve)", "heading")
+        self.comment_list = QListWidget()
+        self.comment_list.setWordWrap(True)
+        self.comment_list.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        self.comment_list.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self.comment_list.itemPressed.connect(self._jump_to_comment)
+        self.comment_list.itemChanged.connect(self._resolve_comment, Qt.ConnectionType.QueuedConnection)
+        self.setLayout(
+            create_column(
+                self._hint,
+                create_row(self._comment_button, self._unsure_button),
+                create_row(self._add_button, self._delete_button),
+                self._comments_heading,
+                self.comment_list,
+            )
+        )
+        view.canvas.clicked.connect(lambda x, y: self._select_position((x, y)))
+        view.annotation_changed.connect(self._show_annotation)
+        self._show_annotation()
+
+    def _show_annotation(self) -> None:
+        annotation = self._view.annotation
+        self._comments = annotation.comments if annotation else ()
+        self.comment_list.clear()
+        for comment in self._comments:
+            item = QListWidgetItem(f"{comment.text}\n{comment.author}, {format_time(comment.time)}")
+            item.setCheckState(Qt.CheckState.Checked if comment.is_resolved else Qt.CheckState.Unchecked)
+            self.comment_list.addItem(item)
+        self.comment_list.setVisible(bool(self._comments))
+        self._comments_heading.setVisible(bool(self._comments))
+        self._select_position(self._position if annotation else None)
+
+    def _select_position(self, position: Point | None) -> None:
+        annotation = self._view.annotation
+        self._position, self._subject = position if annotation else None, None
+        if annotation and position and len(annotation.objects):
+            distances = np.hypot(*(annotation.objects.centers - position).T)
+            if distances.min() <= max(self._view.object_side / 2, 6 / self._view.canvas.viewport.scale):
+                self._subject = ObjectReference.from_row(annotation.objects, int(distances.argmin()))
+                self._position = self._subject.center
+        self._view.focus_point = self._position
+        self._view.set_highlights({"selection": self._view.create_ring(self._position)} if self._position else {})
+        self._comment_button.setEnabled(self._position is not None)
+        self._add_button.setEnabled(self._position is not None and self._subject is None)
+        for button in (self._unsure_button, self._delete_button):
+            button.setEnabled(self._subject is not None)
+        selection = f"Selected: {self._subject.label:.60}" if self._subject else "Selected: an unmarked position"
+        self._hint.setText(selection if self._position else "Click in the image, then:")
+
+    def _edit_annotation(self, description: str, edit: Edit) -> None:
+        if record := self._view.record:
+            self._history.edit_annotations(f"{description} in {record.image_path.name}", [(record, edit)])
+
+    def _add_comment(self) -> None:
+        position = self._position
+        text, is_accepted = QInputDialog.getText(self, "Comment", "Comment on the selected position:")
+        if position and is_accepted and text.strip():
+            self._edit_annotation("Added a comment", partial(workflow.add_comment, position=position, text=text))
+
+    def _toggle_unsure(self) -> None:
+        if self._subject and self._view.annotation:
+            objects = self._view.annotation.objects
+            is_unsure = not objects.is_unsure[self._subject.find_row(objects)]
+            edit = partial(object_edits.set_unsure, reference=self._subject, is_unsure=is_unsure)
+            self._edit_annotation("Set an unsure flag" if is_unsure else "Cleared an unsure flag", edit)
+
+    def _add_point(self) -> None:
+        annotation, position = self._view.annotation, self._position
+        if not (annotation and position):
+            return
+        labels = list(annotation.counts or self._state.project.labels) or [DEFAULT_LABEL]
+        label, is_accepted = labels[0], True
+        if len(labels) > 1:
+            label, is_accepted = QInputDialog.getItem(self, "Add point", "Label:", labels, editable=False)
+        if is_accepted:
+            self._edit_annotation("Added a point", partial(object_edits.add_point, point=position, label=label))
+
+    def _delete_object(self) -> None:
+        if subject := self._subject:
+            self._select_position(None)
+            self._edit_annotation("Deleted an object", partial(object_edits.delete_object, reference=subject))
+
+    def _jump_to_comment(self, item: QListWidgetItem) -> None:
+        position = self._comments[self.comment_list.row(item)].position
+        if self._view.record:
+            self._view.show_image(self._view.record, position)
+            self._select_position(position)
+
+    def _resolve_comment(self) -> None:
+        for index, comment in enumerate(self._comments):
+            is_resolved = self.comment_list.item(index).checkState() == Qt.CheckState.Checked
+            if is_resolved != comment.is_resolved:
+                edit = partial(workflow.set_comment_resolved, comment=comment, is_resolved=is_resolved)
+                self._edit_annotation("Resolved a comment" if is_resolved else "Reopened a comment", edit)
+                return

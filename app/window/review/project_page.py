@@ -1,0 +1,115 @@
+"""The settings that a team shares through the project file."""
+
+from dataclasses import replace
+from typing import override
+
+from PySide6.QtGui import QHideEvent
+from PySide6.QtWidgets import QComboBox, QFormLayout, QPlainTextEdit, QWidget
+
+from maskcount.annotation.review.project import PROJECT_FILE_NAME, Project
+from maskcount.app.window.review.history import ReviewHistory
+from maskcount.app.window.review.state import ReviewState
+from maskcount.app.window.review.team_panel import TeamPanel
+from maskcount.app.window.review.widgets import KeyButton, create_column, create_row
+from maskcount.app.window.theme import create_label
+
+_COMPLETENESS_TITLES = {None: "Complete if they have points", True: "Complete", False: "Incomplete"}
+
+
+class ProjectPage(QWidget):
+    def __init__(self, state: ReviewState, history: ReviewHistory) -> None:
+        super().__init__()
+        self._state, self._history = state, history
+        self._filled_from = self._unedited = state.project
+        self._base = state.project
+        """The stored settings that saving may replace."""
+        self.guidelines_field = QPlainTextEdit(tabChangesFocus=True)
+        self.labels_field = QPlainTextEdit(placeholderText="One label per line", tabChangesFocus=True)
+        self.labels_field.setMaximumHeight(110)
+        self.rounds_box, self._completeness_box = QComboBox(), QComboBox()
+        self.rounds_box.addItems(["One", "Two"])
+        self._completeness_box.addItems(list(_COMPLETENESS_TITLES.values()))
+        self.save_button = KeyButton("Save", self.save_settings, "Ctrl+S", is_primary=True)
+        self._path_label = create_label(role="muted", is_wrapped=True)
+        form = QFormLayout()
+        form.addRow("Review rounds until approval:", self.rounds_box)
+        form.addRow("Files from other tools are:", self._completeness_box)
+        settings = create_column(
+            create_label("Guidelines", "heading"),
+            create_label("Annotators see this text in the editor.", "muted"),
+            self.guidelines_field,
+            create_label("Labels", "heading"),
+            self.labels_field,
+            form,
+            create_row(self._path_label, self.save_button, stretched=self._path_label),
+            stretched=self.guidelines_field,
+        )
+        self.team_panel = TeamPanel(state, history)
+        layout = create_row(settings, self.team_panel)
+        layout.setContentsMargins(24, 24, 24, 24)
+        layout.setSpacing(48)
+        settings.setSpacing(6)
+        layout.setStretch(0, 1)
+        layout.setStretch(1, 1)
+        self.setLayout(layout)
+        self._fill_fields(state.project)
+        for field in (self.guidelines_field, self.labels_field):
+            field.textChanged.connect(self._update_save_button)
+        for box in (self.rounds_box, self._completeness_box):
+            box.currentIndexChanged.connect(self._update_save_button)
+        state.project_changed.connect(self._show_project)
+
+    def save_settings(self) -> None:
+        old, new = self._base, self._read_fields()
+        if new == self._unedited:
+            return
+        changed_keys = [key for key in vars(new) if getattr(new, key) != getattr(self._unedited, key)]
+        new = replace(old, **{key: getattr(new, key) for key in changed_keys})
+        if self._history.change_project("Saved the project settings", old, new):
+            self._fill_fields(self._state.project)
+        else:
+            # The user's text stays in the fields. Saving again replaces the other user's version knowingly.
+            self._base = self._state.project
+
+    def save_pending_edits(self) -> None:
+        """Save, unless an earlier attempt met another user's change, which only the Save button replaces."""
+        if self._base is self._filled_from:
+            self.save_settings()
+
+    def discard_edits(self) -> None:
+        self._fill_fields(self._state.project)
+
+    def shut_down(self) -> None:
+        self.team_panel.shut_down()
+
+    @override
+    def hideEvent(self, event: QHideEvent) -> None:
+        self.save_pending_edits()
+
+    def _read_fields(self) -> Project:
+        labels = (line.strip() for line in self.labels_field.toPlainText().splitlines())
+        return replace(
+            self._filled_from,
+            labels=tuple(dict.fromkeys(filter(None, labels))),
+            guidelines=self.guidelines_field.toPlainText(),
+            review_round_count=self.rounds_box.currentIndex() + 1,
+            external_files_complete=list(_COMPLETENESS_TITLES)[self._completeness_box.currentIndex()],
+        )
+
+    def _show_project(self) -> None:
+        if not self.save_button.isEnabled():
+            self._fill_fields(self._state.project)
+
+    def _fill_fields(self, project: Project) -> None:
+        self._base = self._filled_from = self._unedited = project
+        self.guidelines_field.setPlainText(project.guidelines)
+        self.labels_field.setPlainText("\n".join(project.labels))
+        self.rounds_box.setCurrentIndex(project.review_round_count - 1)
+        self._completeness_box.setCurrentIndex(list(_COMPLETENESS_TITLES).index(project.external_files_complete))
+        self._path_label.setText(f"Shared through {PROJECT_FILE_NAME} in “{project.directory.name}”")
+        # The fields normalize line breaks and spaces, which must not count as an edit.
+        self._unedited = self._read_fields()
+        self._update_save_button()
+
+    def _update_save_button(self) -> None:
+        self.save_button.setEnabled(self._read_fields() != self._unedited)

@@ -1,0 +1,81 @@
+"""Dataset statistics and the progress of annotation."""
+
+from typing import override
+
+from PySide6.QtGui import QShowEvent
+from PySide6.QtWidgets import QGridLayout, QLabel, QScrollArea, QWidget
+
+from maskcount.annotation.model import Status
+from maskcount.annotation.review.statistics import compute_statistics, format_statistics
+from maskcount.app.window.review.charts import BarList, Histogram
+from maskcount.app.window.review.state import ReviewState
+from maskcount.app.window.review.widgets import create_column, create_panel
+from maskcount.app.window.theme import STATUS_COLORS, STATUS_TITLES, create_label
+
+_MAX_LABEL_COUNT = 30
+_PROGRESS_ORDER = (Status.APPROVED, Status.FINISHED, *Status)
+
+
+class StatisticsPage(QScrollArea):
+    def __init__(self, state: ReviewState) -> None:
+        super().__init__(widgetResizable=True)
+        self.setFrameShape(QScrollArea.Shape.NoFrame)
+        self._state = state
+        self.value_labels: dict[str, QLabel] = {}
+        figures = QGridLayout()
+        for column, name in enumerate(format_statistics(compute_statistics([], state.project))):
+            self.value_labels[name] = create_label(role="title")
+            figures.addWidget(create_label(name, "muted"), 0, column)
+            figures.addWidget(self.value_labels[name], 1, column)
+        self.histogram = Histogram()
+        self._label_bars, self._status_bars, self.annotator_bars = BarList(), BarList(), BarList()
+        self._annotator_hint = create_label("Nobody has finished or been assigned an image yet.", "muted")
+        charts = QGridLayout()
+        charts.setSpacing(40)
+        sections: dict[str, list[QWidget]] = {
+            "Images by number of objects": [self.histogram],
+            "Images by status": [self._status_bars],
+            "Objects by label": [self._label_bars],
+            "Progress by annotator": [self._annotator_hint, self.annotator_bars],
+        }
+        for index, (title, widgets) in enumerate(sections.items()):
+            section = create_column(create_label(title, "heading"), *widgets, None)
+            section.setSpacing(10)
+            charts.addLayout(section, *divmod(index, 2))
+        charts.setColumnStretch(0, 4)
+        charts.setColumnStretch(1, 3)
+        charts.setRowStretch(1, 1)
+        note = "Sizes and counts cover finished images. The box pixel ratio is a box's mean share of its image's area."
+        layout = create_column(create_column(figures, create_label(note, "muted", is_wrapped=True)), charts)
+        layout.setSpacing(28)
+        layout.setStretch(1, 1)
+        figures.setVerticalSpacing(2)
+        self.setWidget(create_panel(layout, 24))
+        for signal in (state.summaries_changed, state.project_changed):
+            signal.connect(self._update_statistics)
+
+    @override
+    def showEvent(self, event: QShowEvent) -> None:
+        self._update_statistics()
+
+    def _update_statistics(self) -> None:
+        if not self.isVisible():
+            return
+        statistics = compute_statistics(self._state.list_summaries(), self._state.project)
+        for name, text in format_statistics(statistics).items():
+            self.value_labels[name].setText(text)
+        self.histogram.set_counts(statistics.count_histogram)
+        color = self.palette().highlight().color().name()
+        labels = list(statistics.label_counts.items())[:_MAX_LABEL_COUNT]
+        self._label_bars.set_bars([(label, [(count, color)], f"{count:,}") for label, count in labels])
+        statuses = [(Status(name), count) for name, count in statistics.status_counts.items()]
+        self._status_bars.set_bars(
+            [(STATUS_TITLES[status], [(count, STATUS_COLORS[status])], f"{count:,}") for status, count in statuses]
+        )
+        bars = []
+        for name, counts in statistics.annotator_progress.items():
+            segments = [(counts.get(status, 0), STATUS_COLORS[status]) for status in dict.fromkeys(_PROGRESS_ORDER)]
+            finished_count = counts.get(Status.FINISHED, 0) + counts.get(Status.APPROVED, 0)
+            bars.append((name, segments, f"{finished_count:,} of {sum(counts.values()):,} finished"))
+        self.annotator_bars.set_bars(bars)
+        self._annotator_hint.setVisible(not bars)
