@@ -41,9 +41,10 @@ class BackgroundExecutor(QObject):
         for future in futures:
             future.cancel()
 
-    def shut_down(self) -> None:
-        self.cancel_all()
-        self._executor.shutdown()
+    def shut_down(self, *, finish_queued: bool = False) -> None:
+        """Wait for the running function, or with `finish_queued` for all. No result is delivered."""
+        self._callbacks = {}
+        self._executor.shutdown(cancel_futures=not finish_queued)
 
     def _deliver_result(self, future: Future[Any]) -> None:
         if future not in self._callbacks:

@@ -72,11 +72,14 @@ class WindowContext(QObject):
             return None
         record = get_image_record(path)
         if record not in self.records:
-            self.set_records(path.parent, [record])
+            siblings = find_image_records(path.parent, recursive=False)
+            self.set_records(path.parent, siblings if record in siblings else [record])
         return record
 
     def set_records(self, directory: Path, records: list[ImageRecord]) -> None:
         self.flush_edits()
+        if directory != self.directory:
+            self.set_active_exemplars(())
         self.directory, self.records = directory, records
         recent = dict.fromkeys(map(str, [directory, *self.list_recent_directories()]))
         self.settings.setValue("recent_directories", list(recent)[:_RECENT_DIRECTORY_COUNT])

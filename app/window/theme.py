@@ -7,7 +7,7 @@ from importlib import resources
 from PySide6.QtCore import QObject, Qt
 from PySide6.QtGui import QAction, QColor, QIcon, QPainter, QPalette, QPixmap
 from PySide6.QtSvg import QSvgRenderer
-from PySide6.QtWidgets import QAbstractButton, QApplication, QLabel, QMessageBox, QWidget
+from PySide6.QtWidgets import QAbstractButton, QApplication, QLabel, QMessageBox, QToolButton, QWidget
 
 from maskcount.annotation.model import Status
 from maskcount.annotation.palette import format_hex_color, get_label_color
@@ -59,6 +59,7 @@ QPushButton[role="primary"] {
     background: palette(highlight); color: white; border: none; border-radius: 5px; padding: 8px 16px; font-weight: 600;
 }
 QPushButton[role="primary"]:disabled { background: palette(mid); color: palette(placeholder-text); }
+QToolButton[role="link"] { color: palette(link); border: none; padding: 0 0 0 6px; }
 QLabel[role="title"] { font-size: 20pt; font-weight: 600; }
 QLabel[role="heading"] { font-weight: 600; }
 QLabel[role="muted"] { color: palette(placeholder-text); }
@@ -122,6 +123,16 @@ def create_label(text: str = "", role: str = "", *, is_wrapped: bool = False) ->
     label = QLabel(text, textFormat=Qt.TextFormat.PlainText, wordWrap=is_wrapped)
     label.setProperty("role", role)
     return label
+
+
+def create_tool_button(tooltip: str = "", icon: str = "") -> QToolButton:
+    """Return a flat button that leaves the keyboard focus where it is."""
+    button = QToolButton(autoRaise=True)
+    button.setToolTip(tooltip)
+    button.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+    if icon:
+        set_icon(button, icon)
+    return button
 
 
 def escape_tooltip(text: str) -> str:

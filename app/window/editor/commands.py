@@ -1,0 +1,209 @@
+"""The editor's menus, toolbar and keys. They follow labelme's where it has them."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+from PySide6.QtGui import QAction, QActionGroup
+from PySide6.QtWidgets import QMenu, QToolBar
+
+from maskcount.annotation import document_edits as edits
+from maskcount.annotation.model import Annotation, Status
+from maskcount.app.window.commands import Command, fill_menu
+from maskcount.app.window.editor.labelme_launcher import find_labelme_command, start_labelme
+from maskcount.app.window.editor.tools import Tool
+
+if TYPE_CHECKING:
+    from maskcount.app.window.editor.workspace import AnnotateWorkspace
+
+_TOOL_COMMANDS = {
+    Tool.POINT: ("&Points", "P"),
+    Tool.BOX: ("Exemplar &Box", "B", "Ctrl+R"),
+    Tool.NEGATIVE: ("“&Not This” Box", "N"),
+    Tool.SELECT: ("Box &Selection", "S", "Ctrl+J"),
+    Tool.LASSO: ("&Lasso Selection", "L"),
+    Tool.ERASE: ("&Erase Brush", "E"),
+    Tool.INCLUDE: ("&Include Region", "R", "Ctrl+N"),
+    Tool.EXCLUDE: ("E&xclude Region", "Shift+R"),
+    Tool.COMMENT: ("&Comment", "K"),
+}
+_TOOLBAR_GROUPS = (
+    ("previous", "next"),
+    ("undo", "redo"),
+    tuple(tool.value for tool in Tool),
+    ("sweep", "uncertain"),
+    ("fit", "magnifier"),
+)
+
+
+class EditorCommands:
+    def __init__(self, workspace: AnnotateWorkspace) -> None:
+        self._workspace, self._session, self._canvas = workspace, workspace.session, workspace.canvas
+        self.actions: dict[str, QAction] = {}
+        """Icon name -> action, for the commands that have one."""
+        self.menus = [
+            self._create_menu("&Edit", self._list_edit_commands()),
+            self._create_menu("&Tools", self._list_tool_commands()),
+            self._create_menu("&Image", self._list_image_commands()),
+            self._create_menu("&View", self._list_view_commands()),
+        ]
+        self.menus[1].addMenu(workspace.side_panel.set_menu)
+        tool_group = QActionGroup(workspace)
+        for tool in Tool:
+            self.actions[tool.value].setCheckable(True)
+            tool_group.addAction(self.actions[tool.value])
+        for index in range(9):
+            command = Command("", partial(self._activate_label, index), (str(index + 1),))
+            workspace.addAction(command.create_action(workspace))
+        self._canvas.tool_changed.connect(self._show_state)
+        workspace.sweep.changed.connect(self._show_state)
+        self._session.changed.connect(self._show_state)
+        self._show_state()
+
+    def fill_toolbar(self, toolbar: QToolBar) -> None:
+        for names in _TOOLBAR_GROUPS:
+            toolbar.addActions([self.actions[name] for name in names])
+            toolbar.addSeparator()
+
+    def _create_menu(self, title: str, commands: list[Command | None]) -> QMenu:
+        menu = fill_menu(QMenu(title, self._workspace), commands)
+        for command, action in zip(commands, menu.actions(), strict=True):
+            if command and command.icon:
+                self.actions[command.icon] = action
+            # A held Enter or Space would confirm images and cells that the user has not seen.
+            action.setAutoRepeat(not command or {"Return", "Space"}.isdisjoint(command.shortcuts))
+        return menu
+
+    def _list_edit_commands(self) -> list[Command | None]:
+        session, prompts = self._session, self._workspace.prompts
+        return [
+            Command("&Undo", self._undo, ("Ctrl+Z",), "undo"),
+            Command("&Redo", session.redo_edit, ("Ctrl+Shift+Z", "Ctrl+Y"), "redo"),
+            None,
+            Command("&Delete", partial(self._edit_target, edits.delete_selection), ("Delete", "X", "Backspace")),
+            Command("&Confirm", partial(self._edit_target, edits.confirm_selection), ("C",)),
+            Command("Flag as Un&sure", partial(self._edit_target, edits.toggle_unsure), ("Q",)),
+            Command("Select &All", self._select_all, ("Ctrl+A",)),
+            Command("Cancel or Deselect", self._cancel, ("Esc",)),
+            None,
+            Command("Add &Label…", prompts.add_label, ("Ctrl+L",)),
+            Command("Re&name Label…", lambda: prompts.rename_label(session.active_label), ("Ctrl+E",)),
+        ]
+
+    def _list_tool_commands(self) -> list[Command | None]:
+        return [
+            *(
+                Command(title, partial(self._canvas.set_tool, tool), tuple(keys), tool.value)
+                for tool, (title, *keys) in _TOOL_COMMANDS.items()
+            ),
+            Command("Smaller Brush", partial(self._canvas.scale_brush, 0.8), ("[",)),
+            Command("Larger Brush", partial(self._canvas.scale_brush, 1.25), ("]",)),
+            None,
+            Command("Background &Words…", self._workspace.prompts.edit_background_words),
+        ]
+
+    def _list_image_commands(self) -> list[Command | None]:
+        workspace, sweep = self._workspace, self._workspace.sweep
+        return [
+            Command("&Finish and Open Next", self._finish, ("Return", "Enter")),
+            Command("&Accept Proposed Points", self._accept_proposal, ("Shift+Return", "Shift+Enter")),
+            Command("&Count Again", workspace.proposer.request_proposal, ("F5",)),
+            Command("&Reopen as Draft", self._reopen_image),
+            None,
+            Command("&Next Image", partial(workspace.open_neighbor, 1), ("D", "Ctrl+Shift+D"), "next"),
+            Command("&Previous Image", partial(workspace.open_neighbor, -1), ("A", "Ctrl+Shift+A"), "previous"),
+            Command("&Search Images", workspace.image_list.search_field.setFocus, ("/",)),
+            None,
+            Command("Next &Uncertain Spot", workspace.spot_navigator.show_next_spot, ("U",), "uncertain"),
+            Command("S&weep Cell by Cell", self._set_sweeping, ("W",), "sweep", is_checkable=True),
+            Command("Check Off the Cell", self._check_cell, ("Space",)),
+            Command("Skip to the Next Cell", partial(sweep.move_by, 1), ("PgDown",)),
+            Command("Back to the Previous Cell", partial(sweep.move_by, -1), ("PgUp", "Shift+Space")),
+            *([None, Command("Open in &labelme", self._open_in_labelme)] if find_labelme_command() else []),
+        ]
+
+    def _list_view_commands(self) -> list[Command | None]:
+        canvas, toggles = self._canvas, self._workspace.side_panel.display_panel.toggles
+        return [
+            Command("&Fit to Window", canvas.fit_image, ("Ctrl+F", "F"), "fit"),
+            Command("&Actual Size", lambda: canvas.zoom_by(1 / canvas.viewport.scale), ("Ctrl+0",)),
+            Command("Zoom &In", partial(canvas.zoom_by, 1.5), ("Ctrl++", "+", "Ctrl+=", "=")),
+            Command("Zoom &Out", partial(canvas.zoom_by, 1 / 1.5), ("Ctrl+-", "-")),
+            None,
+            Command("Toggle &Points", toggles["points"].toggle, ("T",)),
+            Command("Toggle &Density", toggles["density"].toggle, ("G",)),
+            Command("Toggle &Background", toggles["background"].toggle, ("Shift+G",)),
+            Command("Toggle &Uncertainty", toggles["uncertainty"].toggle, ("Shift+U",)),
+            Command("&Magnifier", canvas.set_magnifier_enabled, ("M",), "magnifier", is_checkable=True),
+            Command("Toggle Mi&nimap", lambda: canvas.set_minimap_enabled(not canvas.minimap.is_enabled), ("Shift+M",)),
+        ]
+
+    def _show_state(self) -> None:
+        self.actions[self._canvas.tool.value].setChecked(True)
+        self.actions["sweep"].setChecked(bool(self._workspace.sweep.cells))
+        self.actions["undo"].setEnabled(self._session.document.can_undo or self._canvas.is_region_tool)
+        self.actions["redo"].setEnabled(self._session.document.can_redo)
+
+    def _undo(self) -> None:
+        if self._canvas.region_tool.vertices:
+            self._canvas.region_tool.remove_vertex()
+        else:
+            self._session.undo_edit()
+
+    def _edit_target(self, edit: Callable[[Annotation, edits.Selection], Annotation]) -> None:
+        if target := self._canvas.get_target():
+            self._session.apply_edit(edit(self._session.annotation, target))
+
+    def _select_all(self) -> None:
+        self._session.select(self._session.find_shapes(lambda points: np.ones(len(points), bool)))
+
+    def _activate_label(self, index: int) -> None:
+        if index < len(self._session.labels):
+            self._session.activate_label(self._session.labels[index])
+
+    def _cancel(self) -> None:
+        """Leave the innermost of: a gesture, a selection, a tool, a running proposal, a sweep."""
+        if self._canvas.cancel_gesture():
+            return
+        if self._session.selection:
+            self._session.select(edits.Selection())
+        elif self._canvas.tool is not Tool.POINT:
+            self._canvas.set_tool(Tool.POINT)
+        elif self._workspace.proposer.is_running:
+            self._workspace.proposer.cancel_request()
+        else:
+            self._workspace.sweep.stop()
+
+    def _finish(self) -> None:
+        if self._canvas.region_tool.vertices:
+            self._canvas.region_tool.close_polygon()
+        else:
+            self._workspace.finish_image()
+
+    def _accept_proposal(self) -> None:
+        self._session.update_proposed()
+        selection = edits.Selection(proposed=self._session.proposed)
+        self._session.apply_edit(edits.confirm_selection(self._session.annotation, selection))
+
+    def _reopen_image(self) -> None:
+        draft = replace(self._session.annotation.record_status(Status.DRAFT), finished_labels=(), checked_cells=())
+        if self._session.apply_edit(draft):
+            self._workspace.proposer.request_proposal()
+
+    def _set_sweeping(self, is_sweeping: bool) -> None:
+        if is_sweeping and self._session.record is not None:
+            self._workspace.sweep.start()
+        else:
+            self._workspace.sweep.stop()
+        self._show_state()
+
+    def _check_cell(self) -> None:
+        if self._workspace.sweep.cells and self._workspace.check_proposal_settled():
+            self._workspace.sweep.check_current_cell()
+
+    def _open_in_labelme(self) -> None:
+        if self._session.record is not None:
+            self._workspace.context.flush_edits()
+            start_labelme(self._session.record)

@@ -1,0 +1,171 @@
+"""What the editor paints over the markers: regions, checked cells, comments, the minimap and the magnifier."""
+
+from collections.abc import Sequence
+
+from PySide6.QtCore import QPointF, QRect, QRectF, QSize, Qt
+from PySide6.QtGui import QColor, QImage, QPainter, QPainterPath, QPen, QPolygonF
+
+from maskcount.annotation.model import Annotation, Comment
+from maskcount.annotation.regions import Region
+from maskcount.app.window.canvas.image_canvas import ImageCanvas
+from maskcount.app.window.canvas.markers import OUTLINE_COLOR
+from maskcount.app.window.canvas.viewport import Box, Viewport
+from maskcount.app.window.editor.scene import NEGATIVE_COLOR
+
+COMMENT_RADIUS = 10
+_SHADE_COLOR = QColor(0, 0, 0, 125)
+_CHECKED_COLOR = QColor("#35d6a0")
+_MINIMAP_SIDE = 170
+_MAGNIFIER_SIDE = 240
+_MAGNIFICATION = 4
+_INSET_MARGIN = 12
+
+
+def get_region_color(is_excluded: bool) -> str:
+    return NEGATIVE_COLOR if is_excluded else "#7fe3ff"
+
+
+def paint_outline(painter: QPainter, polygon: QPolygonF, color: str) -> None:
+    painter.setBrush(Qt.BrushStyle.NoBrush)
+    for pen in (QPen(OUTLINE_COLOR, 3.5), QPen(QColor(color), 1.5)):
+        painter.setPen(pen)
+        painter.drawPolygon(polygon)
+
+
+def _create_path(polygon: QPolygonF) -> QPainterPath:
+    path = QPainterPath()
+    path.addPolygon(polygon)
+    path.closeSubpath()
+    return path
+
+
+def paint_regions(painter: QPainter, viewport: Viewport, annotation: Annotation, *, with_handles: bool) -> None:
+    """Shade everything that is not counted, and outline and name each region."""
+    regions: Sequence[Region] = annotation.regions
+    polygons = [viewport.map_polygon(region.vertices) for region in regions]
+    whole = _create_path(QPolygonF(viewport.map_box((0, 0, *annotation.image_size))))
+    included = whole if all(region.is_excluded for region in regions) else QPainterPath()
+    for region, polygon in sorted(zip(regions, polygons, strict=True), key=lambda pair: pair[0].is_excluded):
+        path = _create_path(polygon)
+        included = included.subtracted(path) if region.is_excluded else included.united(path)
+    painter.fillPath(whole.subtracted(included), _SHADE_COLOR)
+    painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+    for region, polygon in zip(regions, polygons, strict=True):
+        color = get_region_color(region.is_excluded)
+        paint_outline(painter, polygon, color)
+        for vertex in polygon.toList() if with_handles else ():
+            painter.fillRect(QRectF(vertex.x() - 4, vertex.y() - 4, 8, 8), QColor(color))
+        tag = QRectF(painter.fontMetrics().boundingRect(region.name)).adjusted(-6, -2, 6, 2)
+        tag.moveTopLeft(min(polygon.toList(), key=QPointF.y) + QPointF(6, 6))
+        painter.fillRect(tag, OUTLINE_COLOR)
+        painter.drawText(tag, Qt.AlignmentFlag.AlignCenter, region.name)
+
+
+def paint_checked_cells(painter: QPainter, viewport: Viewport, cells: Sequence[Box], opacity: int) -> None:
+    color = QColor(_CHECKED_COLOR)
+    color.setAlpha(opacity)
+    painter.setPen(QPen(_CHECKED_COLOR, 0))
+    painter.setBrush(color)
+    painter.setRenderHint(QPainter.RenderHint.Antialiasing, False)
+    visible = QRectF(-1, -1, viewport.size[0] + 2, viewport.size[1] + 2)
+    painter.drawRects([viewport.map_box(cell) & visible for cell in cells])
+
+
+def paint_current_cell(painter: QPainter, viewport: Viewport, cell: Box) -> None:
+    rect = viewport.map_box(cell)
+    path = QPainterPath()
+    path.addRect(QRectF(0, 0, *viewport.size))
+    path.addRect(rect)
+    painter.setRenderHint(QPainter.RenderHint.Antialiasing, False)
+    painter.fillPath(path, _SHADE_COLOR)
+    paint_outline(painter, QPolygonF(rect), "#ffffff")
+
+
+def paint_comments(painter: QPainter, viewport: Viewport, comments: Sequence[Comment]) -> None:
+    """Paint a numbered pin beside the position of each unresolved comment."""
+    painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+    for number, comment in enumerate(comments, 1):
+        if not comment.is_resolved:
+            tip = viewport.map_point(comment.position)
+            rect = QRectF(tip.x(), tip.y() - 2 * COMMENT_RADIUS, 2 * COMMENT_RADIUS, 2 * COMMENT_RADIUS)
+            path = QPainterPath(tip)
+            path.arcTo(rect, 180, -270)
+            path.closeSubpath()
+            painter.setPen(QPen(OUTLINE_COLOR, 1))
+            painter.setBrush(QColor("#ffffff"))
+            painter.drawPath(path)
+            painter.setPen(QColor("#1c2026"))
+            painter.drawText(rect, Qt.AlignmentFlag.AlignCenter, str(number))
+
+
+def _paint_frame(painter: QPainter, rect: QRect) -> None:
+    painter.setRenderHint(QPainter.RenderHint.Antialiasing, False)
+    painter.setPen(QPen(QColor("#ffffff"), 1))
+    painter.setBrush(Qt.BrushStyle.NoBrush)
+    painter.drawRect(rect.adjusted(0, 0, -1, -1))
+
+
+class Minimap:
+    """The whole image in the bottom right corner, shown while part of it is out of view."""
+
+    def __init__(self, canvas: ImageCanvas) -> None:
+        self._canvas = canvas
+        self._image: QImage | None = None
+        self.is_enabled = True
+
+    def invalidate(self) -> None:
+        self._image = None
+
+    def get_rect(self) -> QRect:
+        """Return the area in widget coordinates, which is empty while the minimap is hidden."""
+        canvas = self._canvas
+        (x1, y1, x2, y2), (width, height) = canvas.viewport.box, canvas.image_size
+        if not self.is_enabled or canvas.pyramid is None or (x2 - x1 >= width - 1 and y2 - y1 >= height - 1):
+            return QRect()
+        size = QSize(width, height).scaled(_MINIMAP_SIDE, _MINIMAP_SIDE, Qt.AspectRatioMode.KeepAspectRatio)
+        corner = canvas.size() - size - QSize(_INSET_MARGIN, _INSET_MARGIN)
+        return QRect(corner.width(), corner.height(), size.width(), size.height())
+
+    def get_viewport(self, rect: QRect) -> Viewport:
+        return Viewport.fit_box((rect.width(), rect.height()), (0, 0, *self._canvas.image_size))
+
+    def paint(self, painter: QPainter, clip: QRect, checked_cells: Sequence[Box]) -> None:
+        rect, pyramid = self.get_rect(), self._canvas.pyramid
+        if pyramid is None or not rect.intersects(clip):
+            return
+        viewport = self.get_viewport(rect)
+        if self._image is None:
+            rendered = pyramid.render(viewport, self._canvas.devicePixelRatioF())
+            self._image = rendered[0] if rendered else QImage()
+        painter.save()
+        painter.setClipRect(rect, Qt.ClipOperation.IntersectClip)
+        painter.drawImage(rect, self._image)
+        _paint_frame(painter, rect)
+        painter.translate(rect.topLeft())
+        if checked_cells:
+            paint_checked_cells(painter, viewport, checked_cells, 110)
+        paint_outline(painter, QPolygonF(viewport.map_box(self._canvas.viewport.box)), "#ffffff")
+        painter.restore()
+
+
+def get_magnifier_rect(canvas: ImageCanvas, cursor: QPointF) -> QRect:
+    """Return the top left corner of the canvas, or the top right one while the cursor is near it."""
+    is_covering = max(cursor.x(), cursor.y()) < _MAGNIFIER_SIDE + 4 * _INSET_MARGIN
+    left = canvas.width() - _MAGNIFIER_SIDE - _INSET_MARGIN if is_covering else _INSET_MARGIN
+    return QRect(left, _INSET_MARGIN, _MAGNIFIER_SIDE, _MAGNIFIER_SIDE)
+
+
+def paint_magnifier(painter: QPainter, canvas: ImageCanvas, cursor: QPointF) -> None:
+    rect, local_rect = get_magnifier_rect(canvas, cursor), QRect(0, 0, _MAGNIFIER_SIDE, _MAGNIFIER_SIDE)
+    center, scale = canvas.viewport.map_to_image(cursor), canvas.viewport.scale * _MAGNIFICATION
+    viewport = Viewport((_MAGNIFIER_SIDE, _MAGNIFIER_SIDE), center, scale)
+    painter.save()
+    painter.setClipRect(rect, Qt.ClipOperation.IntersectClip)
+    painter.translate(rect.topLeft())
+    painter.setRenderHint(QPainter.RenderHint.Antialiasing, False)
+    canvas.paint_scene(painter, viewport, canvas.render_background(viewport), local_rect)
+    _paint_frame(painter, local_rect)
+    middle = _MAGNIFIER_SIDE // 2
+    painter.drawLine(middle - 6, middle, middle + 6, middle)
+    painter.drawLine(middle, middle - 6, middle, middle + 6)
+    painter.restore()

@@ -1,0 +1,314 @@
+"""The canvas of the Annotate workspace: shows the session and routes input to the current tool."""
+
+from collections.abc import Sequence
+from typing import override
+
+from PySide6.QtCore import QEvent, QPointF, QRect, QRectF, Qt, QTimer, Signal
+from PySide6.QtGui import QFocusEvent, QKeyEvent, QMouseEvent, QPainter, QPen, QRegion
+
+from maskcount.annotation import document_edits as edits
+from maskcount.annotation.document_edits import Selection
+from maskcount.annotation.objects import FloatArray, Objects
+from maskcount.app.window.canvas.image_canvas import DRAG_THRESHOLD, ImageCanvas
+from maskcount.app.window.canvas.markers import OUTLINE_COLOR, Layer, MarkerLayer, MarkerShape
+from maskcount.app.window.canvas.viewport import Box, Point
+from maskcount.app.window.editor import decorations, scene
+from maskcount.app.window.editor.region_tool import RegionTool
+from maskcount.app.window.editor.session import EditorSession
+from maskcount.app.window.editor.tools import Drag, Tool, handle_click, start_drag
+
+_READABLE_OBJECT_SIDE = 44
+"""In widget pixels."""
+_FLASH_MILLISECONDS = 1500
+_PAN_DIRECTIONS = {Qt.Key.Key_Left: (1, 0), Qt.Key.Key_Right: (-1, 0), Qt.Key.Key_Up: (0, 1), Qt.Key.Key_Down: (0, -1)}
+
+
+class EditorCanvas(ImageCanvas):
+    tool_changed = Signal()
+    comment_requested = Signal(object)
+    """The Point."""
+    pointer_moved = Signal()
+
+    def __init__(self, session: EditorSession) -> None:
+        super().__init__()
+        self.session = session
+        self.tool = Tool.POINT
+        self.brush_radius = 24.0
+        """In widget pixels."""
+        self.minimap = decorations.Minimap(self)
+        self.region_tool = RegionTool(self)
+        self._are_points_shown = True
+        self._is_magnifier_enabled = False
+        self._current_cell: Box | None = None
+        self._cursor: QPointF | None = None
+        self._left_press: QPointF | None = None
+        self._drag: Drag | None = None
+        self._outline: tuple[Sequence[Point], str] | None = None
+        self._decorated: object = None
+        self._layer_groups: dict[str, dict[str, Layer]] = {"annotation": {}, "flash": {}, "selection": {}, "hover": {}}
+        self._flash_timer = QTimer(self, singleShot=True, interval=_FLASH_MILLISECONDS)
+        self._flash_timer.timeout.connect(lambda: self._set_layer_group("flash", {}))
+        self.setMouseTracking(True)
+        self.setCursor(Qt.CursorShape.CrossCursor)
+        session.changed.connect(self._show_session)
+        session.selection_changed.connect(self._show_selection)
+        session.image_opened.connect(self._start_image)
+        self.right_clicked.connect(self._delete_at)
+
+    @property
+    def cursor_point(self) -> Point | None:
+        return None if self._cursor is None else self.viewport.map_to_image(self._cursor)
+
+    @property
+    def is_region_tool(self) -> bool:
+        return self.tool in (Tool.INCLUDE, Tool.EXCLUDE)
+
+    def set_tool(self, tool: Tool) -> None:
+        self.tool = tool
+        self.cancel_gesture()
+        self.update()
+        self.tool_changed.emit()
+
+    def cancel_gesture(self) -> bool:
+        """Abandon the drag or the polygon in progress, and return whether there was one."""
+        had_gesture = bool(self._drag or self.region_tool.vertices)
+        self._drag = self._left_press = None
+        self.region_tool.vertices = []
+        self.show_outline((), "")
+        return had_gesture
+
+    def set_points_shown(self, are_shown: bool) -> None:
+        self._are_points_shown = are_shown
+        self.set_layers_visible(are_shown)
+
+    def set_magnifier_enabled(self, is_enabled: bool) -> None:
+        self._is_magnifier_enabled = is_enabled
+        self.update()
+
+    def set_minimap_enabled(self, is_enabled: bool) -> None:
+        self.minimap.is_enabled = is_enabled
+        self.update()
+
+    def set_current_cell(self, cell: Box | None) -> None:
+        self._current_cell = cell
+        self.update()
+
+    def scale_brush(self, factor: float) -> None:
+        self.brush_radius = min(max(self.brush_radius * factor, 4), 300)
+        self.update()
+
+    def get_target(self) -> Selection:
+        """Return what a key acts on: the selection, or else the shape under the cursor."""
+        hit = None if self.session.selection else self._find_hit(self.cursor_point)
+        return hit.selection if hit else self.session.selection
+
+    def focus_point(self, point: Point) -> None:
+        """Center `point` at a zoom that suits the object size, and mark it for a moment."""
+        side = self.session.get_object_side()
+        self.center_on(point, max(self.viewport.scale, _READABLE_OBJECT_SIDE / side))
+        ring = MarkerLayer(Objects.from_points(point, "").centers, scene.SELECTION_COLOR, side, padding=26)
+        self._flash_layers({"focus": ring})
+
+    def flash_changes(self, appeared: FloatArray, disappeared: FloatArray) -> None:
+        side = self.session.get_object_side()
+        self._flash_layers(
+            {
+                "appeared": MarkerLayer(appeared, scene.SELECTION_COLOR, side, MarkerShape.DIAMOND, padding=4),
+                "disappeared": MarkerLayer(disappeared, scene.NEGATIVE_COLOR, side, MarkerShape.CROSS),
+            }
+        )
+
+    def show_outline(self, vertices: Sequence[Point], color: str) -> None:
+        """Show the polygon of a gesture in progress; no vertices remove it."""
+        if vertices or self._outline:
+            self._outline = (vertices, color) if vertices else None
+            self.update()
+
+    def show_highlight(self, objects: Objects | None) -> None:
+        layers = {}
+        if objects:
+            side = self.session.get_object_side(objects.labels[0])
+            layers = scene.create_highlight_layers("hover", objects, side, MarkerShape.CIRCLE)
+        if layers or self._layer_groups["hover"]:
+            self._set_layer_group("hover", layers)
+
+    def _flash_layers(self, layers: dict[str, Layer]) -> None:
+        self._set_layer_group("flash", layers)
+        self._flash_timer.start()
+
+    def _set_layer_group(self, name: str, layers: dict[str, Layer]) -> None:
+        self._layer_groups[name] = layers
+        self.set_layers({key: layer for group in self._layer_groups.values() for key, layer in group.items()})
+
+    def _start_image(self) -> None:
+        self.cancel_gesture()
+        self.minimap.invalidate()
+        self._set_layer_group("flash", {})
+
+    def _show_session(self) -> None:
+        annotation = self.session.annotation
+        self._set_layer_group("annotation", scene.create_annotation_layers(self.session) if self.pyramid else {})
+        decorated = annotation.regions, annotation.checked_cells, annotation.comments
+        if decorated != self._decorated:
+            self._decorated = decorated
+            self.update()
+        if self._drag and self._drag.is_stale:
+            self.cancel_gesture()
+        if self._drag is None:
+            self._update_hover()
+
+    def _show_selection(self) -> None:
+        objects = self.session.selection.get_objects(self.session.annotation)
+        layers = scene.create_highlight_layers("selected", objects, self.session.get_object_side(), MarkerShape.SQUARE)
+        self._set_layer_group("selection", layers)
+
+    def _find_hit(self, point: Point | None) -> scene.Hit | None:
+        if point is None or not self._are_points_shown or self.is_region_tool or self.pyramid is None:
+            return None
+        return scene.find_hit(self.session, point, self.viewport.scale)
+
+    def _update_hover(self) -> None:
+        point = self.cursor_point
+        hit = None if self.tool in (Tool.ERASE, Tool.COMMENT) else self._find_hit(point)
+        self.show_highlight(hit.selection.get_objects(self.session.annotation) if hit else None)
+        shape = Qt.CursorShape.CrossCursor
+        if point and hit and hit.fixed_corner and self.tool in (Tool.POINT, Tool.SELECT):
+            is_falling = (point[0] - hit.fixed_corner[0]) * (point[1] - hit.fixed_corner[1]) > 0
+            shape = Qt.CursorShape.SizeFDiagCursor if is_falling else Qt.CursorShape.SizeBDiagCursor
+        if self.cursor().shape() != shape:
+            self.setCursor(shape)
+
+    def _delete_at(self, x: float, y: float) -> None:
+        if self.is_region_tool:
+            self.region_tool.delete_at((x, y))
+        elif hit := self._find_hit((x, y)):
+            self.session.apply_edit(edits.delete_selection(self.session.annotation, hit.selection))
+
+    def _get_cursor_region(self) -> QRegion:
+        """Return the area of everything that follows the cursor."""
+        region = QRegion()
+        if self._cursor is not None and self._is_magnifier_enabled:
+            region |= decorations.get_magnifier_rect(self, self._cursor)
+        if self._cursor is not None and self.tool is Tool.ERASE:
+            extent = QPointF(self.brush_radius + 3, self.brush_radius + 3)
+            region |= QRectF(self._cursor - extent, self._cursor + extent).toAlignedRect()
+        return region
+
+    def _move_cursor(self, position: QPointF | None) -> None:
+        previous_region, self._cursor = self._get_cursor_region(), position
+        self.update(previous_region | self._get_cursor_region())
+
+    def _navigate_minimap(self, press: QPointF, position: QPointF) -> bool:
+        rect = self.minimap.get_rect()
+        is_inside = rect.contains(press.toPoint())
+        if is_inside:
+            self.center_on(self.minimap.get_viewport(rect).map_to_image(position - QPointF(rect.topLeft())))
+        return is_inside
+
+    @override
+    def paint_foreground(self, painter: QPainter, clip: QRect) -> None:
+        annotation, viewport = self.session.annotation, self.viewport
+        if self.pyramid is None:
+            return
+        if self._are_layers_visible:
+            if annotation.checked_cells and (self._current_cell or not annotation.is_finished):
+                decorations.paint_checked_cells(painter, viewport, annotation.checked_cells, 22)
+            if annotation.regions:
+                decorations.paint_regions(painter, viewport, annotation, with_handles=self.is_region_tool)
+            if self._current_cell:
+                decorations.paint_current_cell(painter, viewport, self._current_cell)
+            decorations.paint_comments(painter, viewport, annotation.comments)
+        painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+        if self._outline:
+            decorations.paint_outline(painter, viewport.map_polygon(self._outline[0]), self._outline[1])
+        if self._cursor is not None and self.tool is Tool.ERASE:
+            painter.setBrush(Qt.BrushStyle.NoBrush)
+            for pen in (QPen(OUTLINE_COLOR, 3), QPen(Qt.GlobalColor.white, 1)):
+                painter.setPen(pen)
+                painter.drawEllipse(self._cursor, self.brush_radius, self.brush_radius)
+        self.minimap.paint(painter, clip, annotation.checked_cells)
+        if self._cursor is not None and self._is_magnifier_enabled:
+            decorations.paint_magnifier(painter, self, self._cursor)
+
+    @override
+    def mousePressEvent(self, event: QMouseEvent) -> None:
+        self._move_cursor(event.position())
+        if event.button() != Qt.MouseButton.LeftButton:
+            super().mousePressEvent(event)
+        elif self.pyramid is not None:
+            self._left_press = event.position()
+            self._navigate_minimap(self._left_press, self._left_press)
+
+    @override
+    def mouseMoveEvent(self, event: QMouseEvent) -> None:
+        self._move_cursor(event.position())
+        self.pointer_moved.emit()
+        super().mouseMoveEvent(event)
+        if self._left_press is not None and self._navigate_minimap(self._left_press, event.position()):
+            return
+        point = self.viewport.map_to_image(event.position())
+        self._start_drag(event)
+        if self._drag:
+            self._drag.move_to(point)
+        else:
+            self.region_tool.show_preview(point)
+            self._update_hover()
+
+    def _start_drag(self, event: QMouseEvent) -> None:
+        press = self._left_press
+        if self._drag or press is None or (event.position() - press).manhattanLength() <= DRAG_THRESHOLD:
+            return
+        start = self.viewport.map_to_image(press)
+        self.show_highlight(None)
+        if self.is_region_tool:
+            self._drag = self.region_tool.start_drag(start)
+        else:
+            self._drag = start_drag(self, start, self._find_hit(start), is_shift_held=_is_shift_held(event))
+
+    @override
+    def mouseReleaseEvent(self, event: QMouseEvent) -> None:
+        if event.button() != Qt.MouseButton.LeftButton:
+            super().mouseReleaseEvent(event)
+            return
+        if self._left_press is None or self._navigate_minimap(self._left_press, event.position()):
+            self._left_press = None
+            return
+        self._start_drag(event)
+        drag, start = self._drag, self.viewport.map_to_image(self._left_press)
+        self._drag = self._left_press = None
+        if drag:
+            self.show_outline((), "")
+            drag.finish(self.viewport.map_to_image(event.position()))
+            self._update_hover()
+        elif self.is_region_tool:
+            self.region_tool.add_vertex(start)
+        else:
+            handle_click(self, start, self._find_hit(start), is_shift_held=_is_shift_held(event))
+
+    @override
+    def leaveEvent(self, event: QEvent) -> None:
+        self._move_cursor(None)
+        self.show_highlight(None)
+
+    @override
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        if event.key() == Qt.Key.Key_H:
+            self.set_layers_visible(False)
+        elif event.key() in _PAN_DIRECTIONS:
+            x, y = _PAN_DIRECTIONS[Qt.Key(event.key())]
+            self.pan_by(QPointF(x * self.width() / 4, y * self.height() / 4))
+        else:
+            super().keyPressEvent(event)
+
+    @override
+    def keyReleaseEvent(self, event: QKeyEvent) -> None:
+        if event.key() == Qt.Key.Key_H and not event.isAutoRepeat():
+            self.set_layers_visible(self._are_points_shown)
+
+    @override
+    def focusOutEvent(self, event: QFocusEvent) -> None:
+        self.set_layers_visible(self._are_points_shown)
+
+
+def _is_shift_held(event: QMouseEvent) -> bool:
+    return bool(event.modifiers() & Qt.KeyboardModifier.ShiftModifier)

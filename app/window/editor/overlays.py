@@ -1,0 +1,129 @@
+"""The density, background and uncertainty overlays and the prediction intervals, computed in the background."""
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from PySide6.QtCore import QObject, QTimer, Signal
+
+from maskcount.annotation.model import Annotation
+from maskcount.annotation.objects import FloatArray
+from maskcount.app.window.background import BackgroundExecutor
+from maskcount.app.window.canvas.image_canvas import ImageCanvas
+from maskcount.app.window.editor.session import EditorSession
+
+if TYPE_CHECKING:
+    from maskcount.annotation.proposal import Proposal
+
+OVERLAY_NAMES = ("background", "density", "uncertainty")
+_MAX_MAP_SIDE = 768
+
+type Colors = NDArray[np.uint8]
+"""(height, width, 4) RGBA."""
+
+
+def compute_point_density(points: FloatArray, image_size: tuple[int, int], object_side: float) -> FloatArray:
+    """Return a reduced (height, width) map of the (N, 2) `points` in which an isolated point peaks at 1."""
+    scale = min(1.0, _MAX_MAP_SIDE / max(image_size), 10 / object_side)
+    width, height = (max(1, round(length * scale)) for length in image_size)
+    columns, rows = (points / image_size * (width, height)).astype(int).clip(0, (width - 1, height - 1)).T
+    histogram = np.bincount(rows * width + columns, minlength=width * height).reshape(height, width)
+    sigma = max(0.35 * object_side * scale, 0.7)
+    blurred = cv2.GaussianBlur(histogram.astype(np.float32), (0, 0), sigma, borderType=cv2.BORDER_REFLECT)
+    return np.asarray(blurred * (2 * math.pi * sigma**2), np.float32)
+
+
+def _colorize(values: FloatArray, color_map: int) -> Colors:
+    """Map `values` in [0, 1] to colors that fade out toward 0."""
+    levels = (values.clip(0, 1) * 255).astype(np.uint8)
+    colors = np.asarray(cv2.cvtColor(cv2.applyColorMap(levels, color_map), cv2.COLOR_BGR2RGBA), np.uint8)
+    colors[..., 3] = (values * 3).clip(0, 1) * 255
+    return colors
+
+
+@dataclass(frozen=True)
+class _Result:
+    overlays: dict[str, Colors]
+    margins: dict[str, tuple[int, int]]
+
+
+def _compute_result(
+    annotation: Annotation, proposal: Proposal | None, points: FloatArray, object_side: float, names: set[str]
+) -> _Result:
+    result = _Result({}, {})
+    if "density" in names and len(points):
+        density = compute_point_density(points, annotation.image_size, object_side)
+        result.overlays["density"] = _colorize(density / max(float(density.max()), 1.2), cv2.COLORMAP_INFERNO)
+    if proposal is None:
+        return result
+    from maskcount.inference.uncertainty import compute_uncertainty_map, estimate_count
+
+    if "background" in names and proposal.background_mask is not None:
+        colors = result.overlays["background"] = np.full((*proposal.background_mask.shape, 4), (8, 10, 40, 0), np.uint8)
+        colors[..., 3] = proposal.background_mask.clip(0, 1) * 255
+    if "uncertainty" in names:
+        uncertainty = compute_uncertainty_map(annotation, proposal)
+        result.overlays["uncertainty"] = _colorize(uncertainty / max(float(uncertainty.max()), 1e-9), cv2.COLORMAP_COOL)
+    for label in proposal.labels if proposal.progress >= 1 else ():
+        estimate = estimate_count(annotation, proposal, label)
+        result.margins[label] = round(estimate.count - estimate.low), round(estimate.high - estimate.count)
+    return result
+
+
+class OverlayController(QObject):
+    margins_changed = Signal()
+
+    def __init__(self, session: EditorSession, canvas: ImageCanvas) -> None:
+        super().__init__()
+        self._session, self._canvas = session, canvas
+        self.margins: dict[str, tuple[int, int]] = {}
+        """Label -> how far its 90% prediction interval reaches below and above the count."""
+        self._opacities: dict[str, float] = {}
+        self._overlays: dict[str, Colors] = {}
+        self._executor = BackgroundExecutor("overlays")
+        self._timer = QTimer(self, singleShot=True, interval=80)
+        self._timer.timeout.connect(self._start_update)
+        session.changed.connect(self._schedule_update)
+        session.image_opened.connect(self._clear)
+
+    def set_opacity(self, name: str, opacity: float) -> None:
+        """Show the overlay `name` of OVERLAY_NAMES; an `opacity` of 0 hides it."""
+        self._opacities[name] = opacity
+        self._show_overlays()
+        if opacity and name not in self._overlays:
+            self._schedule_update()
+
+    def shut_down(self) -> None:
+        self._timer.stop()
+        self._executor.shut_down()
+
+    def _clear(self) -> None:
+        self._executor.cancel_all()
+        self._show_result(_Result({}, {}))
+
+    def _schedule_update(self) -> None:
+        if not self._timer.isActive():
+            self._timer.start()
+
+    def _start_update(self) -> None:
+        session = self._session
+        if not self._executor.is_idle:
+            self._timer.start()
+        elif session.record is not None:
+            annotation, proposal, side = session.annotation, session.proposal, session.get_object_side()
+            points = np.concatenate([annotation.objects.centers[annotation.is_counted], session.proposed.centers])
+            names = {name for name, opacity in self._opacities.items() if opacity}
+            self._executor.submit(lambda: _compute_result(annotation, proposal, points, side, names), self._show_result)
+
+    def _show_result(self, result: _Result) -> None:
+        self._overlays, self.margins = result.overlays, result.margins
+        self._show_overlays()
+        self.margins_changed.emit()
+
+    def _show_overlays(self) -> None:
+        for name in OVERLAY_NAMES:
+            opacity = self._opacities.get(name, 0)
+            self._canvas.set_overlay(name, self._overlays.get(name) if opacity else None, opacity)

@@ -1,0 +1,25 @@
+"""The worker job behind the “worth labelling next” order of the image list."""
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from maskcount.annotation.dataset import ImageRecord
+from maskcount.annotation.errors import FileError
+from maskcount.annotation.exemplars import Exemplar
+
+if TYPE_CHECKING:
+    from maskcount.inference.counter import Counter
+
+
+def rank_images(
+    counter: Counter, records: Sequence[ImageRecord], exemplars: Sequence[Exemplar]
+) -> Iterator[tuple[ImageRecord, float] | None]:
+    """Yield each record with the number of errors that the model expects to make in it; None if it has no proposal."""
+    from maskcount.inference.batch import count_images
+    from maskcount.inference.uncertainty import estimate_expected_errors
+
+    for result in count_images(counter, records, exemplars):
+        if isinstance(result, FileError) or result.proposal is None or result.record is None:
+            yield None
+        else:
+            yield result.record, estimate_expected_errors(result.annotation, result.proposal)

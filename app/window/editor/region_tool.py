@@ -1,0 +1,101 @@
+"""Drawing and reshaping the polygons that include or exclude an area."""
+
+import itertools
+import math
+from dataclasses import replace
+from typing import TYPE_CHECKING, override
+
+import numpy as np
+
+from maskcount.annotation.model import Annotation
+from maskcount.annotation.regions import Region, mask_points_in_polygon
+from maskcount.app.window.canvas.viewport import Point
+from maskcount.app.window.editor.decorations import get_region_color
+from maskcount.app.window.editor.tools import Drag, Tool
+
+if TYPE_CHECKING:
+    from maskcount.app.window.editor.editor_canvas import EditorCanvas
+
+_VERTEX_RADIUS = 8
+
+
+def replace_region(annotation: Annotation, index: int, region: Region | None) -> Annotation:
+    """Return `annotation` with the region at `index` replaced, or removed for None."""
+    regions = annotation.regions
+    return replace(annotation, regions=(*regions[:index], *([region] if region else []), *regions[index + 1 :]))
+
+
+class _VertexDrag(Drag):
+    def __init__(self, canvas: EditorCanvas, start: Point, region_index: int, vertex_index: int) -> None:
+        super().__init__(canvas, start)
+        self._region_index, self._vertex_index = region_index, vertex_index
+
+    def _get_region(self, point: Point) -> Region:
+        region = self.session.annotation.regions[self._region_index]
+        vertices = list(region.vertices)
+        vertices[self._vertex_index] = self.canvas.clip_point(point)
+        return replace(region, vertices=tuple(vertices))
+
+    @override
+    def move_to(self, point: Point) -> None:
+        region = self._get_region(point)
+        self.canvas.show_outline(region.vertices, get_region_color(region.is_excluded))
+
+    @override
+    def finish(self, point: Point) -> None:
+        self.session.apply_edit(replace_region(self.session.annotation, self._region_index, self._get_region(point)))
+
+
+class RegionTool:
+    def __init__(self, canvas: EditorCanvas) -> None:
+        self._canvas, self._session = canvas, canvas.session
+        self.vertices: list[Point] = []
+        """Of the polygon being drawn."""
+
+    def _is_near(self, first: Point, second: Point) -> bool:
+        return math.dist(first, second) * self._canvas.viewport.scale <= _VERTEX_RADIUS
+
+    def start_drag(self, start: Point) -> Drag | None:
+        for region_index, region in enumerate(() if self.vertices else self._session.annotation.regions):
+            for vertex_index, vertex in enumerate(region.vertices):
+                if self._is_near(vertex, start):
+                    return _VertexDrag(self._canvas, start, region_index, vertex_index)
+        return None
+
+    def add_vertex(self, point: Point) -> None:
+        """A click on the first vertex, or a second click on the last one, closes the polygon."""
+        point = self._canvas.clip_point(point)
+        if self.vertices and (self._is_near(point, self.vertices[0]) or self._is_near(point, self.vertices[-1])):
+            self.close_polygon()
+        elif self._session.check_editable():
+            self.vertices.append(point)
+            self.show_preview(point)
+
+    def show_preview(self, point: Point) -> None:
+        if self.vertices:
+            self._canvas.show_outline([*self.vertices, point], get_region_color(self._canvas.tool is Tool.EXCLUDE))
+
+    def close_polygon(self) -> None:
+        if len(self.vertices) < 3:
+            return
+        annotation, is_excluded = self._session.annotation, self._canvas.tool is Tool.EXCLUDE
+        names = (f"{'Excluded' if is_excluded else 'Region'} {number}" for number in itertools.count(1))
+        name = next(name for name in names if all(name != region.name for region in annotation.regions))
+        region = Region(name, tuple(self.vertices), is_excluded)
+        self._session.apply_edit(replace(annotation, regions=(*annotation.regions, region)))
+        self._canvas.set_tool(Tool.POINT)
+
+    def remove_vertex(self) -> None:
+        self.vertices.pop()
+        self._canvas.show_outline(self.vertices, get_region_color(self._canvas.tool is Tool.EXCLUDE))
+
+    def delete_at(self, point: Point) -> None:
+        """Remove the last vertex of the polygon being drawn, or else the newest region around `point`."""
+        if self.vertices:
+            self.remove_vertex()
+            return
+        annotation = self._session.annotation
+        for index, region in reversed(list(enumerate(annotation.regions))):
+            if mask_points_in_polygon(np.array([point]), region.vertices)[0]:
+                self._session.apply_edit(replace_region(annotation, index, None))
+                return

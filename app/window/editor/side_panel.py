@@ -1,0 +1,219 @@
+"""The panel on the right: counts, exemplars, threshold, display, regions, comments and guidelines."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+from PySide6.QtCore import Qt, QTimer
+from PySide6.QtWidgets import QFrame, QHBoxLayout, QMenu, QPushButton, QScrollArea, QToolButton, QVBoxLayout, QWidget
+
+from maskcount.annotation.model import Comment
+from maskcount.annotation.regions import mask_points_in_polygon
+from maskcount.annotation.review.workflow import set_comment_resolved
+from maskcount.app.window.editor.count_display import CountDisplay
+from maskcount.app.window.editor.display_panel import DisplayPanel
+from maskcount.app.window.editor.exemplar_panel import ExemplarSetMenu, ExemplarStrip
+from maskcount.app.window.editor.region_tool import replace_region
+from maskcount.app.window.editor.threshold_slider import ThresholdSlider
+from maskcount.app.window.theme import create_label, create_tool_button
+
+if TYPE_CHECKING:
+    from maskcount.app.window.editor.workspace import AnnotateWorkspace
+
+type _Row = tuple[str, dict[str, Callable[[], object]]]
+"""A text and its buttons."""
+
+
+def _create_link(title: str, callback: Callable[[], object] | QMenu) -> QToolButton:
+    button = create_tool_button()
+    button.setText(title)
+    button.setProperty("role", "link")
+    if isinstance(callback, QMenu):
+        button.clicked.connect(lambda: callback.popup(button.mapToGlobal(button.rect().bottomLeft())))
+    else:
+        button.clicked.connect(lambda: callback())
+    return button
+
+
+def _create_line(label: QWidget, *buttons: QWidget) -> QWidget:
+    line = QWidget()
+    layout = QHBoxLayout(line)
+    layout.setContentsMargins(0, 0, 0, 0)
+    layout.setSpacing(0)
+    layout.addWidget(label, 1)
+    for button in buttons:
+        layout.addWidget(button, 0, Qt.AlignmentFlag.AlignTop)
+    return line
+
+
+class _Section(QWidget):
+    def __init__(self, title: str, *widgets: QWidget, link: QWidget | None = None) -> None:
+        super().__init__()
+        self.heading = create_label(title, "heading")
+        self.column = QVBoxLayout(self)
+        self.column.setContentsMargins(0, 0, 0, 0)
+        self.column.setSpacing(4)
+        for widget in (_create_line(self.heading, *([link] if link else [])), *widgets):
+            self.column.addWidget(widget)
+
+
+class _ListSection(_Section):
+    """Rows of text with buttons. It is hidden while it has none."""
+
+    def __init__(self, title: str) -> None:
+        super().__init__(title)
+        self.texts: list[str] = []
+        self._rows: Sequence[_Row] = ()
+        self._lines: list[QWidget] = []
+        self.hide()
+
+    def set_rows(self, rows: Sequence[_Row]) -> None:
+        self._rows = rows
+        if self.texts == [text for text, _ in rows]:
+            return
+        self.texts = [text for text, _ in rows]
+        for line in self._lines:
+            line.hide()
+            line.deleteLater()
+        self._lines = []
+        for index, (text, buttons) in enumerate(rows):
+            links = [_create_link(title, partial(self._run_callback, index, title)) for title in buttons]
+            self._lines.append(_create_line(create_label(text, is_wrapped=True), *links))
+            self.column.addWidget(self._lines[-1])
+        self.setVisible(bool(rows))
+
+    def _run_callback(self, index: int, title: str) -> None:
+        self._rows[index][1][title]()
+
+
+class SidePanel(QWidget):
+    def __init__(self, workspace: AnnotateWorkspace) -> None:
+        super().__init__()
+        self._workspace, self._session, prompts = workspace, workspace.session, workspace.prompts
+        self.count_display = CountDisplay(self._session, workspace.overlays)
+        self.count_display.rename_requested.connect(prompts.rename_label)
+        self.warning_label = create_label(role="warning", is_wrapped=True)
+        self.exemplar_strip = ExemplarStrip(self._session, workspace.carrier)
+        self.exemplar_strip.point_requested.connect(workspace.canvas.focus_point)
+        self.set_menu = ExemplarSetMenu(workspace.context, workspace.carrier, self)
+        self.threshold_slider = ThresholdSlider()
+        self.threshold_slider.threshold_changed.connect(self._session.set_threshold)
+        self.threshold_slider.reset_requested.connect(self._reset_threshold)
+        self._threshold_label = create_label(role="muted")
+        self.display_panel = DisplayPanel(workspace.context, workspace.canvas, workspace.overlays)
+        self.word_label = create_label(role="muted", is_wrapped=True)
+        self.regions, self.comments = _ListSection("Regions"), _ListSection("Comments")
+        self.guidelines = _ListSection("Guidelines")
+        self.finish_button = QPushButton("Finish and next   ⏎")
+        self.finish_button.setProperty("role", "primary")
+        self.finish_button.setToolTip("Accept the proposed points, mark the image finished and open the next (Enter)")
+        self.finish_button.clicked.connect(workspace.finish_image)
+        word_line = _create_line(self.word_label, _create_link("Edit…", prompts.edit_background_words))
+        self._lay_out(
+            _Section(
+                "Count", self.count_display, self.warning_label, link=_create_link("Add label…", prompts.add_label)
+            ),
+            _Section("Exemplars", self.exemplar_strip, link=_create_link("Sets…", self.set_menu)),
+            _Section("Score threshold", self.threshold_slider, link=self._threshold_label),
+            self.regions,
+            self.comments,
+            _Section(
+                "Display", self.display_panel, word_line, link=_create_link("Reset", self.display_panel.reset_tone)
+            ),
+            self.guidelines,
+        )
+        # Only the count follows an edit at once. The rest stays off the path from the click to the paint.
+        self._timer = QTimer(self, singleShot=True, interval=60)
+        self._timer.timeout.connect(self.refresh)
+        self._session.changed.connect(self._schedule_refresh)
+        workspace.carrier.changed.connect(self._schedule_refresh)
+        self.refresh()
+
+    def _lay_out(self, *sections: QWidget) -> None:
+        content = QWidget()
+        column = QVBoxLayout(content)
+        column.setContentsMargins(6, 4, 10, 4)
+        column.setSpacing(14)
+        for section in sections:
+            column.addWidget(section)
+        column.addStretch()
+        scroll_area = QScrollArea(widgetResizable=True)
+        scroll_area.setFrameShape(QFrame.Shape.NoFrame)
+        scroll_area.setWidget(content)
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
+        layout.addWidget(scroll_area, 1)
+        footer = QHBoxLayout()
+        footer.setContentsMargins(6, 0, 10, 2)
+        footer.addWidget(self.finish_button)
+        layout.addLayout(footer)
+        for widget in self.findChildren(QWidget):  # The keys stay with the canvas.
+            widget.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+
+    def _schedule_refresh(self) -> None:
+        if not self._timer.isActive():
+            self._timer.start()
+
+    def _reset_threshold(self) -> None:
+        if (original := self._workspace.proposer.original) is not None:
+            self._session.set_threshold(original.threshold)
+
+    def refresh(self) -> None:
+        session, proposal = self._session, self._session.proposal
+        self.exemplar_strip.refresh()
+        self.threshold_slider.setEnabled(proposal is not None)
+        if proposal is None:
+            self.threshold_slider.set_scores(np.zeros(0), 0.5)
+        else:
+            self.threshold_slider.set_scores(proposal.scores, proposal.threshold)
+        self._threshold_label.setText("" if proposal is None else f"{proposal.threshold:.2f}")
+        warnings = proposal.warnings if proposal is not None and not session.annotation.is_finished else ()
+        self.warning_label.setText("\n".join(warnings))
+        self.warning_label.setVisible(bool(warnings))
+        word = proposal.background_word if proposal is not None else ""
+        self.word_label.setText(f"Background word: {word or 'none yet'}")
+        self.finish_button.setEnabled(session.record is not None and not session.read_only_reason)
+        self.regions.set_rows(self._list_regions())
+        self.comments.set_rows(self._list_comments())
+        self.guidelines.set_rows(
+            [(session.project.guidelines, {})] if session.project and session.project.guidelines else []
+        )
+
+    def _list_regions(self) -> list[_Row]:
+        annotation = self._session.annotation
+        rows: list[_Row] = []
+        for index, region in enumerate(annotation.regions):
+            text = "not counted" if region.is_excluded else self._describe_counts(region.vertices)
+            buttons: dict[str, Callable[[], object]] = {
+                "Rename": partial(self._workspace.prompts.rename_region, index),
+                "Delete": partial(self._delete_region, index),
+            }
+            rows.append((f"{region.name}: {text}", buttons))
+        return rows
+
+    def _describe_counts(self, vertices: Sequence[tuple[float, float]]) -> str:
+        tables = self._session.annotation.counted_objects, self._session.proposed
+        labels = np.concatenate([table.labels[mask_points_in_polygon(table.centers, vertices)] for table in tables])
+        if len(self._session.labels) == 1:
+            return f"{len(labels):,}"
+        return ", ".join(f"{(labels == label).sum():,} {label}" for label in self._session.labels)
+
+    def _delete_region(self, index: int) -> None:
+        self._session.apply_edit(replace_region(self._session.annotation, index, None))
+
+    def _list_comments(self) -> list[_Row]:
+        return [
+            (
+                f"{number}. {comment.text} ({comment.author})",
+                {
+                    "Show": partial(self._workspace.canvas.focus_point, comment.position),
+                    "Resolve": partial(self._resolve_comment, comment),
+                },
+            )
+            for number, comment in enumerate(self._session.annotation.comments, 1)
+            if not comment.is_resolved
+        ]
+
+    def _resolve_comment(self, comment: Comment) -> None:
+        self._session.apply_edit(set_comment_resolved(self._session.annotation, comment, True))

@@ -1,0 +1,223 @@
+"""What a click or a drag of the left button does, per tool. Positions are image pixels."""
+
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from enum import Enum
+from typing import TYPE_CHECKING, override
+
+import numpy as np
+
+from maskcount.annotation import document_edits as edits
+from maskcount.annotation.document_edits import Selection
+from maskcount.annotation.limits import MAX_EXEMPLAR_ASPECT_RATIO, MIN_EXEMPLAR_SIDE
+from maskcount.annotation.objects import BoolArray, FloatArray, Objects
+from maskcount.annotation.regions import mask_points_in_boxes, mask_points_in_polygon
+from maskcount.app.window.canvas.viewport import Box, Point, span_box
+from maskcount.app.window.editor.scene import NEGATIVE_COLOR, SELECTION_COLOR, Hit
+from maskcount.app.window.editor.session import RECOMMENDED_EXEMPLAR_COUNT
+
+if TYPE_CHECKING:
+    from maskcount.app.window.editor.editor_canvas import EditorCanvas
+
+
+class Tool(Enum):
+    POINT = "point"
+    BOX = "box"
+    NEGATIVE = "negative"
+    SELECT = "select"
+    LASSO = "lasso"
+    ERASE = "erase"
+    INCLUDE = "include"
+    EXCLUDE = "exclude"
+    COMMENT = "comment"
+
+
+class Drag(ABC):
+    """One drag, from the press at `start` to the release."""
+
+    def __init__(self, canvas: EditorCanvas, start: Point) -> None:
+        self.canvas, self.session, self.start = canvas, canvas.session, start
+        self._revision = self.session.document.revision
+
+    @property
+    def is_stale(self) -> bool:
+        """Whether a key or a reload changed the annotation, which invalidates the indices that the drag holds."""
+        return self._revision != self.session.document.revision
+
+    @abstractmethod
+    def move_to(self, point: Point) -> None: ...
+
+    def finish(self, point: Point) -> None:
+        self.move_to(point)
+
+    def get_box(self, point: Point) -> Box:
+        return span_box(self.canvas.clip_point(self.start), self.canvas.clip_point(point))
+
+    def show_box(self, point: Point, color: str) -> None:
+        x1, y1, x2, y2 = self.get_box(point)
+        self.canvas.show_outline([(x1, y1), (x2, y1), (x2, y2), (x1, y2)], color)
+
+
+class BoxDrag(Drag):
+    """Draws an exemplar, or resizes the one in `resized` with `start` as its fixed corner."""
+
+    def __init__(
+        self, canvas: EditorCanvas, start: Point, *, is_negative: bool = False, resized: Selection | None = None
+    ) -> None:
+        super().__init__(canvas, start)
+        self._is_negative, self._resized = is_negative, resized
+
+    @override
+    def move_to(self, point: Point) -> None:
+        color = NEGATIVE_COLOR if self._is_negative else self.session.get_color(self.session.active_label)
+        self.show_box(point, SELECTION_COLOR if self._resized else color)
+
+    @override
+    def finish(self, point: Point) -> None:
+        session, box = self.session, self.get_box(point)
+        shorter, longer = sorted([box[2] - box[0], box[3] - box[1]])
+        if shorter < MIN_EXEMPLAR_SIDE or longer > MAX_EXEMPLAR_ASPECT_RATIO * shorter:
+            session.message_posted.emit("That box is too thin. Drag from one corner of an object to the opposite one.")
+        elif self._resized:
+            session.apply_edit(edits.resize_box(session.annotation, self._resized, box))
+        else:
+            label = session.active_label
+            session.apply_edit(edits.add_box(session.annotation, box, label, is_negative=self._is_negative))
+
+
+class MoveDrag(Drag):
+    def __init__(self, canvas: EditorCanvas, start: Point, selection: Selection) -> None:
+        super().__init__(canvas, start)
+        self._selection = selection
+        self._objects: Objects = selection.get_objects(self.session.annotation)
+
+    @override
+    def move_to(self, point: Point) -> None:
+        offset = edits.limit_offset(self.session.annotation, self._selection, np.subtract(point, self.start))
+        self.canvas.show_highlight(replace(self._objects, boxes=self._objects.boxes + np.tile(offset, 2)))
+
+    @override
+    def finish(self, point: Point) -> None:
+        session, offset = self.session, np.subtract(point, self.start)
+        session.apply_edit(edits.move_selection(session.annotation, self._selection, offset, session.get_object_side()))
+
+
+class SelectDrag(Drag):
+    """Selects the shapes in a box, in addition to `initial`."""
+
+    def __init__(self, canvas: EditorCanvas, start: Point, initial: Selection) -> None:
+        super().__init__(canvas, start)
+        self.initial = initial
+
+    @override
+    def move_to(self, point: Point) -> None:
+        self.show_box(point, SELECTION_COLOR)
+
+    @override
+    def finish(self, point: Point) -> None:
+        boxes = [span_box(self.start, point)]
+        self.session.select(self.initial | self.session.find_shapes(lambda points: mask_points_in_boxes(points, boxes)))
+
+
+class LassoDrag(SelectDrag):
+    def __init__(self, canvas: EditorCanvas, start: Point, initial: Selection) -> None:
+        super().__init__(canvas, start, initial)
+        self._vertices = [start]
+
+    @override
+    def move_to(self, point: Point) -> None:
+        self._vertices.append(point)
+        self.canvas.show_outline(self._vertices, SELECTION_COLOR)
+
+    @override
+    def finish(self, point: Point) -> None:
+        vertices = [*self._vertices, point]
+        enclosed = self.session.find_shapes(lambda points: mask_points_in_polygon(points, vertices))
+        self.session.select(self.initial | enclosed)
+
+
+class EraseDrag(Drag):
+    """Deletes the points under the brush. One stroke is one undo step."""
+
+    def __init__(self, canvas: EditorCanvas, start: Point) -> None:
+        super().__init__(canvas, start)
+        self._previous = np.array(start)
+        self._has_erased = False
+
+    @property
+    @override
+    def is_stale(self) -> bool:
+        return False
+
+    @override
+    def move_to(self, point: Point) -> None:
+        # The brush covers the whole segment, since a fast stroke has few mouse events.
+        start, direction = self._previous, point - self._previous
+        self._previous = np.array(point)
+        radius = self.canvas.brush_radius / self.canvas.viewport.scale
+
+        def mask_covered_points(points: FloatArray) -> BoolArray:
+            fractions = ((points - start) @ direction / max(direction @ direction, 1e-9)).clip(0, 1)
+            is_covered: BoolArray = np.hypot(*(points - start - fractions[:, None] * direction).T) <= radius
+            return is_covered
+
+        self.session.update_proposed()
+        if covered := self.session.find_shapes(mask_covered_points, with_boxes=False):
+            erased = edits.delete_selection(self.session.annotation, covered)
+            self._has_erased |= self.session.apply_edit(erased, merge=self._has_erased)
+
+
+def _is_selected(canvas: EditorCanvas, shape: Selection) -> bool:
+    return len(canvas.session.selection | shape) == len(canvas.session.selection)
+
+
+def start_drag(canvas: EditorCanvas, start: Point, hit: Hit | None, *, is_shift_held: bool) -> Drag | None:
+    """Return the drag of the point, box or selection tools that starts at `start`, on `hit`."""
+    session, tool = canvas.session, canvas.tool
+    if tool is Tool.ERASE:
+        return EraseDrag(canvas, start)
+    if tool is Tool.COMMENT:
+        return None
+    initial = session.selection if is_shift_held else Selection()
+    if tool is Tool.LASSO:
+        is_moving = hit and not is_shift_held and _is_selected(canvas, hit.selection)
+        return MoveDrag(canvas, start, session.selection) if is_moving else LassoDrag(canvas, start, initial)
+    if is_shift_held:
+        return SelectDrag(canvas, start, initial)
+    if hit and hit.fixed_corner and tool in (Tool.POINT, Tool.SELECT):
+        return BoxDrag(canvas, hit.fixed_corner, resized=hit.selection)
+    if hit and _is_selected(canvas, hit.selection):
+        return MoveDrag(canvas, start, session.selection)
+    if tool is Tool.SELECT:
+        is_moving = hit and not hit.selection.proposed
+        return MoveDrag(canvas, start, hit.selection) if hit and is_moving else SelectDrag(canvas, start, initial)
+    # While the user draws the first boxes, a corner often falls on a proposed point of a neighboring object.
+    is_drawing_boxes = 0 < session.count_drawn_boxes(session.active_label) < RECOMMENDED_EXEMPLAR_COUNT
+    if hit and tool is Tool.POINT and not (hit.selection.proposed and is_drawing_boxes):
+        return MoveDrag(canvas, start, hit.selection)
+    return BoxDrag(canvas, start, is_negative=tool is Tool.NEGATIVE)
+
+
+def handle_click(canvas: EditorCanvas, point: Point, hit: Hit | None, *, is_shift_held: bool) -> None:
+    session, tool, annotation = canvas.session, canvas.tool, canvas.session.annotation
+    is_inside = point == canvas.clip_point(point)
+    if tool is Tool.ERASE:
+        EraseDrag(canvas, point).finish(point)
+    elif tool is Tool.COMMENT:
+        if is_inside:
+            canvas.comment_requested.emit(point)
+    elif is_shift_held:
+        session.select(session.selection | hit.selection if hit else session.selection)
+    elif tool is not Tool.POINT:
+        session.select(hit.selection if hit else Selection())
+    elif hit and not hit.fixed_corner:
+        is_unconfirmed = hit.selection.proposed or edits.mask_unconfirmed_objects(annotation)[hit.selection.rows].any()
+        if is_unconfirmed:
+            session.apply_edit(edits.confirm_selection(annotation, hit.selection))
+        else:
+            session.select(hit.selection)
+    elif len(session.selection) > 1:
+        session.select(Selection())
+    elif is_inside:
+        label = session.active_label
+        session.apply_edit(edits.add_point(annotation, point, label, session.get_object_side(label)))

@@ -1,0 +1,294 @@
+"""The main window: the menus and the three workspaces."""
+
+import pkgutil
+from functools import partial
+from pathlib import Path
+from typing import override
+
+from PySide6.QtCore import QByteArray, QSize, Qt, QTimer
+from PySide6.QtGui import QActionGroup, QCloseEvent, QDragEnterEvent, QDropEvent
+from PySide6.QtWidgets import (
+    QFileDialog,
+    QMainWindow,
+    QMenu,
+    QMessageBox,
+    QProgressBar,
+    QSizePolicy,
+    QStackedWidget,
+    QTabBar,
+    QToolBar,
+    QVBoxLayout,
+    QWidget,
+)
+
+import maskcount
+from maskcount.annotation.dataset import ImageRecord
+from maskcount.annotation.errors import FileError
+from maskcount.annotation.images import IMAGE_SUFFIXES
+from maskcount.app.window.background import BackgroundExecutor
+from maskcount.app.window.commands import Command, fill_menu, show_shortcut_sheet
+from maskcount.app.window.context import WindowContext
+from maskcount.app.window.desktop_shortcut import create_desktop_shortcut
+from maskcount.app.window.editor.workspace import AnnotateWorkspace
+from maskcount.app.window.model_menu import ModelMenu
+from maskcount.app.window.notices import NoticeBar
+from maskcount.app.window.theme import THEME_NAMES, apply_theme, create_label, escape_mnemonics, load_icon, show_message
+from maskcount.app.window.welcome import WelcomePage
+
+WORKSPACE_NAMES = ("Annotate", "Counts", "Review")
+# These are imported on first use, which keeps them out of the start-up time.
+_WORKSPACE_CLASSES = {
+    "Counts": "maskcount.app.window.counts.workspace:CountsWorkspace",
+    "Review": "maskcount.app.window.review.workspace:ReviewWorkspace",
+}
+_DATASET_DIALOGS = "maskcount.app.window.datasets.dialogs"
+_MESSAGE_MILLISECONDS = 8000
+_DEFAULT_SIZE = QSize(1500, 950)
+
+
+class MainWindow(QMainWindow):
+    """Closing the window shuts down `context`."""
+
+    def __init__(self, context: WindowContext) -> None:
+        super().__init__()
+        self.context = context
+        self._theme_name = str(context.settings.value("theme", THEME_NAMES[0]))
+        apply_theme(self._theme_name)
+        self.setWindowIcon(load_icon("application"))
+        self.setAcceptDrops(True)
+        self.setContextMenuPolicy(Qt.ContextMenuPolicy.NoContextMenu)
+        self._executor = BackgroundExecutor("demo")
+        self._is_shut_down = False
+        self.notices = NoticeBar()
+        self.model_menu = ModelMenu(context, self)
+        self.editor = AnnotateWorkspace(context, self.notices)
+        self.welcome_page = WelcomePage(context.list_recent_directories())
+        self.workspaces: dict[str, QWidget] = {"Annotate": self.editor}
+        self._pages = QStackedWidget()
+        self._pages.addWidget(self.welcome_page)
+        self._pages.addWidget(self.editor)
+        central_widget = QWidget()
+        layout = QVBoxLayout(central_widget)
+        layout.setContentsMargins(0, 0, 0, 0)
+        layout.setSpacing(0)
+        layout.addWidget(self.notices)
+        layout.addWidget(self._pages, 1)
+        self.setCentralWidget(central_widget)
+        self._tabs = QTabBar(
+            drawBase=False, elideMode=Qt.TextElideMode.ElideNone, expanding=False, usesScrollButtons=False
+        )
+        self._download_bar = QProgressBar(maximum=1000)
+        self._model_label = create_label(role="muted")
+        self._create_bars()
+        self._create_menus()
+        self._connect_signals()
+        self._show_current_page()
+        self._show_model_name()
+        geometry = context.settings.value("geometry")
+        if not (isinstance(geometry, QByteArray) and self.restoreGeometry(geometry)):
+            self.resize(self.screen().availableSize().boundedTo(_DEFAULT_SIZE))
+
+    def open_path(self, path: Path) -> None:
+        """Open an image, a LabelMe file or a directory."""
+        try:
+            record = self.context.open_path(path)
+        except FileError as error:
+            self.notices.set_notice("open", str(error))
+            return
+        self.notices.set_notice("open", "")
+        if record is not None:
+            self.context.open_in_editor(record)
+
+    def open_demo(self) -> None:
+        from maskcount.app.window.demo import create_demo_directory
+
+        self.context.post_message("Generating the demo images…")
+        self._executor.submit(create_demo_directory, self.open_path, partial(self.notices.set_notice, "open"))
+
+    def show_workspace(self, name: str) -> None:
+        self._tabs.setCurrentIndex(WORKSPACE_NAMES.index(name))
+
+    def preload_model(self) -> None:
+        """Load the model while the user draws the first box. A failure is reported when a proposal needs it."""
+        request = self.context.worker.load_model()
+        request.value_received.connect(lambda notice: self.notices.set_notice("gpu", notice or ""))
+        request.failed.connect(self._download_bar.hide)
+
+    def report_error(self, message: str) -> None:
+        self.context.flush_edits()
+        self.notices.set_notice("error", message)
+
+    def _create_bars(self) -> None:
+        self._tabs.setProperty("role", "workspaces")
+        self._tabs.setSizePolicy(QSizePolicy.Policy.Fixed, QSizePolicy.Policy.Preferred)
+        self._tabs.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        for name in WORKSPACE_NAMES:
+            self._tabs.addTab(name)
+        self._toolbar = QToolBar(movable=False, iconSize=QSize(20, 20))
+        self._toolbar.addWidget(self._tabs)
+        self._toolbar.addSeparator()
+        self.addToolBar(self._toolbar)
+        self.statusBar().addPermanentWidget(self._download_bar)
+        self._download_bar.setMaximumWidth(220)
+        self._download_bar.hide()
+        self.statusBar().addPermanentWidget(self._model_label)
+
+    def _create_menus(self) -> None:
+        open_action = Command("Open &Directory…", self._choose_directory, ("Ctrl+U",), "open").create_action(self)
+        self._toolbar.addAction(open_action)
+        self._file_menu = fill_menu(
+            QMenu("&File", self),
+            [
+                Command("&Open Image…", self._choose_file, ("Ctrl+O",)),
+                open_action,
+                Command("Open the De&mo", self.open_demo),
+                Command("&Save Now", self.context.flush_edits, ("Ctrl+S",)),
+                None,
+                Command("&Import Dataset…", partial(self._show_dataset_dialog, "show_import_dialog")),
+                Command("&Export Dataset…", partial(self._show_dataset_dialog, "show_export_dialog")),
+                None,
+                Command("Create Desktop S&hortcut", self._create_desktop_shortcut),
+                Command("&Quit", self.close, ("Ctrl+Q",)),
+            ],
+        )
+        self._recent_menu = QMenu("Open &Recent", self)
+        self._recent_menu.aboutToShow.connect(self._list_recent_directories)
+        self._file_menu.insertMenu(self._file_menu.actions()[2], self._recent_menu)
+        self._window_menu = fill_menu(
+            QMenu("&Window", self),
+            [
+                Command(name, partial(self.show_workspace, name), (f"Ctrl+{number}",))
+                for number, name in enumerate(WORKSPACE_NAMES, 1)
+            ],
+        )
+        self._window_menu.addSeparator()
+        themes = QActionGroup(self)
+        for name in THEME_NAMES:
+            action = Command(f"{name.capitalize()} Theme", partial(self.set_theme, name)).create_action(themes)
+            action.setCheckable(True)
+            action.setChecked(name == self._theme_name)
+            self._window_menu.addAction(action)
+        sheet_action = Command("&Keyboard Shortcuts", self._show_shortcuts, ("F1", "?"), "keyboard").create_action(self)
+        about = f"MaskCount {maskcount.__version__}\nMIT license"
+        self._help_menu = fill_menu(
+            QMenu("&Help", self), [sheet_action, Command("&About", partial(show_message, self, "About", about))]
+        )
+        for menu in (self._file_menu, self.model_menu, self._window_menu, self._help_menu):
+            self.menuBar().addMenu(menu)
+        self._editor_toolbar = QToolBar(movable=False, iconSize=self._toolbar.iconSize())
+        self.editor.commands.fill_toolbar(self._editor_toolbar)
+        self._editor_toolbar.addActions([self.model_menu.improve_action, sheet_action])
+        self.addToolBar(self._editor_toolbar)
+
+    def _connect_signals(self) -> None:
+        self._tabs.currentChanged.connect(self._show_current_page)
+        self.welcome_page.directory_requested.connect(self._choose_directory)
+        self.welcome_page.file_requested.connect(self._choose_file)
+        self.welcome_page.demo_requested.connect(self.open_demo)
+        self.welcome_page.path_requested.connect(self.open_path)
+        self.context.directory_changed.connect(self._show_current_page)
+        self.context.model_changed.connect(self._show_model_name)
+        self.context.editor_requested.connect(self._open_in_editor)
+        self.context.message_posted.connect(lambda text: self.statusBar().showMessage(text, _MESSAGE_MILLISECONDS))
+        self.context.worker.download_progressed.connect(self._show_download_progress)
+        self.editor.session.image_opened.connect(self._show_title)
+
+    def set_theme(self, name: str) -> None:
+        self.context.settings.setValue("theme", name)
+        apply_theme(name)
+
+    def _show_current_page(self) -> None:
+        name = WORKSPACE_NAMES[self._tabs.currentIndex()]
+        if name not in self.workspaces:
+            self.workspaces[name] = pkgutil.resolve_name(_WORKSPACE_CLASSES[name])(self.context)
+            self._pages.addWidget(self.workspaces[name])
+        page = self.workspaces[name]
+        if page is self.editor and self.context.directory is None:
+            page = self.welcome_page
+        self._pages.setCurrentWidget(page)
+        # Removing the editor's menus also disables its shortcuts, which other workspaces may use.
+        self._editor_toolbar.setVisible(page is self.editor)
+        for menu in self.editor.commands.menus:
+            self.menuBar().removeAction(menu.menuAction())
+            if page is self.editor:
+                self.menuBar().insertMenu(self.model_menu.menuAction(), menu)
+        self.editor.set_active(page is self.editor)
+        self._show_title()
+
+    def _open_in_editor(self, record: ImageRecord, position: tuple[float, float] | None) -> None:
+        self.show_workspace("Annotate")
+        self.editor.open_record(record, position)
+
+    def _show_title(self) -> None:
+        record, directory = self.editor.session.record, self.context.directory
+        is_editing = record is not None and self._pages.currentWidget() is self.editor
+        names = [record.image_path.name if record and is_editing else "", directory.name if directory else ""]
+        self.setWindowTitle(" – ".join(filter(None, [*names, "MaskCount"])))
+
+    def _show_model_name(self) -> None:
+        self._model_label.setText(f"Model: {self.context.model_path.stem if self.context.model_path else 'shipped'} ")
+
+    def _show_download_progress(self, name: str, completed_bytes: int, total_bytes: int) -> None:
+        self._download_bar.setVisible(completed_bytes < total_bytes)
+        self._download_bar.setValue(1000 * completed_bytes // max(total_bytes, 1))
+        self.context.post_message(
+            f"Downloading {name}, once only: {completed_bytes / 1e6:.0f} of {total_bytes / 1e6:.0f} MB"
+        )
+
+    def _list_recent_directories(self) -> None:
+        self._recent_menu.clear()
+        paths = self.context.list_recent_directories()
+        fill_menu(self._recent_menu, [Command(escape_mnemonics(str(p)), partial(self.open_path, p)) for p in paths])
+
+    def _choose_directory(self) -> None:
+        if name := QFileDialog.getExistingDirectory(self, "Open Directory", str(self.context.directory or "")):
+            self.open_path(Path(name))
+
+    def _choose_file(self) -> None:
+        patterns = " ".join(f"*{suffix} *{suffix.upper()}" for suffix in sorted({*IMAGE_SUFFIXES, ".json"}))
+        start = str(self.context.directory or "")
+        if name := QFileDialog.getOpenFileName(self, "Open Image", start, f"Images and LabelMe files ({patterns})")[0]:
+            self.open_path(Path(name))
+
+    def _show_dataset_dialog(self, function_name: str) -> None:
+        self.context.flush_edits()
+        pkgutil.resolve_name(f"{_DATASET_DIALOGS}:{function_name}")(self.context, self)
+
+    def _create_desktop_shortcut(self) -> None:
+        self.context.post_message(f"Created {create_desktop_shortcut()}")
+
+    def _show_shortcuts(self) -> None:
+        show_shortcut_sheet(self, [*self.editor.commands.menus, self._file_menu, self._window_menu])
+
+    @override
+    def dragEnterEvent(self, event: QDragEnterEvent) -> None:
+        if any(url.isLocalFile() for url in event.mimeData().urls()):
+            event.acceptProposedAction()
+
+    @override
+    def dropEvent(self, event: QDropEvent) -> None:
+        path = next(Path(url.toLocalFile()) for url in event.mimeData().urls() if url.isLocalFile())
+        QTimer.singleShot(0, self, partial(self.open_path, path))
+
+    def _confirm_data_loss(self) -> bool:
+        buttons = QMessageBox.StandardButton
+        text = "Some edits could not be written anywhere, usually because the disk is full. Close and lose them?"
+        answer = QMessageBox.warning(self, "Unsaved edits", text, buttons.Discard | buttons.Cancel, buttons.Cancel)
+        return answer == buttons.Discard
+
+    @override
+    def closeEvent(self, event: QCloseEvent) -> None:
+        if self._is_shut_down:
+            return
+        self.context.flush_edits()
+        if self.editor.files.store.has_unsaved_edits and not self._confirm_data_loss():
+            event.ignore()
+            return
+        self._is_shut_down = True
+        self.context.settings.setValue("geometry", self.saveGeometry())
+        for workspace in self.workspaces.values():
+            if shut_down := getattr(workspace, "shut_down", None):
+                shut_down()
+        self.model_menu.shut_down()
+        self._executor.shut_down()
+        self.context.shut_down()

@@ -1,0 +1,55 @@
+"""A stack of persistent messages that do not interrupt the user's work."""
+
+from collections.abc import Callable, Mapping
+
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QFrame, QHBoxLayout, QPushButton, QVBoxLayout, QWidget
+
+from maskcount.app.window.theme import create_label, create_tool_button
+
+
+class NoticeBar(QWidget):
+    def __init__(self) -> None:
+        super().__init__()
+        self.texts: dict[str, str] = {}
+        """Key -> text of each current notice. One that the user dismissed stays hidden until its text changes."""
+        self._frames: dict[str, QFrame] = {}
+        self._layout = QVBoxLayout(self)
+        self._layout.setContentsMargins(6, 2, 6, 2)
+        self._layout.setSpacing(2)
+        self.hide()
+
+    def set_notice(self, key: str, text: str, buttons: Mapping[str, Callable[[], object]] | None = None) -> None:
+        """Show `text` in place of the notice with the same `key`; an empty `text` removes it."""
+        if text != self.texts.get(key, ""):
+            self._remove_frame(key)
+            self.texts.pop(key, None)
+            if text:
+                self.texts[key], self._frames[key] = text, self._create_frame(key, text, buttons or {})
+                self._layout.addWidget(self._frames[key])
+                self.show()
+
+    def _remove_frame(self, key: str) -> None:
+        if key in self._frames:
+            frame = self._frames.pop(key)
+            frame.hide()
+            frame.deleteLater()
+        self.setVisible(bool(self._frames))
+
+    def _create_frame(self, key: str, text: str, buttons: Mapping[str, Callable[[], object]]) -> QFrame:
+        frame = QFrame()
+        frame.setProperty("role", "warning")
+        layout = QHBoxLayout(frame)
+        layout.setContentsMargins(10, 3, 4, 3)
+        label = create_label(text, is_wrapped=True)
+        label.setMinimumWidth(1)
+        layout.addWidget(label, 1)
+        for title, callback in buttons.items():
+            button = QPushButton(title)
+            button.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+            button.clicked.connect(lambda _=False, callback=callback: callback())
+            layout.addWidget(button)
+        close_button = create_tool_button("Dismiss", "close")
+        close_button.clicked.connect(lambda: self._remove_frame(key))
+        layout.addWidget(close_button)
+        return frame
