@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import cv2
 import numpy as np
@@ -24,19 +24,25 @@ def draw_marked_image(
     *,
     caption: str = "",
     has_legend: bool = True,
+    label_order: Sequence[str] = (),
 ) -> Pixels:
     """Return a copy of `pixels` with markers at the (N, 2) points and, at the top left, the counts and `caption`.
 
-    Points and `object_sides` are in pixels of `pixels`. A label's style follows its position in `points_by_label`.
+    Points and `object_sides` are in pixels of `pixels`. A label's style follows its index in `label_order`, which
+    keeps styles the same across images, or else in `points_by_label`.
     """
     marked = np.array(pixels, order="C")
     longest_side = max(pixels.shape[:2])
-    for label_index, (label, points) in enumerate(points_by_label.items()):
+    labels = list(dict.fromkeys([*label_order, *points_by_label]))
+    legend_rows: list[tuple[str, int | None]] = []
+    for label, points in points_by_label.items():
         radius = max(0.45 * object_sides.get(label, longest_side / 50), 2.0)
-        _draw_markers(marked, np.asarray(points).reshape(-1, 2), radius, label_index)
-    if has_legend:
-        rows = [f"{label[:_MAX_LEGEND_LABEL_LENGTH]}: {len(points):,}" for label, points in points_by_label.items()]
-        _draw_legend(marked, rows, caption, font_size=max(longest_side // 55, 11))
+        _draw_markers(marked, np.asarray(points).reshape(-1, 2), radius, labels.index(label))
+        legend_rows.append((f"{label[:_MAX_LEGEND_LABEL_LENGTH]}: {len(points):,}", labels.index(label)))
+    if caption:
+        legend_rows.append((caption, None))
+    if has_legend and legend_rows:
+        _draw_legend(marked, legend_rows, font_size=max(longest_side // 55, 11))
     return marked
 
 
@@ -47,25 +53,21 @@ def _draw_markers(pixels: Pixels, points: FloatArray, radius: float, label_index
     polygons = list(np.round(vertices * 2**_FRACTIONAL_BITS).astype(np.int32))
     thickness = max(round(min(radius / 7, max(pixels.shape) / 400)), 1)
     if radius >= 4:
-        cv2.polylines(pixels, polygons, True, (0, 0, 0), thickness + 2, cv2.LINE_AA, _FRACTIONAL_BITS)
+        cv2.polylines(pixels, polygons, True, (0, 0, 0), thickness + 1 + (radius >= 12), cv2.LINE_AA, _FRACTIONAL_BITS)
     cv2.polylines(pixels, polygons, True, get_label_color(label_index), thickness, cv2.LINE_AA, _FRACTIONAL_BITS)
 
 
-def _draw_legend(pixels: Pixels, label_rows: list[str], caption: str, font_size: int) -> None:
-    rows = [*label_rows, caption] if caption else label_rows
-    if not rows:
-        return
+def _draw_legend(pixels: Pixels, rows: Sequence[tuple[str, int | None]], font_size: int) -> None:
+    """Each row is a text and the label index of its marker, if it has one."""
     # OpenCV's text renderer needs valid UTF-8 and breaks lines at control characters.
-    rows = ["".join(character if character.isprintable() else "?" for character in row) for row in rows]
+    texts = ["".join(character if character.isprintable() else "?" for character in text) for text, _ in rows]
     font = cv2.FontFace("sans")
     row_height, margin = round(1.4 * font_size), font_size // 2
-    lefts = [margin + row_height * (index < len(label_rows)) for index in range(len(rows))]
-    width = max(
-        left + cv2.getTextSize((0, 0), row, (0, 0), font, font_size)[2] for left, row in zip(lefts, rows, strict=True)
-    )
-    pixels[: len(rows) * row_height + margin, : width + margin] //= 4
-    for index, (left, row) in enumerate(zip(lefts, rows, strict=True)):
-        center_y = margin / 2 + (index + 0.5) * row_height
-        if index < len(label_rows):
-            _draw_markers(pixels, np.array([[margin + font_size / 2, center_y]]), 0.45 * font_size, index)
-        cv2.putText(pixels, row, (left, round(center_y + 0.35 * font_size)), (255, 255, 255), font, font_size)
+    width = max(cv2.getTextSize((0, 0), text, (0, 0), font, font_size)[2] for text in texts)
+    pixels[: len(rows) * row_height + margin, : width + row_height + 2 * margin] //= 4
+    for row_index, (text, (_, label_index)) in enumerate(zip(texts, rows, strict=True)):
+        left, center_y = margin, margin / 2 + (row_index + 0.5) * row_height
+        if label_index is not None:
+            _draw_markers(pixels, np.array([[margin + font_size / 2, center_y]]), 0.45 * font_size, label_index)
+            left += row_height
+        cv2.putText(pixels, text, (left, round(center_y + 0.35 * font_size)), (255, 255, 255), font, font_size)
