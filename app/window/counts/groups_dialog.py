@@ -1,0 +1,101 @@
+"""The dialog that chooses how images are grouped, and renames the groups."""
+
+from collections import Counter
+
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import (
+    QDialog,
+    QHBoxLayout,
+    QHeaderView,
+    QRadioButton,
+    QSpinBox,
+    QTableWidget,
+    QTableWidgetItem,
+    QVBoxLayout,
+    QWidget,
+)
+
+from maskcount.app.counts.groups import GroupBy, Grouping, compute_natural_sort_key
+from maskcount.app.counts.survey import Survey
+from maskcount.app.window.counts.widgets import create_button
+from maskcount.app.window.theme import create_label
+
+_TITLES = {
+    GroupBy.SUBDIRECTORY: "One group per subdirectory",
+    GroupBy.TIME: "A new group after a pause between pictures of",
+    GroupBy.NONE: "All images in one group",
+}
+
+
+class GroupsDialog(QDialog):
+    def __init__(self, survey: Survey, parent: QWidget) -> None:
+        super().__init__(parent)
+        self._survey = survey
+        self._groups: list[str] = []
+        self.setWindowTitle("Groups")
+        self.resize(560, 520)
+        self.radio_buttons = {group_by: QRadioButton(title, self) for group_by, title in _TITLES.items()}
+        self.radio_buttons[survey.grouping.group_by].setChecked(True)
+        self.gap_box = QSpinBox(minimum=1, maximum=100_000, suffix=" min")
+        self.gap_box.setAccessibleName("Pause in minutes")
+        self.gap_box.setValue(survey.grouping.gap_minutes)
+        self.gap_box.valueChanged.connect(self._list_groups)
+        self.radio_buttons[GroupBy.TIME].setEnabled(any(entry.capture.time for entry in survey.entries.values()))
+        self.table = QTableWidget(0, 2)
+        self.table.setHorizontalHeaderLabels(["Name (click to change)", "Images"])
+        self.table.horizontalHeader().setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
+        self.table.verticalHeader().hide()
+        self.table.setEditTriggers(QTableWidget.EditTrigger.AllEditTriggers)
+        self._warning_label = create_label("Regrouping replaces the current groups and their names.", "warning")
+
+        layout = QVBoxLayout(self)
+        layout.addWidget(create_label("A group is a block, a row or any images that you want one result for."))
+        for group_by, radio_button in self.radio_buttons.items():
+            radio_button.toggled.connect(self._list_groups)
+            row = QHBoxLayout()
+            row.addWidget(radio_button)
+            if group_by is GroupBy.TIME:
+                row.addWidget(self.gap_box)
+            row.addStretch()
+            layout.addLayout(row)
+        layout.addWidget(self.table)
+        hint = "Groups with the same name are merged. To move images, select them in the gallery and right-click."
+        layout.addWidget(create_label(hint, "muted", is_wrapped=True))
+        layout.addWidget(self._warning_label)
+        button_row = QHBoxLayout()
+        button_row.addStretch()
+        button_row.addWidget(create_button("Cancel", self.reject))
+        button_row.addWidget(create_button("Save groups", self.accept, is_primary=True))
+        layout.addLayout(button_row)
+        self._list_groups()
+
+    def apply_changes(self) -> None:
+        """Store the grouping and the names in the survey. Raises FileError."""
+        self.table.setCurrentCell(-1, -1)  # Commits an open editor.
+        if self._get_grouping() != self._survey.grouping:
+            self._survey.set_grouping(self._get_grouping())
+        items = (self.table.item(row, 0) for row in range(len(self._groups)))
+        names = (item.text().strip() if item else "" for item in items)
+        self._survey.rename_groups({group: name for group, name in zip(self._groups, names, strict=True) if name})
+
+    def _get_grouping(self) -> Grouping:
+        group_by = next(group_by for group_by, button in self.radio_buttons.items() if button.isChecked())
+        is_timed = group_by is GroupBy.TIME
+        return Grouping(group_by, self.gap_box.value() if is_timed else self._survey.grouping.gap_minutes)
+
+    def _list_groups(self) -> None:
+        grouping = self._get_grouping()
+        is_regrouped = grouping != self._survey.grouping
+        current_groups = (entry.group for entry in self._survey.entries.values())
+        image_counts = Counter(self._survey.preview_groups(grouping).values() if is_regrouped else current_groups)
+        self._groups = sorted(image_counts, key=compute_natural_sort_key)
+        self.gap_box.setEnabled(grouping.group_by is GroupBy.TIME)
+        self._warning_label.setVisible(is_regrouped)
+        self.table.setRowCount(0)
+        self.table.setRowCount(len(self._groups))
+        for row, group in enumerate(self._groups):
+            count_item = QTableWidgetItem(f"{image_counts[group]:,}")
+            count_item.setFlags(Qt.ItemFlag.ItemIsEnabled)
+            count_item.setTextAlignment(Qt.AlignmentFlag.AlignCenter)
+            self.table.setItem(row, 0, QTableWidgetItem(group))
+            self.table.setItem(row, 1, count_item)
