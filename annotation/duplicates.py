@@ -13,12 +13,16 @@ from maskcount.annotation.dataset import ImageRecord
 type Fingerprint = NDArray[np.uint8]
 """A (64, 64) gray thumbnail."""
 
-DUPLICATE_SIMILARITY = 0.95
+_DUPLICATE_SIMILARITY = 0.95
+_MAX_RELATIVE_DIFFERENCE = 2
+_MAX_GRAY_LEVEL_DIFFERENCE = 18
 _THUMBNAIL_SIDE = 64
 _FREQUENCY_COUNT = 32
 _COARSE_FREQUENCY_COUNT = 12
 _COARSE_SIMILARITY_MARGIN = 0.15
 _BLOCK_ROW_COUNT = 512
+_MAX_CANDIDATE_COUNT = 64
+_MAX_MATCH_COUNT = 3
 
 
 def compute_image_fingerprint(record: ImageRecord) -> Fingerprint:
@@ -28,16 +32,18 @@ def compute_image_fingerprint(record: ImageRecord) -> Fingerprint:
     return np.asarray(cv2.resize(gray, (_THUMBNAIL_SIDE, _THUMBNAIL_SIDE), interpolation=cv2.INTER_AREA), np.uint8)
 
 
-def group_duplicates(
-    fingerprints: Sequence[Fingerprint], min_similarity: float = DUPLICATE_SIMILARITY
-) -> list[list[int]]:
+def group_duplicates(fingerprints: Sequence[Fingerprint]) -> list[list[int]]:
     """Return the groups of two or more indices into `fingerprints` that show the same photograph, in order."""
-    groups = group_linked_indices(len(fingerprints), find_similar_pairs(fingerprints, min_similarity))
-    return [group for group in groups if len(group) > 1]
+    pairs = find_similar_pairs(fingerprints, _DUPLICATE_SIMILARITY)
+    links = (pair for pair in pairs if not _differ_locally(fingerprints[pair[0]], fingerprints[pair[1]]))
+    return [group for group in group_linked_indices(len(fingerprints), links) if len(group) > 1]
 
 
 def find_similar_pairs(fingerprints: Sequence[Fingerprint], min_similarity: float) -> Iterator[tuple[int, int]]:
-    """Yield index pairs that connect all fingerprints whose fine detail correlates by at least `min_similarity`."""
+    """Yield index pairs of fingerprints whose fine detail correlates by at least `min_similarity`.
+
+    Each fingerprint is paired with only its few best matches, which connects its group in linear time.
+    """
     first_indices: dict[bytes, int] = {}
     for index, fingerprint in enumerate(fingerprints):
         if (first_index := first_indices.setdefault(fingerprint.tobytes(), index)) != index:
@@ -52,9 +58,12 @@ def find_similar_pairs(fingerprints: Sequence[Fingerprint], min_similarity: floa
         similarities = coarse[start : start + _BLOCK_ROW_COUNT] @ coarse[start:].T
         is_candidate = np.triu(similarities >= min_similarity - _COARSE_SIMILARITY_MARGIN, 1)
         for row in np.flatnonzero(is_candidate.any(axis=1)):
-            columns = start + np.flatnonzero(is_candidate[row])
-            for column in columns[fine[columns] @ fine[start + row] >= min_similarity]:
-                yield indices[start + row], indices[column]
+            columns = np.flatnonzero(is_candidate[row])
+            columns = start + columns[np.argsort(-similarities[row, columns])[:_MAX_CANDIDATE_COUNT]]
+            fine_similarities = fine[columns] @ fine[start + row]
+            for rank in np.argsort(-fine_similarities)[:_MAX_MATCH_COUNT]:
+                if fine_similarities[rank] >= min_similarity:
+                    yield indices[start + row], indices[columns[rank]]
 
 
 def group_linked_indices(index_count: int, links: Iterable[tuple[int, int]]) -> list[list[int]]:
@@ -85,3 +94,11 @@ def _normalize_rows(spectra: NDArray[np.float32]) -> NDArray[np.float32]:
     rows = spectra.reshape(len(spectra), -1)
     # The constant gives a featureless image a similarity near 0 to every other.
     return np.asarray(rows / (np.linalg.norm(rows, axis=1, keepdims=True) + 1), np.float32)
+
+
+def _differ_locally(first: Fingerprint, second: Fingerprint) -> bool:
+    """Tell two photographs from a fixed camera, which share all but their objects, from two copies of one."""
+    details = [np.subtract(thumbnail, cv2.blur(thumbnail, (5, 5)), dtype=np.float32) for thumbnail in (first, second)]
+    contrasts = [float(detail.std()) + 1e-6 for detail in details]
+    difference = float(np.abs(details[0] / contrasts[0] - details[1] / contrasts[1]).max())
+    return difference > _MAX_RELATIVE_DIFFERENCE and difference * max(contrasts) > _MAX_GRAY_LEVEL_DIFFERENCE

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterator
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -9,7 +12,6 @@ from maskcount.annotation.objects import FloatArray
 
 _MIN_SIGMA = 0.25
 _TRUNCATION_SIGMAS = 4
-_BATCH_POINT_COUNT = 2048
 
 
 def compute_density_map(points: FloatArray, size: tuple[int, int], sigmas: ArrayLike) -> NDArray[np.float32]:
@@ -19,15 +21,17 @@ def compute_density_map(points: FloatArray, size: tuple[int, int], sigmas: Array
     """
     sigma_x, sigma_y = np.broadcast_to(np.maximum(sigmas, _MIN_SIGMA), 2)
     density = np.zeros(size[::-1], np.float32)
-    for start in range(0, len(points), _BATCH_POINT_COUNT):
-        xs, ys = points[start : start + _BATCH_POINT_COUNT].T
-        density += _compute_kernels(ys, size[1], sigma_y).T @ _compute_kernels(xs, size[0], sigma_x)
+    kernels = _compute_kernels(points[:, 0], size[0], sigma_x), _compute_kernels(points[:, 1], size[1], sigma_y)
+    for (x, x_kernel), (y, y_kernel) in zip(*kernels, strict=True):
+        density[y : y + len(y_kernel), x : x + len(x_kernel)] += y_kernel[:, None] * x_kernel
     return density
 
 
-def _compute_kernels(positions: FloatArray, length: int, sigma: float) -> NDArray[np.float32]:
-    """Return (N, length) one-dimensional Gaussians, sampled at pixel centers, that each sum to 1."""
-    offsets = np.arange(length, dtype=np.float32) + 0.5 - positions.clip(0, length).astype(np.float32)[:, None]
-    squares = np.square(offsets / np.float32(sigma))
-    kernels = np.exp(-0.5 * squares, where=squares <= _TRUNCATION_SIGMAS**2, out=np.zeros_like(squares))
-    return np.asarray(kernels / kernels.sum(axis=1, keepdims=True), np.float32)
+def _compute_kernels(positions: FloatArray, length: int, sigma: float) -> Iterator[tuple[int, NDArray[np.float32]]]:
+    """Return per position the first pixel of a window inside 0..`length`, and a Gaussian over it that sums to 1."""
+    positions = positions.clip(0, length)
+    window_length = min(2 * math.ceil(_TRUNCATION_SIGMAS * sigma) + 1, length)
+    starts = (positions.astype(int) - window_length // 2).clip(0, length - window_length)
+    offsets = (starts[:, None] + np.arange(window_length) + 0.5 - positions[:, None]) / sigma
+    kernels = np.exp(-0.5 * offsets**2) * (np.abs(offsets) <= _TRUNCATION_SIGMAS)
+    return zip(starts.tolist(), (kernels / kernels.sum(axis=1, keepdims=True)).astype(np.float32), strict=True)

@@ -12,13 +12,15 @@ from datetime import datetime, timedelta
 from itertools import accumulate, pairwise
 from pathlib import Path
 
-from maskcount.annotation.duplicates import group_duplicates, group_linked_indices
+from maskcount.annotation.duplicates import find_similar_pairs, group_duplicates, group_linked_indices
 from maskcount.annotation.errors import FileError
 from maskcount.annotation.formats.options import SPLIT_NAMES, ExportOptions
 from maskcount.annotation.formats.samples import Sample
 from maskcount.annotation.storage import get_data_directory, read_json, write_atomically
 
-BURST_INTERVAL = timedelta(seconds=2)
+_BURST_INTERVAL = timedelta(seconds=2)
+_BURST_SIMILARITY = 0.75
+_MAX_BURST_LENGTH = 12
 _HISTORY_VERSION = 1
 _VERSION_KEY = "maskcount_splits"
 
@@ -88,8 +90,13 @@ def _get_originality_rank(sample: Sample) -> tuple[datetime, int, int, str]:
 
 
 def _link_scenes(samples: Sequence[Sample]) -> Iterator[tuple[int, int]]:
-    for group in group_duplicates([sample.fingerprint for sample in samples]):
+    fingerprints = [sample.fingerprint for sample in samples]
+    for group in group_duplicates(fingerprints):
         yield from pairwise(group)
+    for group in group_linked_indices(len(samples), find_similar_pairs(fingerprints, _BURST_SIMILARITY)):
+        # A larger group of similar images is the background of a fixed camera, not one scene.
+        if len(group) <= _MAX_BURST_LENGTH:
+            yield from pairwise(group)
     first_indices: dict[str, int] = {}
     timelines = defaultdict(list)
     for index, sample in enumerate(samples):
@@ -98,5 +105,5 @@ def _link_scenes(samples: Sequence[Sample]) -> Iterator[tuple[int, int]]:
             timelines[sample.record.image_path.parent].append((sample.capture_time, index))
     for timeline in timelines.values():
         for (earlier_time, earlier_index), (time, index) in pairwise(sorted(timeline)):
-            if time - earlier_time <= BURST_INTERVAL:
+            if time - earlier_time <= _BURST_INTERVAL:
                 yield earlier_index, index

@@ -1,0 +1,34 @@
+import numpy as np
+import pytest
+
+from maskcount.annotation.objects import Objects, make_square_boxes
+
+
+def test_corners_are_sorted_and_geometry_is_derived():
+    objects = Objects.from_boxes([[10, 8, 2, 6]], "berry")
+    assert (objects.boxes.tolist(), objects.centers.tolist()) == ([[2, 6, 10, 8]], [[6, 7]])
+    assert objects.sides.tolist() == [4]
+    assert make_square_boxes(objects.centers, objects.sides).tolist() == [[4, 5, 8, 9]]
+
+
+def test_concatenation_and_indexing_keep_every_column():
+    boxes, points = Objects.from_boxes([0, 0, 4, 4], "b"), Objects.from_points([[1, 1], [2, 2]], ["a", "b"])
+    table = Objects.concatenate([boxes, points])
+    assert (table[:1], table[~table.is_box], table.label_names) == (boxes, points, ("b", "a"))
+    assert table[[1]] != table[[2]]
+    assert len(Objects.concatenate([])) == 0
+
+
+@pytest.mark.parametrize(
+    ("points", "label", "expected"),
+    [
+        ([[20, 10]], "berry", [False]),
+        ([[29, 10]], "berry", [False]),
+        ([[20, 16]], "berry", [True]),
+        ([[20, 10]], "leaf", [True]),
+        ([[24, 10], [21, 10]], "berry", [True, False]),
+    ],
+)
+def test_box_absorbs_its_nearest_point_of_the_same_label(points, label, expected):
+    table = Objects.concatenate([Objects.from_boxes([0, 0, 40, 20], "berry"), Objects.from_points(points, label)])
+    assert np.array_equal(table.is_distinct, [True, *expected])
