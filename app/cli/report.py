@@ -8,17 +8,17 @@ import typer
 from maskcount.annotation.errors import FileError, describe_os_error
 from maskcount.app.cli.options import AssumeFinishedOption, Device, DeviceOption, JsonOption, ModelOption, SeedOption
 from maskcount.app.cli.output import ResultPrinter, print_note, show_progress
+from maskcount.app.counts import wording
 from maskcount.app.counts.csv_report import encode_summary, write_group_csv
 from maskcount.app.counts.groups import GroupBy, Grouping
 from maskcount.app.counts.marked_images import write_marked_images
 from maskcount.app.counts.model import ImageState
 from maskcount.app.counts.report import REPORT_SUFFIXES, count_pending_images, write_report
 from maskcount.app.counts.spot_check import estimate_corrected_totals
-from maskcount.app.counts.statistics import summarize_groups
+from maskcount.app.counts.statistics import GroupSummary, summarize_groups
 from maskcount.app.counts.survey import Survey
-from maskcount.app.counts.wording import format_quantity
 
-_COLUMNS = ("group", "label", "mean", "mean_interval", "total", "total_interval", "image_count", "checked_count")
+_COLUMNS = ("group", "label", "mean", "interval", "total", "images", "checked")
 
 
 def run_command(
@@ -63,7 +63,7 @@ def run_command(
         write_group_csv(group_csv, summaries, spot_checks)
     with ResultPrinter(_COLUMNS, as_json=as_json) as printer:
         for summary in summaries:
-            printer.print_row(encode_summary(summary, spot_checks) | ({} if as_json else {"group": summary.title}))
+            printer.print_row(encode_summary(summary, spot_checks) if as_json else _format_row(summary))
         for entry in entries:
             if entry.state is ImageState.FAILED:
                 printer.print_failure(FileError(entry.record.image_path, entry.note))
@@ -74,13 +74,22 @@ def run_command(
         _print_notes(survey)
 
 
+def _format_row(summary: GroupSummary) -> dict[str, object]:
+    mean, interval = wording.format_mean(summary.mean), wording.format_mean_interval(summary)
+    total, images = wording.format_estimate(summary.total), wording.format_image_count(summary)
+    values = summary.title, summary.label, mean, interval, total, images, summary.checked_count
+    return dict(zip(_COLUMNS, values, strict=True))
+
+
 def _print_notes(survey: Survey) -> None:
     states = [entry.state for entry in survey.entries.values()]
     if duplicate_count := states.count(ImageState.DUPLICATE):
-        print_note(f"note: {format_quantity(duplicate_count, 'duplicate image')} left out; the report lists them")
+        print_note(
+            f"note: {wording.format_quantity(duplicate_count, 'duplicate image')} left out; the report lists them"
+        )
     if pending_count := states.count(ImageState.PENDING):
         print_note(
-            f"note: {format_quantity(pending_count, 'image')} not counted; "
+            f"note: {wording.format_quantity(pending_count, 'image')} not counted; "
             "pass --exemplars FILE.json or a fine-tuned --model to count them"
         )
 

@@ -51,9 +51,9 @@ def _draw_markers(pixels: Pixels, points: FloatArray, radius: float, label_index
     # OpenCV puts integer coordinates at pixel centers.
     vertices = points[:, None] - 0.5 + radius * np.column_stack([np.sin(angles), -np.cos(angles)])
     polygons = list(np.round(vertices * 2**_FRACTIONAL_BITS).astype(np.int32))
-    thickness = max(round(min(radius / 7, max(pixels.shape) / 400)), 1)
-    if radius >= 4:
-        cv2.polylines(pixels, polygons, True, (0, 0, 0), thickness + 1 + (radius >= 12), cv2.LINE_AA, _FRACTIONAL_BITS)
+    thickness = max(round(min(radius / 5, max(pixels.shape) / 250)), 2 if radius >= 5 else 1)
+    if radius >= 8:  # A black outline would drown a smaller marker.
+        cv2.polylines(pixels, polygons, True, (0, 0, 0), thickness + 2, cv2.LINE_AA, _FRACTIONAL_BITS)
     cv2.polylines(pixels, polygons, True, get_label_color(label_index), thickness, cv2.LINE_AA, _FRACTIONAL_BITS)
 
 

@@ -125,8 +125,7 @@ class ExemplarDialog(QDialog):
         is_label_complete = box_count >= REQUIRED_BOX_COUNT and bool(name) and name not in self._completed_labels
         if box_count < REQUIRED_BOX_COUNT:
             instruction = (
-                f"Drag a tight box around one typical {name or 'object'}, three times. "
-                f"Box {box_count + 1} of {REQUIRED_BOX_COUNT}."
+                f"Drag a tight box around a typical {name or 'object'}: box {box_count + 1} of {REQUIRED_BOX_COUNT}."
             )
         elif is_label_complete:
             instruction = "Ready. Press Count, or draw more boxes if the objects vary a lot."

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, override
 
-from PySide6.QtCore import QAbstractListModel, QModelIndex, QPersistentModelIndex, QRect, QSize, Qt, Signal
+from PySide6.QtCore import QAbstractListModel, QModelIndex, QPersistentModelIndex, QPointF, QRect, QSize, Qt, Signal
 from PySide6.QtGui import QColor, QFont, QKeyEvent, QMouseEvent, QPainter, QPixmap
-from PySide6.QtWidgets import QListView, QStyle, QStyledItemDelegate, QStyleOptionViewItem
+from PySide6.QtWidgets import QApplication, QListView, QStyle, QStyledItemDelegate, QStyleOptionViewItem
 
 from maskcount.annotation.model import Status
 from maskcount.app.counts.marked_images import draw_entry
@@ -57,7 +57,7 @@ class _CardDelegate(QStyledItemDelegate):
 
     @override
     def paint(self, painter: QPainter, option: QStyleOptionViewItem, index: Index) -> None:
-        entry, palette = self._model.entries[index.row()], option.palette
+        entry, palette = self._model.entries[index.row()], QApplication.palette()
         is_active = option.state & (QStyle.StateFlag.State_Selected | QStyle.StateFlag.State_MouseOver)
         painter.save()
         painter.setRenderHints(QPainter.RenderHint.Antialiasing | QPainter.RenderHint.SmoothPixmapTransform)
@@ -121,7 +121,8 @@ class Gallery(QListView):
     def __init__(self, thumbnails: ThumbnailLoader) -> None:
         super().__init__()
         self.entry_model = GalleryModel()
-        self._pressed_row = -1
+        self._pressed_entry: ImageEntry | None = None
+        self._press_position = QPointF()
         self.setModel(self.entry_model)
         self.setItemDelegate(_CardDelegate(self.entry_model, thumbnails, self))
         self.setViewMode(QListView.ViewMode.IconMode)
@@ -159,15 +160,17 @@ class Gallery(QListView):
     @override
     def mousePressEvent(self, event: QMouseEvent) -> None:
         is_plain_click = event.button() == Qt.MouseButton.LeftButton and not event.modifiers()
-        self._pressed_row = self.indexAt(event.position().toPoint()).row() if is_plain_click else -1
+        index = self.indexAt(event.position().toPoint())
+        self._pressed_entry = self.entry_model.entries[index.row()] if is_plain_click and index.isValid() else None
+        self._press_position = event.position()
         super().mousePressEvent(event)
 
     @override
     def mouseReleaseEvent(self, event: QMouseEvent) -> None:
         super().mouseReleaseEvent(event)
-        row, self._pressed_row = self._pressed_row, -1
-        if row >= 0 and row == self.indexAt(event.position().toPoint()).row():
-            self.entry_opened.emit(self.entry_model.entries[row])
+        entry, self._pressed_entry = self._pressed_entry, None
+        if entry and (event.position() - self._press_position).manhattanLength() < QApplication.startDragDistance():
+            self.entry_opened.emit(entry)
 
     @override
     def keyPressEvent(self, event: QKeyEvent) -> None:

@@ -151,6 +151,7 @@ class ResultsTable(QTableView):
         self.setSelectionMode(QTableView.SelectionMode.NoSelection)
         self.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         self.setShowGrid(False)
+        self.setStyleSheet("QTableView::item, QHeaderView::section { padding: 3px 8px; }")
         self.setWordWrap(False)
         self.setAlternatingRowColors(True)
         self.setAccessibleName("Results per group")
@@ -166,7 +167,7 @@ class ResultsTable(QTableView):
         self.setColumnHidden(_TIME_COLUMN, not any(summary.time_range for summary in summaries))
         header = self.horizontalHeader()
         for column in set(range(len(_HEADERS))) - {_CHART_COLUMN}:
-            width = max(self.sizeHintForColumn(column), header.sectionSizeHint(column)) + 14
+            width = max(self.sizeHintForColumn(column), header.sectionSizeHint(column)) + 4
             self.setColumnWidth(column, min(width, _MAX_COLUMN_WIDTH))
         # Half a row shows that there are more.
         row_count = min(len(summaries), _MAX_VISIBLE_ROW_COUNT + 0.5)

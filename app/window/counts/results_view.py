@@ -37,6 +37,7 @@ class ResultsView(QWidget):
     def __init__(self, thumbnails: ThumbnailLoader) -> None:
         super().__init__()
         self._survey: Survey | None = None
+        self._counted_indices: dict[str, int] = {}
         self.table = ResultsTable()
         self.table.summary_clicked.connect(self._filter_by_summary)
         self._explanation_label = create_label(wording.RANGE_EXPLANATION, "muted", is_wrapped=True)
@@ -62,9 +63,12 @@ class ResultsView(QWidget):
         layout.addLayout(filter_row)
         layout.addWidget(self.gallery, 1)
 
-    def show_survey(self, survey: Survey) -> None:
-        self._survey = survey
+    def show_survey(self, survey: Survey, *, is_counting: bool) -> None:
         entries = list(survey.entries.values())
+        # Counted images come first. While counting they are appended, so that none moves under the cursor.
+        names = [*(self._counted_indices if is_counting else ()), *(entry.name for entry in entries if entry.counts)]
+        self._counted_indices = {name: index for index, name in enumerate(dict.fromkeys(names))}
+        self._survey = survey
         summaries = summarize_groups(entries)
         self.table.show_summaries(summaries)
         self.table.setVisible(bool(summaries))
@@ -86,8 +90,7 @@ class ResultsView(QWidget):
         entries = [entry for entry in all_entries if group in (None, entry.group)]
         items = [(f"{title} ({sum(map(matches, entries)):,})", title) for title, matches in _FILTERS.items()]
         fill_combo_box(self.filter_box, items)
-        # Counted images come first, so that the gallery fills from the top although they are counted in random order.
-        entries.sort(key=lambda entry: not entry.state.is_counted)
+        entries.sort(key=lambda entry: self._counted_indices.get(entry.name, len(self._counted_indices)))
         self.gallery.show_entries(
             list(filter(_FILTERS[self.filter_box.currentData()], entries)), list_labels(all_entries)
         )

@@ -29,6 +29,11 @@ from maskcount.app.window.theme import create_label, escape_tooltip
 
 _REFRESH_INTERVAL_MILLISECONDS = 400
 _MAX_TITLE_LENGTH = 32
+_STEPS = (
+    "1.  Choose the directory of your images. One subdirectory per block or row works best.",
+    "2.  Draw a box around three of the objects, and press Count.",
+    "3.  Click an image to check it, and save a report.",
+)
 
 
 class CountsWorkspace(QWidget):
@@ -71,6 +76,7 @@ class CountsWorkspace(QWidget):
         self.error_label.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
         self.error_label.hide()
         self.results_view = ResultsView(self._context.thumbnails)
+        self._introduction = self._create_introduction()
 
         title_row = QHBoxLayout()
         title_row.addWidget(self._title_label)
@@ -98,7 +104,18 @@ class CountsWorkspace(QWidget):
         layout.addLayout(count_row)
         layout.addWidget(self.error_label)
         layout.addWidget(self.results_view, 1)
+        layout.addWidget(self._introduction, 1)
         layout.addStretch()
+
+    def _create_introduction(self) -> QWidget:
+        introduction = QWidget()
+        layout = QVBoxLayout(introduction)
+        layout.setAlignment(Qt.AlignmentFlag.AlignCenter)
+        layout.setSpacing(14)
+        for step in _STEPS:
+            layout.addWidget(create_label(step))
+        layout.addWidget(create_button("Choose directory…", self._choose_directory, is_primary=True))
+        return introduction
 
     def shut_down(self) -> None:
         for dialog in self.findChildren(QDialog):
@@ -217,7 +234,7 @@ class CountsWorkspace(QWidget):
         if self.survey.setup:
             self.source_selector.activate_setup(self.survey.setup)
         self._context.open_in_editor(entry.record)
-        self._context.post_message("Fix any wrong marks and press Finish. The Counts tab then shows it as checked.")
+        self._context.post_message("Fix any wrong marks and press Enter. Counts then shows the image as checked.")
 
     def _run_action(self, action: Callable[[], object]) -> None:
         self.error_label.hide()
@@ -265,14 +282,15 @@ class CountsWorkspace(QWidget):
         self.report_button.survey = survey
         self.report_button.setEnabled(any(state.is_counted for state in states))
         self.results_view.setVisible(bool(states))
+        self._introduction.setVisible(not states and not self._loader.is_running)
         if survey:
-            self.results_view.show_survey(survey)
+            self.results_view.show_survey(survey, is_counting=is_counting)
         if not is_counting and not self._loader.is_running:
             self.status_label.setText(self._describe_states(states))
 
     def _describe_states(self, states: list[ImageState]) -> str:
         if not states:
-            return "This directory has no images." if self.survey else "Choose the directory that holds your images."
+            return "This directory has no images." if self.survey else ""
         pending_count, checked_count = states.count(ImageState.PENDING), states.count(ImageState.CHECKED)
         counted_count = checked_count + states.count(ImageState.AUTOMATIC)
         if pending_count and self.source_selector.currentIndex() < 0:
