@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from maskcount.annotation.errors import FileError, describe_os_error
+from maskcount.annotation.errors import FileError, MaskCountError, describe_os_error
 from maskcount.app.cli.options import AssumeFinishedOption, Device, DeviceOption, JsonOption, ModelOption, SeedOption
 from maskcount.app.cli.output import ResultPrinter, print_note, show_progress
 from maskcount.app.counts import wording
@@ -54,14 +54,19 @@ def run_command(
         raise FileError(directory, "the directory has no images")
     if group_by or gap_minutes:
         survey.override_grouping(Grouping(group_by or GroupBy.TIME, gap_minutes or survey.grouping.gap_minutes))
-    with show_progress("Counting") as on_progress:
-        count_pending_images(survey, exemplars, model, device=device, seed=seed, on_progress=on_progress)
-    write_report(survey, output)
-    entries = list(survey.entries.values())
-    summaries, spot_checks = summarize_groups(entries), estimate_corrected_totals(survey.store, survey.entries)
-    if group_csv:
-        write_group_csv(group_csv, summaries, spot_checks)
     with ResultPrinter(_COLUMNS, as_json=as_json) as printer:
+        try:
+            with show_progress("Counting") as on_progress:
+                count_pending_images(survey, exemplars, model, device=device, seed=seed, on_progress=on_progress)
+        except MaskCountError as error:
+            if exemplars or model:
+                raise
+            printer.print_failure(error)  # Counting was not asked for, so the existing counts are still reported.
+        write_report(survey, output)
+        entries = list(survey.entries.values())
+        summaries, spot_checks = summarize_groups(entries), estimate_corrected_totals(survey.store, survey.entries)
+        if group_csv:
+            write_group_csv(group_csv, summaries, spot_checks)
         for summary in summaries:
             printer.print_row(encode_summary(summary, spot_checks) if as_json else _format_row(summary))
         for entry in entries:
@@ -69,8 +74,8 @@ def run_command(
                 printer.print_failure(FileError(entry.record.image_path, entry.note))
         if marked_images:
             with show_progress("Marking images") as on_progress:
-                for error in write_marked_images(entries, survey.directory, marked_images, on_progress):
-                    printer.print_failure(error)
+                for failure in write_marked_images(entries, survey.directory, marked_images, on_progress):
+                    printer.print_failure(failure)
         _print_notes(survey)
 
 

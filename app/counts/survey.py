@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
@@ -231,16 +232,27 @@ class Survey:
         self.entries = self._add_zero_counts(entries)
 
     def _add_zero_counts(self, entries: dict[str, ImageEntry]) -> dict[str, ImageEntry]:
-        """Other tools' files do not record the labels that were looked for: assume all that occur in such files."""
-        checked = [entry for entry in entries.values() if entry.state is ImageState.CHECKED]
-        external = [entry for entry in checked if self._get_status(entry.name) is Status.EXTERNAL]
-        external_zeros = {label: _ZERO_COUNT for entry in external for label in entry.counts}
-        all_zeros = {label: _ZERO_COUNT for entry in entries.values() for label in entry.counts}
-        all_zeros |= {exemplar.label: _ZERO_COUNT for exemplar in (self.setup.exemplars if self.setup else ())}
-        for entry in external:
-            if entry.counts and len(entry.counts) < len(external_zeros):
-                entries[entry.name] = replace(entry, counts={**external_zeros, **entry.counts})
-        return entries | {entry.name: replace(entry, counts=all_zeros) for entry in checked if not entry.counts}
+        """Complete the checked images whose files do not record which labels were looked for.
+
+        Another tool's file gets the labels that share a file with its own, so "ripe" implies "unripe" but not another
+        crop. An image without any label gets those of its group.
+        """
+        related_labels: defaultdict[str, dict[str, LabelCount]] = defaultdict(dict)
+        group_labels: defaultdict[str, dict[str, LabelCount]] = defaultdict(dict)
+        for entry in entries.values():
+            zeros = dict.fromkeys(entry.counts, _ZERO_COUNT)
+            group_labels[entry.group] |= zeros
+            for label in zeros if self._get_status(entry.name) is Status.EXTERNAL else ():
+                related_labels[label] |= zeros
+        setup_labels = {exemplar.label: _ZERO_COUNT for exemplar in (self.setup.exemplars if self.setup else ())}
+        all_labels = {label: _ZERO_COUNT for labels in group_labels.values() for label in labels}
+        for name, entry in entries.items():
+            if entry.state is ImageState.CHECKED and not entry.counts:
+                entries[name] = replace(entry, counts=(group_labels[entry.group] or all_labels) | setup_labels)
+            elif entry.state is ImageState.CHECKED and self._get_status(name) is Status.EXTERNAL:
+                zeros = {related: _ZERO_COUNT for label in entry.counts for related in related_labels[label]}
+                entries[name] = replace(entry, counts={**zeros, **entry.counts})
+        return entries
 
     def _get_status(self, name: str) -> Status | None:
         inspection = self._inspections[name]

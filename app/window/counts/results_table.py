@@ -161,6 +161,8 @@ class ResultsTable(QTableView):
         self.clicked.connect(self._emit_clicked_summary)
 
     def show_summaries(self, summaries: Sequence[GroupSummary]) -> None:
+        """The rows for all groups come first, where they are visible without scrolling."""
+        summaries = sorted(summaries, key=lambda summary: summary.group is not None)
         self._model.beginResetModel()
         self._model.summaries, self._model.ticks = summaries, choose_ticks(summaries) if summaries else [0, 1]
         self._model.endResetModel()

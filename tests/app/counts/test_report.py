@@ -13,9 +13,12 @@ from PIL import Image
 
 from maskcount.annotation.dataset import find_image_records
 from maskcount.annotation.exemplars import write_exemplar_set
+from maskcount.annotation.model import Status
+from maskcount.annotation.objects import Objects
 from maskcount.app.cli.main import run_command_line
 from maskcount.app.counts import html_report, spot_check
 from maskcount.app.counts.survey import Survey
+from maskcount.inference import model_info
 
 
 class Page(HTMLParser):
@@ -67,6 +70,20 @@ def test_exemplars_count_the_images_without_a_count(directory, tmp_path, run_rep
 def test_fine_tuned_model_needs_no_exemplars(directory, tmp_path, run_report, fakes):
     model_path = fakes.write_model(tmp_path / "tuned.safetensors", fakes.create_exemplars())
     assert run_report(directory, tmp_path / "report.html", "--model", model_path)[1][-1]["total"] == 102
+
+
+def test_existing_counts_are_reported_when_the_model_is_unavailable(
+    directory, tmp_path, run_report, fakes, monkeypatch
+):
+    monkeypatch.setattr(model_info, "SHIPPED_MODEL_PATH", tmp_path / "absent.safetensors")
+    fakes.write_annotation(directory / "row 1/0.png", [(5, 5)])
+    boxes = Objects.from_boxes([(10, 10, 22, 22)], "berry")
+    fakes.write_annotation(directory / "row 2/0.png", [], status=Status.DRAFT, objects=boxes)
+    status, rows, errors = run_report(directory, tmp_path / "report.html")
+    assert (status, len(rows)) == (1, 1) and "absent.safetensors" in errors
+    fakes.write_model(tmp_path / "absent.safetensors")
+    status, rows, errors = run_report(directory, tmp_path / "report.html")
+    assert (status, rows[1]["group"], rows[1]["image_count"]) == (0, "row 2", 1) and "4 images not counted" in errors
 
 
 def test_uncounted_images_are_reported(directory, tmp_path, run_report):

@@ -127,7 +127,8 @@ def test_other_tools_files(directory):
     write_external_file(directory / "row 1/0.png", ["ripe", "ripe", "unripe"])
     write_external_file(directory / "row 1/1.png", ["ripe"])
     write_external_file(directory / "row 1/2.png", ["ripe"] * 3, "rectangle")
-    assert get_counts(Survey(directory), "unripe")[:3] == [1, 0, None]
+    write_external_file(directory / "row 2/2.png", ["pear"])
+    assert get_counts(Survey(directory), "unripe") == [1, 0, None, None, None, None]
     assert get_counts(Survey(directory, assume_finished=True), "ripe")[:4] == [2, 1, 3, None]
     update_project(directory, lambda project: replace(project, external_files_complete=False))
     assert get_counts(Survey(directory), "ripe") == [None] * 6

@@ -53,14 +53,14 @@ def test_draw_count_cancel_resume_and_correct(qtbot, workspace, context, fakes):
 
     with qtbot.waitSignal(workspace.runner.finished, timeout=TIMEOUT):
         workspace.count_button.click()
-    assert read_table(workspace) == [("<b>row 1", "11.0", "0"), ("row 2", "21.0", "0"), ("All groups", "16.0", "0")]
+    assert read_table(workspace) == [("All groups", "16.0", "0"), ("<b>row 1", "11.0", "0"), ("row 2", "21.0", "0")]
     assert not list(context.directory.rglob("*.json"))
 
     fakes.write_annotation(context.directory / "row 2/0.png", [(3, 3)], status=Status.DRAFT)
     fakes.write_annotation(context.directory / "row 2/1.png", [(3, 3)])
     with qtbot.waitSignal(workspace.runner.finished, timeout=TIMEOUT):
         show_again(workspace)
-    assert read_table(workspace)[1] == ("row 2", "11.0", "1")
+    assert read_table(workspace)[2] == ("row 2", "11.0", "1")
 
 
 def test_second_kind_of_object_and_undo(qtbot, workspace):
@@ -92,11 +92,11 @@ def test_leaving_out_and_moving_images(counted_workspace):
     view = counted_workspace.results_view
     view.gallery.setCurrentIndex(view.gallery.model().index(0))
     view.create_image_menu().actions()[0].menu().actions()[1].trigger()
-    assert [row[1] for row in read_table(counted_workspace)] == ["12.0", "17.3", "16.0"]
+    assert [row[1] for row in read_table(counted_workspace)] == ["16.0", "12.0", "17.3"]
     view.create_image_menu().actions()[1].trigger()
     view.left_out_button.click()
     assert [entry.state for entry in view.gallery.entry_model.entries] == [ImageState.EXCLUDED]
-    assert read_table(counted_workspace)[-1][1] == "18.0"
+    assert read_table(counted_workspace)[0][1] == "18.0"
 
 
 def test_regrouping_and_renaming(counted_workspace, context):
