@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import logging
 import struct
 import warnings
 from collections.abc import Iterator
@@ -37,12 +38,22 @@ _TRANSPOSITIONS = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-_DECODING_ERRORS = (ValueError, SyntaxError, EOFError, RuntimeError, OverflowError, TypeError, KeyError, struct.error)
+_DECODING_ERRORS = (
+    ValueError,
+    SyntaxError,
+    EOFError,
+    RuntimeError,
+    ArithmeticError,
+    TypeError,
+    LookupError,
+    struct.error,
+)
 _SENSOR_BIT_DEPTHS = (8, 10, 12, 16)
 
 pillow_heif.register_heif_opener()
 Image.MAX_IMAGE_PIXELS = None  # `open_image` enforces MAX_IMAGE_PIXELS instead.
 warnings.filterwarnings("ignore", category=UserWarning, module="PIL")
+logging.getLogger("PIL").addHandler(logging.NullHandler())  # A corrupt file gets one message: our FileError.
 
 
 @dataclass(frozen=True)

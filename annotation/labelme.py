@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import replace
 from itertools import chain
@@ -62,6 +63,8 @@ def decode_labelme_annotation(document: Any, path: Path) -> Annotation:
         )
         if EXTENSION_KEY in document:
             annotation = decode_extension(document[EXTENSION_KEY], annotation)
+        else:
+            annotation = replace(annotation, objects=normalize_labels(objects))
     except ValueError as error:
         raise FileError(path, str(error)) from error
     return annotation.void_stale_approval()
@@ -96,6 +99,18 @@ def encode_labelme_annotation(annotation: Annotation, image_path: str) -> bytes:
         for key, value in document.items()
     ]
     return ("{\n" + ",\n".join(members) + "\n}\n").encode(errors="backslashreplace")
+
+
+def normalize_label(label: str) -> str:
+    """Return one spelling for labels that look the same: they differ in white space or Unicode composition."""
+    return unicodedata.normalize("NFC", " ".join(label.split()))
+
+
+def normalize_labels(objects: Objects) -> Objects:
+    spellings = {label: normalize_label(label) for label in objects.label_names}
+    if all(label == spelling for label, spelling in spellings.items()):
+        return objects
+    return replace(objects, labels=np.array([spellings[label] for label in objects.labels.tolist()], object))
 
 
 def _encode_json(value: object) -> str:
@@ -180,6 +195,8 @@ def _encode_objects(objects: Objects) -> list[JsonObject]:
     columns = (objects.boxes.reshape(-1, 2, 2), objects.is_box, objects.labels, objects.is_unsure, objects.sources)
     for corners, is_box, label, is_unsure, source in zip(*(column.tolist() for column in columns), strict=True):
         shape = dict(source or _NEW_SHAPE)
+        if source and source["label"] != label and normalize_label(str(source["label"])) == label:
+            replace_values(shape, {"label": label})
         shape["label"], shape["shape_type"] = label, "rectangle" if is_box else "point"
         if source and is_box:
             _set_rectangle_points(shape, corners)

@@ -1,4 +1,7 @@
-"""Times everything but the model on generated datasets: python benchmarks/dataset_speed.py [--image-counts 100 6265]"""
+"""Times everything but the model on generated datasets.
+
+The FSC-147 export of 6,265 images needs 12 GB in the temporary directory for its density maps.
+"""
 
 import argparse
 import contextlib

@@ -108,7 +108,7 @@ def _is_coco_file(path: Path) -> bool:
 def _read_file(path: Path) -> Iterator[Entry | FileError]:
     document = parse_json(read_bytes(path, MAX_DATASET_FILE_BYTES), path)
     with translate_errors(path, "not a COCO file"):
-        labels = {str(category["id"]): str(category["name"]) for category in document["categories"]}
+        labels = {str(category["id"]): category["name"] for category in document["categories"]}
         images = {str(image["id"]): image for image in document["images"]}
         if len(images) < len(document["images"]):
             raise FileError(path, "two images have the same `id`, so their annotations cannot be told apart")
@@ -121,22 +121,22 @@ def _read_file(path: Path) -> Iterator[Entry | FileError]:
         yield parse_entry(path, f"image {image_id:.80}", _parse_image, path, image, annotations[image_id], labels)
 
 
-def _parse_image(path: Path, image: Any, annotations: Sequence[Any], labels: Mapping[str, str]) -> Entry:
+def _parse_image(path: Path, image: Any, annotations: Sequence[Any], labels: Mapping[str, Any]) -> Entry:
     rows, is_box, object_labels, crowds = [], [], [], []
     for annotation in annotations:
         label = labels.get(str(annotation["category_id"]))
-        if label is None:
-            raise ValueError(f"`category_id` {annotation['category_id']!r} is not in `categories`")
+        if not isinstance(label, (str, int)):
+            raise ValueError(f"`category_id` {annotation['category_id']!r} has no name in `categories`")
         box = annotation.get("bbox")
         if annotation.get("iscrowd") in (1, "1"):
             x, y, width, height = parse_coordinates([box], 4)[0]
             corners = np.array([[x, y], [x + width, y], [x + width, y + height], [x, y + height]])
-            crowds.append(create_other_shape(label, corners, "polygon"))
+            crowds.append(create_other_shape(str(label), corners, "polygon"))
             continue
         is_point = annotation.get("shape_type") == "point" or (not box and not annotation.get("segmentation"))
         rows.append([*annotation["keypoints"][:2], 0, 0] if is_point else box or _bound_polygons(annotation))
         is_box.append(not is_point)
-        object_labels.append(label)
+        object_labels.append(str(label))
     values = parse_coordinates(rows, 4)
     boxes = np.hstack([values[:, :2], values[:, :2] + values[:, 2:]])
     return Entry(

@@ -128,9 +128,9 @@ class Fsc147Writer(DatasetWriter):
         return _Item(f"{stem}.jpg", label, values, float(compute_box_sides(exemplars).mean()), demoted_box_count)
 
     def _write_array(self, name: str, array: FloatArray) -> None:
-        buffer = io.BytesIO()
-        np.save(buffer, array)
-        self.output.write_file(name, [buffer.getvalue()])
+        header = io.BytesIO()
+        np.lib.format.write_array_header_1_0(header, np.lib.format.header_data_from_array_1_0(array))
+        self.output.write_file(name, [header.getvalue(), array.data])
 
     def write_index(self, samples: Sequence[Sample]) -> list[str]:
         items = [item for sample in samples for item in self._items[sample.name]]
@@ -201,7 +201,8 @@ def _parse_image(path: Path, name: str, values: Any, labels: Mapping[str, str]) 
     for index, vertices in enumerate(values.get("box_examples_coordinates", [])):
         corners = parse_coordinates(vertices, 2)
         start, stop = corners.min(axis=0), corners.max(axis=0)
-        if [*start, *stop] in boxes or values.get("box_examples_estimated", [])[index : index + 1] == [True]:
+        is_padding = index >= len(points) and [*start, *stop] in boxes
+        if is_padding or values.get("box_examples_estimated", [])[index : index + 1] == [True]:
             continue
         candidates = np.flatnonzero(is_free & ((points >= start) & (points <= stop)).all(axis=1))
         if not len(candidates):

@@ -74,7 +74,8 @@ def _parse_2020_image(path: Path, name: str, rows: Sequence[dict[str, str]]) -> 
     texts = [row["bbox"].strip("[]() ") for row in rows]
     boxes = parse_coordinates([text.split(",") for text in texts if text], 4)
     boxes[:, 2:] += boxes[:, :2]
-    return Entry(path, name, Objects.from_boxes(boxes, LABEL), image_size=_parse_image_size(rows[0]))
+    image_size = _parse_length(rows[0].get("width", "")), _parse_length(rows[0].get("height", ""))
+    return Entry(path, name, Objects.from_boxes(boxes, LABEL), image_size=image_size)
 
 
 def _parse_2021_image(path: Path, name: str, rows: Sequence[dict[str, str]]) -> Entry:
@@ -85,7 +86,7 @@ def _parse_2021_image(path: Path, name: str, rows: Sequence[dict[str, str]]) -> 
     return Entry(path, name, Objects.from_boxes(boxes, LABEL), is_complete=bool(text))
 
 
-def _parse_image_size(row: dict[str, str]) -> tuple[int, int]:
-    """A spreadsheet may have written 1024 as `1,024` or `1024.0`."""
-    width, height = (re.sub(r"[.,]\d\d?$|\D", "", row.get(key, "")) for key in ("width", "height"))
-    return int(width or 0), int(height or 0)
+def _parse_length(text: str) -> int:
+    """A spreadsheet may have written 1024 as `1,024`, `1024,0` or `1.024E+03`."""
+    without_grouping = re.sub(r"[\s']|^(\d{1,3})[.,](?=\d{3}(?:[.,]|$))", r"\1", text)
+    return round(float(without_grouping.replace(",", ".") or 0))

@@ -23,6 +23,7 @@ from maskcount.annotation.formats.options import ImportFormat
 from maskcount.annotation.formats.transfer import Omission, ProgressCallback, TaskRunner, TransferResult, format_count
 from maskcount.annotation.formats.yolo import read_yolo_entries
 from maskcount.annotation.images import ImageHeader, read_image, read_image_header
+from maskcount.annotation.labelme import normalize_label, normalize_labels
 from maskcount.annotation.limits import MAX_IMAGE_FILE_BYTES
 from maskcount.annotation.model import Annotation, Status
 from maskcount.annotation.objects import Objects
@@ -73,7 +74,7 @@ def import_dataset(
         if isinstance(entry, FileError):
             result.failures.append(entry)
         else:
-            entries.append(entry)
+            entries.append(replace(entry, objects=normalize_labels(entry.objects)))
     if not entries and not result.failures:
         raise FileError(path, f"it lists no image in {dataset_format} format")
     lookup = ImageLookup(Path(image_directory) if image_directory else _get_dataset_root(path), output_directory)
@@ -179,7 +180,7 @@ def _import_image(task: _Task, labels: Sequence[str], dataset_format: ImportForm
     if os.path.lexists(record.annotation_path):
         return None
     if entry.is_complete:
-        finished_labels = labels if entry.finished_labels is None else entry.finished_labels
+        finished_labels = labels if entry.finished_labels is None else map(normalize_label, entry.finished_labels)
         reason = f"imported from {dataset_format}"
         annotation = annotation.record_status(Status.FINISHED, reason=reason, finished_labels=finished_labels)
     if not has_image:

@@ -27,7 +27,8 @@ _VERSION_KEY = "maskcount_splits"
 # The matching group is the name of the photograph that a tile was cut from. A bare number marks a tile only after a
 # camera's file name, since it usually just numbers the photographs.
 _TILE_PATTERN = re.compile(
-    r"""(.+?)(?i:[_-]+(?:tile|patch|crop|slice)(?:[_-]?[a-z]?\d+)+)
+    r"""(.+?)(?i:[_-]+tile[_-]?[a-z]?\d+(?:[_-][a-z]?\d+)*)
+      | (.+?)(?i:[_-]+(?:patch|crop|slice)[_-]?\d+(?:[_-]\d+)+)
       | (.+?)(?i:[_-]+(?:x\d+[_-]?y\d+|y\d+[_-]?x\d+|r(?:ow)?\d+[_-]?c(?:ol)?\d+))
       | (.+?)(?:\.rf\.[0-9a-f]+)
       | ((?:.*/)?_?(?:IMG|DSC|DJI)[A-Z_]?\d{4}(?!\d)[^/]*?)(?:_\d{1,2})+

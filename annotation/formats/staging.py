@@ -47,7 +47,7 @@ class StagedOutput:
         finally:
             shutil.rmtree(self._root, ignore_errors=True)
 
-    def write_file(self, name: str, chunks: Iterable[bytes]) -> None:
+    def write_file(self, name: str, chunks: Iterable[bytes | memoryview]) -> None:
         self.create_directory(name.rpartition("/")[0])
         digest = hashlib.sha256()
         with self._translate_errors(), (self._root / name).open("xb") as file:

@@ -29,6 +29,12 @@ _IMPORT_FORMATS: dict[str, tuple[str, str]] = {
     ImportFormat.DOTDOTGOOSE: ("DotDotGoose", "Choose a .pnt file or its directory."),
     ImportFormat.GWHD: ("Global Wheat", "Choose a .csv file of the 2020 or 2021 release, or its directory."),
 }
+_FORMATS_BY_SUFFIX = {
+    ".yaml": ImportFormat.YOLO,
+    ".xml": ImportFormat.CVAT,
+    ".pnt": ImportFormat.DOTDOTGOOSE,
+    ".csv": ImportFormat.GWHD,
+}
 _DEFAULT_TILE_SIZE = 768
 _MAX_SPIN_VALUE = 2**31 - 1
 
@@ -92,19 +98,22 @@ class ImportDialog(TransferDialog):
         self.source_field = PathField(accepts_files=True)
         self.image_field = PathField("Only if they are not with the dataset")
         self.output_field = PathField("Existing annotations are kept")
-        self.open_button = QPushButton("Open Imported Images", visible=False)
+        self.open_button = QPushButton("Open Imported Images")
+        self.open_button.hide()
         self._imported_directory = Path()
         self.form.addRow("&Dataset", self.source_field)
         self.form.addRow("&Images", self.image_field)
         self.form.addRow("&To", self.output_field)
         self.buttons.insertWidget(0, self.open_button)
-        self.source_field.edit.textChanged.connect(self._suggest_output)
+        self.source_field.edit.textChanged.connect(self._suggest_values)
         self.start_button.clicked.connect(self._start_import)
         self.transfer_completed.connect(self._offer_directory)
         self.open_button.clicked.connect(self._open_directory)
 
-    def _suggest_output(self) -> None:
+    def _suggest_values(self) -> None:
         if source := self.source_field.get_path():
+            if format_name := _FORMATS_BY_SUFFIX.get(source.suffix.lower()):
+                self.format_box.setCurrentText(_IMPORT_FORMATS[format_name][0])
             self.output_field.suggest_path(source.parent / f"{source.stem}-imported")
 
     def _start_import(self) -> None:

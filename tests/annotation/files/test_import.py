@@ -75,6 +75,7 @@ def rename_coco_image(name):
             COCO | {"annotations": [{"image_id": "7", "category_id": 3, "segmentation": [[12, 8, 36, 9, 20, 24]]}]},
         ),
         ("yolo", "\r\n0\t0.125 0.125 0.375 0.2 0.2 0.375\r\n"),
+        ("gwhd", GWHD_2020.replace("96,64", '9.60E+01,"64,0"')),
         ("yolo", "0.0 0.25 0.25 0.25 0.25 0.93"),
         ("gwhd", 'Wheat\r\n\r\nImage Name;BoxesString;domain\r\na;"12 8 36 24;";0\r\n;;\r\n'),
     ],

@@ -135,6 +135,14 @@ def test_other_tools_example_files_lose_nothing(shared_directory, tmp_path, labe
         labelme_module.read_label_file(filename=str(record.annotation_path))
 
 
+def test_labels_that_look_the_same_are_one_label(record, write_labelme):
+    labels = ["poire é", " poire é ", "poire\xa0é", "poire e\u0301"]
+    write_labelme(record.annotation_path, [POINT | {"label": label} for label in labels])
+    assert record.read_annotation().counts == {"poire é": 4}
+    assert [restore_originals(shape)["label"] for shape in save_again(record)["shapes"]] == labels
+    assert record.read_annotation().counts == {"poire é": 4}
+
+
 def test_2000_objects_are_all_read(record):
     points = np.random.default_rng(0).uniform(0, 64, (2000, 2))
     record.write_annotation(Annotation((96, 64), Objects.from_points(points, "berry")))

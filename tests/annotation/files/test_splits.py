@@ -83,6 +83,7 @@ def test_earlier_frame_added_later_joins_the_existing_split(add_image, export_sp
         ("a_jpg.rf.0f3a.jpg", "a_jpg"),
         ("IMG_1355.jpg", "IMG_1355"),
         ("IMG_20260701_12.jpg", "IMG_20260701_12"),
+        ("wheat_crop_2.jpg", "wheat_crop_2"),
         ("orchard_12.jpg", "orchard_12"),
     ],
 )
