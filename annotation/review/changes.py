@@ -7,9 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from maskcount.annotation.dataset import ImageRecord
+from maskcount.annotation.document_edits import update_status
 from maskcount.annotation.errors import FileError, describe_os_error
 from maskcount.annotation.model import Annotation
 from maskcount.annotation.review.locks import ImageLock
+from maskcount.annotation.review.project import Project, read_project
+from maskcount.annotation.review.workflow import is_complete
 from maskcount.annotation.storage import read_bytes, write_atomically
 
 type Edit = Callable[[Annotation], Annotation]
@@ -28,26 +31,28 @@ class FileChange:
 
 
 def edit_annotation_file(
-    record: ImageRecord, edit: Edit, *, expected: Annotation | None = None, user_name: str | None = None
+    record: ImageRecord, edit: Edit, *, expected: Annotation | None = None, project: Project | None = None
 ) -> FileChange:
     """Apply `edit` to the newest stored annotation. Raises LockedError if another user has the image open.
 
     With `expected`, the version that the user saw, it raises StaleFileError if the stored one differs.
     """
-    with ImageLock(record, user_name).hold():
+    with ImageLock(record).hold():
         old_content = _read_content(record.annotation_path)
         annotation = record.read_annotation()
         if expected is not None and annotation != expected:
             raise StaleFileError(record.annotation_path, "it changed after it was displayed; check it again")
-        change = FileChange(record, old_content, record.encode_annotation(edit(annotation).void_stale_approval()))
+        is_external_complete = is_complete(annotation, project or read_project(record.annotation_path.parent))
+        edited = update_status(annotation, edit(annotation), is_external_complete=is_external_complete)
+        change = FileChange(record, old_content, record.encode_annotation(edited))
         _write_change(change)
     return change
 
 
-def revert_change(change: FileChange, user_name: str | None = None) -> FileChange:
+def revert_change(change: FileChange) -> FileChange:
     """Restore the bytes from before `change`, and return the change whose reversal applies it again."""
     inverse = FileChange(change.record, change.new_content, change.old_content)
-    with ImageLock(change.record, user_name).hold():
+    with ImageLock(change.record).hold():
         _write_change(inverse)
     return inverse
 

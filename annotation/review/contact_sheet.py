@@ -15,7 +15,7 @@ from maskcount.annotation.dataset import ImageRecord
 from maskcount.annotation.errors import FileError, describe_os_error
 from maskcount.annotation.images import Pixels
 from maskcount.annotation.objects import FloatArray, IntArray
-from maskcount.annotation.review.object_edits import ObjectReference
+from maskcount.annotation.review.object_edits import ObjectReference, collect_references
 from maskcount.annotation.review.typicality import compute_typicality, crop_objects
 
 
@@ -88,6 +88,10 @@ class CropStore:
         self._images[record] = _StoredImage(
             record, annotation.shapes_hash, boxes, labels, cropped.descriptors, cropped.background_descriptors, offsets
         )
+
+    def list_references(self, record: ImageRecord) -> set[ObjectReference]:
+        image = self._images.get(record)
+        return collect_references(image.labels, image.boxes) if image else set()
 
     def create_sheet(self, records: Iterable[ImageRecord]) -> ContactSheet:
         """Rank the objects of those `records` that have been added."""

@@ -16,10 +16,13 @@ from maskcount.annotation.review.object_edits import EXPECTED_EXEMPLAR_COUNT, Ob
 from maskcount.annotation.review.project import Project
 from maskcount.annotation.review.workflow import get_review_rounds, is_complete
 
+MIN_SCORE = 0.2
+"""Less probable errors are not reported."""
+
 # Two markers at this distance, in object sides, are as likely one object as two.
 _EVEN_DUPLICATE_DISTANCE = 0.25
 _MAX_DUPLICATE_DISTANCE = 0.5
-_MIN_DUPLICATE_SCORE = 0.2
+_NEIGHBOR_COUNT = 6
 # Nobody verifies proposed points faster than this.
 _MIN_SECONDS_PER_IMAGE = 1.0
 _MIN_SECONDS_PER_POINT = 0.04
@@ -33,7 +36,7 @@ def check_annotation(record: ImageRecord, annotation: Annotation, project: Proje
     sides = estimate_row_sides(annotation)
     findings = [
         *_find_outside_objects(record, annotation, sides),
-        *_find_duplicate_objects(record, annotation, sides),
+        *(finding for _, _, finding in find_close_pairs(record, annotation, sides) if finding.score >= MIN_SCORE),
         *_find_unsure_objects(record, annotation),
         *_find_unchecked_proposal(record, annotation),
     ]
@@ -55,7 +58,7 @@ def _find_outside_objects(record: ImageRecord, annotation: Annotation, sides: Fl
     distances = np.hypot(*(objects.centers - nearest).T)
     for row in np.flatnonzero(distances > 0).tolist():
         subject = ObjectReference.from_row(objects, row)
-        message = f"{distances[row]:.3g} px outside the image"
+        message = f"{distances[row]:,.1f} px outside the image"
         # An object that the border cuts can have its center just outside.
         destination = tuple(nearest[row].tolist()) if distances[row] <= sides[row] / 2 else None
         yield Finding(
@@ -63,7 +66,10 @@ def _find_outside_objects(record: ImageRecord, annotation: Annotation, sides: Fl
         )
 
 
-def _find_duplicate_objects(record: ImageRecord, annotation: Annotation, sides: FloatArray) -> Iterator[Finding]:
+def find_close_pairs(
+    record: ImageRecord, annotation: Annotation, sides: FloatArray
+) -> Iterator[tuple[int, int, Finding]]:
+    """Yield the rows of two markers that may mark one object, and a `duplicate` finding on the first of them."""
     objects = annotation.objects
     rows = np.flatnonzero(annotation.is_counted)
     if len(rows) < 2:
@@ -71,18 +77,17 @@ def _find_duplicate_objects(record: ImageRecord, annotation: Annotation, sides: 
     # Of two markers the later one is reported, but a point rather than an exemplar box.
     rows = rows[np.argsort(~objects.is_box[rows], kind="stable")]
     centers = objects.centers[rows]
-    distances, neighbors = map(np.asarray, KDTree(centers).query(centers, k=[1, 2, 3]))
+    distances, neighbors = map(np.asarray, KDTree(centers).query(centers, k=_NEIGHBOR_COUNT))
     distances[neighbors >= np.arange(len(rows))[:, None]] = np.inf
     columns = distances.argmin(axis=1)
     for index in np.flatnonzero(distances.min(axis=1) <= _MAX_DUPLICATE_DISTANCE * sides[rows]):
-        row, twin_row = int(rows[index]), rows[neighbors[index, columns[index]]]
+        row, twin_row = int(rows[index]), int(rows[neighbors[index, columns[index]]])
         distance = distances[index, columns[index]]
         score = 1 / (1 + (distance / min(sides[row], sides[twin_row]) / _EVEN_DUPLICATE_DISTANCE) ** 4)
-        message = f"{distance:.3g} px from another marker"
+        message = f"{distance:.1f} px from another marker"
         if objects.labels[row] != objects.labels[twin_row]:
             message += f", labelled {objects.labels[twin_row]!r}"
-        if score >= _MIN_DUPLICATE_SCORE:
-            yield create_object_finding(record, annotation, row, FindingKind.DUPLICATE, score, message)
+        yield row, twin_row, create_object_finding(record, annotation, row, FindingKind.DUPLICATE, score, message)
 
 
 def _find_unsure_objects(record: ImageRecord, annotation: Annotation) -> Iterator[Finding]:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.spatial import KDTree
 
+from maskcount.annotation.limits import MIN_EXEMPLAR_SIDE
 from maskcount.annotation.matching import estimate_object_side
 from maskcount.annotation.model import Annotation
 from maskcount.annotation.objects import FloatArray, Objects, Origin, make_square_boxes
@@ -37,6 +39,10 @@ class ObjectReference:
         if not len(rows):
             raise ReviewError("the object at ({:.0f}, {:.0f}) has been moved or deleted".format(*self.center))
         return int(rows[-1])
+
+
+def collect_references(labels: Iterable[str], boxes: FloatArray) -> set[ObjectReference]:
+    return set(map(ObjectReference, labels, map(tuple, boxes.tolist())))
 
 
 def estimate_label_sides(annotation: Annotation) -> dict[str, float]:
@@ -111,7 +117,9 @@ def add_exemplar_boxes(annotation: Annotation, label: str) -> Annotation:
     spacings = np.asarray(KDTree(objects.centers).query(centers, k=[2])[0])[:, 0]
     max_sides = 2 * np.minimum(spacings, np.minimum(centers, annotation.image_size - centers).min(axis=1))
     chosen = np.argsort(-max_sides, kind="stable")[:missing_count]
-    chosen = chosen[max_sides[chosen] > 0]
+    chosen = chosen[max_sides[chosen] >= MIN_EXEMPLAR_SIDE]
+    if not len(chosen):
+        raise ReviewError(f"no point of label {label!r} has room for a box; draw one in the editor")
     boxes, is_box, origins = objects.boxes.copy(), objects.is_box.copy(), objects.origins.copy()
     sides = np.minimum(max_sides[chosen], estimate_label_sides(annotation)[label])
     boxes[rows[chosen]] = make_square_boxes(centers[chosen], sides)

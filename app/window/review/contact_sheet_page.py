@@ -16,7 +16,7 @@ from maskcount.annotation.errors import FileError
 from maskcount.annotation.model import Annotation, Status
 from maskcount.annotation.objects import Objects
 from maskcount.annotation.review.contact_sheet import ContactSheet, Crop, CropStore
-from maskcount.annotation.review.object_edits import ObjectReference, delete_object
+from maskcount.annotation.review.object_edits import ObjectReference, collect_references, delete_object
 from maskcount.annotation.review.workflow import ReviewError
 from maskcount.app.window.canvas.pyramid import convert_to_qimage
 from maskcount.app.window.review.crop_grid import CropGrid
@@ -39,7 +39,7 @@ class ContactSheetPage(QWidget):
         self._store = CropStore()
         self._full_sheet = self.sheet = self._store.create_sheet([])
         self._records: list[ImageRecord] = []
-        self._is_outdated = True
+        self._is_outdated, self._has_new_objects = True, False
         self._current_objects: dict[ImageRecord, set[ObjectReference]] = {}
         """The objects of the images that were edited after the sheet was made."""
         self._deleted_rows: dict[Crop, Objects] = {}
@@ -85,7 +85,7 @@ class ContactSheetPage(QWidget):
 
     @override
     def showEvent(self, event: QShowEvent) -> None:
-        self._is_outdated |= self._list_records() != self._records
+        self._is_outdated |= self._has_new_objects or self._list_records() != self._records
         self._update_if_outdated()
 
     def _decode_pixmap(self, crop: Crop) -> QPixmap:
@@ -101,7 +101,7 @@ class ContactSheetPage(QWidget):
         self._cropping.cancel()
         self._show_sheet(self._store.create_sheet([]))
         self._cropping.executor.submit(self._store.close)
-        self._store, self._is_outdated = CropStore(), True
+        self._store, self._records, self._is_outdated = CropStore(), [], True
         self._load_pixmap.cache_clear()
 
     def _update_if_outdated(self) -> None:
@@ -126,7 +126,8 @@ class ContactSheetPage(QWidget):
                 self._state.error_reported.emit(str(error))
 
         self._show_sheet(store.create_sheet([]))
-        self._records, self._is_outdated, self._current_objects, self._deleted_rows = records, False, {}, {}
+        self._records, self._current_objects, self._deleted_rows = records, {}, {}
+        self._is_outdated = self._has_new_objects = False
         self._cropping.start(add_images(), show_progress, self._rank_crops)
         self.view.show_placeholder("")
         self._stop_button.show()
@@ -161,16 +162,13 @@ class ContactSheetPage(QWidget):
             self.grid.setFocus()
 
     def _track_edits(self, records: list[ImageRecord]) -> None:
-        if not self.isVisible():
-            self._is_outdated = True
-        elif not self._is_outdated:
-            for record in records:
-                with suppress(FileError):  # The queue lists the image as unreadable.
-                    objects = record.read_annotation().objects
-                    self._current_objects[record] = {
-                        ObjectReference.from_row(objects, row) for row in range(len(objects))
-                    }
-            self.grid.viewport().update()
+        """Deleted objects keep their cells. New ones require a new sheet, which is made when the page is next shown."""
+        for record in set(records).intersection(self._records):
+            with suppress(FileError):  # The queue lists the image as unreadable.
+                objects = record.read_annotation().counted_objects
+                self._current_objects[record] = collect_references(objects.labels, objects.boxes)
+                self._has_new_objects |= not self._current_objects[record] <= self._store.list_references(record)
+        self.grid.viewport().update()
 
     def _preview_current_crop(self) -> None:
         if len(self.sheet):

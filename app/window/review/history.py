@@ -42,7 +42,7 @@ class ReviewHistory(QObject):
         changes, errors = [], []
         for record, edit in edits:
             try:
-                changes.append(edit_annotation_file(record, edit, expected=expected))
+                changes.append(edit_annotation_file(record, edit, expected=expected, project=self._state.project))
             except MaskCountError as error:
                 errors.append(error)
         if changes:

@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping
 from functools import lru_cache
+from typing import override
 
 import numpy as np
-from PySide6.QtCore import Qt, Signal
+from PySide6.QtCore import QRect, Qt, Signal
+from PySide6.QtGui import QPainter
 from PySide6.QtWidgets import QSizePolicy, QWidget
 
 from maskcount.annotation.dataset import ImageRecord
@@ -12,12 +14,13 @@ from maskcount.annotation.errors import FileError
 from maskcount.annotation.images import Pixels
 from maskcount.annotation.matching import estimate_object_side
 from maskcount.annotation.model import Annotation
-from maskcount.annotation.regions import rasterize_regions
 from maskcount.annotation.review.locks import ImageLock
 from maskcount.annotation.review.object_edits import Point, estimate_label_sides
 from maskcount.app.window.background import BackgroundExecutor
 from maskcount.app.window.canvas import BoxLayer, ImageCanvas, MarkerLayer, MarkerShape
 from maskcount.app.window.canvas.markers import Layer
+from maskcount.app.window.editor.decorations import paint_comments, paint_regions
+from maskcount.app.window.editor.scene import NEGATIVE_COLOR
 from maskcount.app.window.review.state import ReviewState
 from maskcount.app.window.review.widgets import KeyButton, add_shortcut, create_column, create_row
 from maskcount.app.window.theme import create_label, get_label_hex_color
@@ -25,7 +28,17 @@ from maskcount.app.window.theme import create_label, get_label_hex_color
 HIGHLIGHT_COLOR = "#ff3df0"
 _FOCUS_SIDE_COUNT = 9
 """A view that jumps to a point spans this many object sides."""
-_REGION_MAP_SIDE = 1024
+
+
+class _DecoratedCanvas(ImageCanvas):
+    annotation: Annotation | None = None
+
+    @override
+    def paint_foreground(self, painter: QPainter, clip: QRect) -> None:
+        if self.annotation:
+            if self.annotation.regions:
+                paint_regions(painter, self.viewport, self.annotation, with_handles=False)
+            paint_comments(painter, self.viewport, self.annotation.comments)
 
 
 class ImageView(QWidget):
@@ -38,7 +51,7 @@ class ImageView(QWidget):
         self.annotation: Annotation | None = None
         """What is on screen; None while `record` is loading or if it is unreadable."""
         self.focus_point: Point | None = None
-        self.canvas = ImageCanvas()
+        self.canvas = _DecoratedCanvas()
         self._state, self._shows_objects = state, shows_objects
         self._highlights: Mapping[str, Layer] = {}
         self._are_markers_visible = True
@@ -131,11 +144,8 @@ class ImageView(QWidget):
         self.notice.setText(f"Read-only: {holder_name} has this image open.")
         self.notice.setVisible(holder_name is not None)
         self._edit_button.setEnabled(self.record in self._state.summaries)
-        shading = None
-        if annotation.regions:
-            is_included = rasterize_regions(annotation.regions, annotation.image_size, (_REGION_MAP_SIDE,) * 2)
-            shading = (1 - is_included)[..., None] * np.array([0, 0, 0, 150], np.uint8)
-        self.canvas.set_overlay("regions", shading)
+        self.canvas.annotation = annotation
+        self.canvas.update()
         self._update_layers(annotation)
         self.annotation_changed.emit()
 
@@ -161,7 +171,7 @@ class ImageView(QWidget):
         start = np.clip(self.focus_point - span / 2, low, high - span)
         self.canvas.fit_box(tuple(np.concatenate([start, start + span]).tolist()))
 
-    def get_label_color(self, label: str) -> str:
+    def _get_label_color(self, label: str) -> str:
         labels = dict.fromkeys(
             (*self._state.project.labels, *(self.annotation.counts if self.annotation else ()), label)
         )
@@ -172,12 +182,12 @@ class ImageView(QWidget):
         objects, side = annotation.objects, self.object_side
         if self._shows_objects:
             for label, label_side in estimate_label_sides(annotation).items():
-                rows, color = objects[objects.labels == label], self.get_label_color(label)
+                rows, color = objects[objects.labels == label], self._get_label_color(label)
                 layers[f"points {label}"] = MarkerLayer(rows.centers[~rows.is_box], color, label_side)
                 layers[f"boxes {label}"] = BoxLayer(rows.boxes[rows.is_box], color)
-            layers["unsure"] = MarkerLayer(objects.centers[objects.is_unsure], "#ff9d00", side, MarkerShape.TRIANGLE, 9)
-            positions = np.array([item.position for item in annotation.comments if not item.is_resolved])
-            layers["comments"] = MarkerLayer(positions.reshape(-1, 2), "#4fc3ff", side, MarkerShape.SQUARE, 7)
+            layers["unsure"] = MarkerLayer(
+                objects.centers[objects.is_unsure], NEGATIVE_COLOR, side, MarkerShape.TRIANGLE, 6
+            )
         self.canvas.set_layers(layers | dict(self._highlights))
 
     def _toggle_markers(self) -> None:

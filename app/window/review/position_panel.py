@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QInputDialog, QListWidget, QListWidgetItem, QWidget
+from PySide6.QtWidgets import QInputDialog, QListWidget, QWidget
 
 from maskcount.annotation.model import Comment
 from maskcount.annotation.objects import DEFAULT_LABEL
@@ -14,7 +14,7 @@ from maskcount.annotation.review.object_edits import ObjectReference, Point
 from maskcount.app.window.review.history import ReviewHistory
 from maskcount.app.window.review.image_view import ImageView
 from maskcount.app.window.review.state import ReviewState
-from maskcount.app.window.review.widgets import KeyButton, create_column, create_row, format_time
+from maskcount.app.window.review.widgets import KeyButton, create_column, create_panel, create_row, format_time
 from maskcount.app.window.theme import create_label
 
 
@@ -27,23 +27,24 @@ class PositionPanel(QWidget):
         self._comments: tuple[Comment, ...] = ()
         self._hint = create_label(role="muted", is_wrapped=True)
         self._comment_button = KeyButton("Comment…", self._add_comment, "C")
-        self._unsure_button = KeyButton("Unsure", self._toggle_unsure, "U")
+        self._unsure_button = KeyButton("Unsure", self._toggle_unsure, "Q")
         self._add_button = KeyButton("Add point", self._add_point, "P")
         self._delete_button = KeyButton("Delete", self._delete_object, "Del", "Backspace")
-        self._comments_heading = create_label("Comments (tick to resolve)", "heading")
+        self._resolve_button = KeyButton("Resolve", self._toggle_resolved, "V")
         self.comment_list = QListWidget()
         self.comment_list.setWordWrap(True)
         self.comment_list.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         self.comment_list.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.comment_list.itemPressed.connect(self._jump_to_comment)
-        self.comment_list.itemChanged.connect(self._resolve_comment, Qt.ConnectionType.QueuedConnection)
+        self.comment_list.currentRowChanged.connect(self._update_resolve_button)
+        heading = create_row(create_label("Comments", "heading"), None, self._resolve_button)
+        self._comments_panel = create_panel(create_column(heading, self.comment_list), 0)
         self.setLayout(
             create_column(
                 self._hint,
                 create_row(self._comment_button, self._unsure_button),
                 create_row(self._add_button, self._delete_button),
-                self._comments_heading,
-                self.comment_list,
+                self._comments_panel,
             )
         )
         view.canvas.clicked.connect(lambda x, y: self._select_position((x, y)))
@@ -54,12 +55,12 @@ class PositionPanel(QWidget):
         annotation = self._view.annotation
         self._comments = annotation.comments if annotation else ()
         self.comment_list.clear()
-        for comment in self._comments:
-            item = QListWidgetItem(f"{comment.text}\n{comment.author}, {format_time(comment.time)}")
-            item.setCheckState(Qt.CheckState.Checked if comment.is_resolved else Qt.CheckState.Unchecked)
-            self.comment_list.addItem(item)
-        self.comment_list.setVisible(bool(self._comments))
-        self._comments_heading.setVisible(bool(self._comments))
+        for number, comment in enumerate(self._comments, 1):
+            state = ", resolved" if comment.is_resolved else ""
+            self.comment_list.addItem(f"{number}. {comment.text}\n{comment.author}, {format_time(comment.time)}{state}")
+        self.comment_list.setCurrentRow(next((i for i, item in enumerate(self._comments) if not item.is_resolved), -1))
+        self._comments_panel.setVisible(bool(self._comments))
+        self._update_resolve_button()
         self._select_position(self._position if annotation else None)
 
     def _select_position(self, position: Point | None) -> None:
@@ -112,16 +113,21 @@ class PositionPanel(QWidget):
             self._select_position(None)
             self._edit_annotation("Deleted an object", partial(object_edits.delete_object, reference=subject))
 
-    def _jump_to_comment(self, item: QListWidgetItem) -> None:
-        position = self._comments[self.comment_list.row(item)].position
-        if self._view.record:
-            self._view.show_image(self._view.record, position)
-            self._select_position(position)
+    def _jump_to_comment(self) -> None:
+        if self._view.record and (comment := self._get_current_comment()):
+            self._view.show_image(self._view.record, comment.position)
+            self._select_position(comment.position)
 
-    def _resolve_comment(self) -> None:
-        for index, comment in enumerate(self._comments):
-            is_resolved = self.comment_list.item(index).checkState() == Qt.CheckState.Checked
-            if is_resolved != comment.is_resolved:
-                edit = partial(workflow.set_comment_resolved, comment=comment, is_resolved=is_resolved)
-                self._edit_annotation("Resolved a comment" if is_resolved else "Reopened a comment", edit)
-                return
+    def _get_current_comment(self) -> Comment | None:
+        index = self.comment_list.currentRow()
+        return self._comments[index] if 0 <= index < len(self._comments) else None
+
+    def _update_resolve_button(self) -> None:
+        comment = self._get_current_comment()
+        self._resolve_button.setEnabled(comment is not None)
+        self._resolve_button.set_title("Reopen" if comment and comment.is_resolved else "Resolve")
+
+    def _toggle_resolved(self) -> None:
+        if comment := self._get_current_comment():
+            edit = partial(workflow.set_comment_resolved, comment=comment, is_resolved=not comment.is_resolved)
+            self._edit_annotation("Reopened a comment" if comment.is_resolved else "Resolved a comment", edit)

@@ -29,7 +29,7 @@ class ProjectPage(QWidget):
         self.rounds_box, self._completeness_box = QComboBox(), QComboBox()
         self.rounds_box.addItems(["One", "Two"])
         self._completeness_box.addItems(list(_COMPLETENESS_TITLES.values()))
-        self.save_button = KeyButton("Save", self.save_settings, "Ctrl+S", is_primary=True)
+        self.save_button = KeyButton("Save", self.save_settings, is_primary=True)
         self._path_label = create_label(role="muted", is_wrapped=True)
         form = QFormLayout()
         form.addRow("Review rounds until approval:", self.rounds_box)
@@ -58,6 +58,7 @@ class ProjectPage(QWidget):
         for box in (self.rounds_box, self._completeness_box):
             box.currentIndexChanged.connect(self._update_save_button)
         state.project_changed.connect(self._show_project)
+        state.context.flush_requested.connect(self.save_pending_edits)
 
     def save_settings(self) -> None:
         old, new = self._base, self._read_fields()
@@ -80,6 +81,8 @@ class ProjectPage(QWidget):
         self._fill_fields(self._state.project)
 
     def shut_down(self) -> None:
+        self.save_pending_edits()
+        self._state.context.flush_requested.disconnect(self.save_pending_edits)
         self.team_panel.shut_down()
 
     @override

@@ -63,7 +63,6 @@ class ReviewState(QObject):
         """Read the project file, and in the background every annotation file that has changed."""
         if self.context.directory is None:
             return
-        self.context.flush_edits()
         try:
             project = read_project(self.context.directory)
         except FileError as error:

@@ -82,7 +82,6 @@ class ReviewWorkspace(QWidget):
         self._tabs.setCurrentIndex(self._pages.indexOf(page))
 
     def shut_down(self) -> None:
-        self.project_page.save_pending_edits()
         self._refresh_timer.stop()
         self._context.directory_changed.disconnect(self._open_directory)
         self._context.annotation_saved.disconnect(self.state.reload_record)
@@ -93,6 +92,7 @@ class ReviewWorkspace(QWidget):
 
     @override
     def showEvent(self, event: QShowEvent) -> None:
+        self._context.flush_edits()
         self.state.refresh()
         self._refresh_timer.start()
         self._show_page_at(self._tabs.currentIndex())
@@ -106,7 +106,6 @@ class ReviewWorkspace(QWidget):
             self.state.refresh()
 
     def _open_directory(self) -> None:
-        self.project_page.save_pending_edits()
         self.state.clear()
         self.project_page.discard_edits()
         self._content.setVisible(self._context.directory is not None)

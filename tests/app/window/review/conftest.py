@@ -1,0 +1,59 @@
+import importlib
+from pathlib import Path
+
+import pytest
+from PySide6.QtGui import QKeySequence
+from PySide6.QtTest import QTest
+
+from maskcount.app.window.context import WindowContext
+from maskcount.app.window.review.workspace import ReviewWorkspace
+
+
+@pytest.fixture
+def fakes(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[3] / "annotation" / "review")
+    monkeypatch.setenv("LOGNAME", "anna")
+    return importlib.import_module("review_fakes")
+
+
+@pytest.fixture
+def directory(tmp_path):
+    return tmp_path / "data"
+
+
+@pytest.fixture
+def context(qapp, fakes):
+    context = WindowContext(counter_factory="review_fakes:DiskCounter")
+    yield context
+    context.shut_down()
+
+
+@pytest.fixture
+def workspace(qtbot, context):
+    workspace = ReviewWorkspace(context)
+    qtbot.addWidget(workspace, before_close_func=ReviewWorkspace.shut_down)
+    workspace.resize(1300, 800)
+    with qtbot.waitActive(workspace):
+        workspace.show()
+        workspace.activateWindow()
+    return workspace
+
+
+@pytest.fixture
+def wait_until(qtbot):
+    return lambda condition: qtbot.waitUntil(lambda: bool(condition()), timeout=60_000)
+
+
+@pytest.fixture
+def open_directory(workspace, context, directory, wait_until):
+    def open_and_wait(page=None):
+        context.open_path(directory)
+        wait_until(lambda: workspace.state.is_loaded)
+        workspace.show_page(page or workspace.queue_page)
+
+    return open_and_wait
+
+
+@pytest.fixture
+def press_key(workspace):
+    return lambda key: QTest.keySequence(workspace.focusWidget() or workspace, QKeySequence(key))
