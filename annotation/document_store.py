@@ -9,6 +9,7 @@ import os
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -24,6 +25,7 @@ from maskcount.annotation.storage import get_data_directory, parse_json, read_by
 SAVE_DELAY_SECONDS = 0.1
 """Edits within this time of the first unsaved one share a write."""
 RETRY_INTERVAL_SECONDS = 2.0
+WRITE_TIMEOUT_SECONDS = 3.0
 RECOVERY_VERSION = 1
 _VERSION_KEY = "maskcount_recovery"
 
@@ -113,6 +115,7 @@ class DocumentStore:
         self._checked_signature: object = None
         self._save_time = 0.0
         self._is_closed = False
+        self._writer: threading.Thread | None = None
         self._thread = threading.Thread(target=self._run_loop, name="document-store", daemon=True)
         self._thread.start()
 
@@ -225,6 +228,27 @@ class DocumentStore:
         return SaveOutcome.SAVED, ""
 
     def _commit_write(self, write: _Write) -> None:
+        """Write in a second thread, since a dropped network share may block instead of failing. Raises FileError."""
+        result: Future[None] = Future()
+
+        def run_write() -> None:
+            try:
+                self._write_file(write)
+                result.set_result(None)
+            except Exception as error:
+                result.set_exception(error)
+
+        if not (self._writer and self._writer.is_alive()):
+            self._writer = threading.Thread(target=run_write, name="document-writer", daemon=True)
+            self._writer.start()
+            self._writer.join(WRITE_TIMEOUT_SECONDS)
+        if not result.done():
+            raise FileError(write.record.annotation_path, "the storage does not respond")
+        result.result()
+        with suppress(OSError):
+            self._get_recovery_path(write.record).unlink()
+
+    def _write_file(self, write: _Write) -> None:
         record = write.record
         # An unmounted card leaves an empty, writable mount point, in which the file would be hidden later.
         if write.needs_image_file and get_file_signature(record.image_path) is None:
@@ -234,8 +258,6 @@ class DocumentStore:
             if existing is not None and _compute_digest(existing) not in write.known_digests:
                 self._on_outcome(record, SaveOutcome.CONFLICT, str(write_conflict_copy(record, existing)))
             write_atomically(record.annotation_path, write.content)
-        with suppress(OSError):
-            self._get_recovery_path(record).unlink()
 
     def _replay_recovery_files(self) -> None:
         for path in self.recovery_directory.glob("*.json"):

@@ -17,6 +17,7 @@ class BackgroundExecutor(QObject):
     def __init__(self, name: str) -> None:
         super().__init__()
         self._executor = ThreadPoolExecutor(1, name)
+        self._is_shut_down = False
         self._callbacks: dict[Future[Any], tuple[Callable[[Any], object] | None, Callable[[str], object] | None]] = {}
         self._future_completed.connect(self._deliver_result, Qt.ConnectionType.QueuedConnection)
 
@@ -31,6 +32,8 @@ class BackgroundExecutor(QObject):
         on_error: Callable[[str], object] | None = None,
     ) -> None:
         """`on_error` receives the message of a MaskCountError. Other exceptions are raised in the main thread."""
+        if self._is_shut_down:  # Queued signals can still arrive while a window closes.
+            return
         future = self._executor.submit(function)
         self._callbacks[future] = on_result, on_error
         future.add_done_callback(self._future_completed.emit)
@@ -43,7 +46,7 @@ class BackgroundExecutor(QObject):
 
     def shut_down(self, *, finish_queued: bool = False) -> None:
         """Wait for the running function, or with `finish_queued` for all. No result is delivered."""
-        self._callbacks = {}
+        self._callbacks, self._is_shut_down = {}, True
         self._executor.shutdown(cancel_futures=not finish_queued)
 
     def _deliver_result(self, future: Future[Any]) -> None:

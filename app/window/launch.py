@@ -32,6 +32,8 @@ def open_window(path: Path | None = None, model_path: Path | None = None, device
     signal_timer.start()
     window.show()
     application.processEvents()
+    if path is None or path.is_dir():
+        window.restore_workspace()
     if path is not None:
         window.open_path(path)
     QTimer.singleShot(200, window, window.preload_model)

@@ -97,16 +97,24 @@ class MainWindow(QMainWindow):
             return
         self.notices.set_notice("open", "")
         if record is not None:
-            self.context.open_in_editor(record)
+            self.show_workspace("Annotate")
+            self.editor.open_record(record)
 
     def open_demo(self) -> None:
         from maskcount.app.window.demo import create_demo_directory
 
+        self.show_workspace("Annotate")
         self.context.post_message("Generating the demo images…")
         self._executor.submit(create_demo_directory, self.open_path, partial(self.notices.set_notice, "open"))
 
     def show_workspace(self, name: str) -> None:
         self._tabs.setCurrentIndex(WORKSPACE_NAMES.index(name))
+
+    def restore_workspace(self) -> None:
+        """Show the workspace that was in use when the window was last closed."""
+        name = str(self.context.settings.value("workspace"))
+        if name in WORKSPACE_NAMES:
+            self.show_workspace(name)
 
     def preload_model(self) -> None:
         """Load the model while the user draws the first box. A failure is reported when a proposal needs it."""
@@ -185,6 +193,7 @@ class MainWindow(QMainWindow):
         self.welcome_page.directory_requested.connect(self._choose_directory)
         self.welcome_page.file_requested.connect(self._choose_file)
         self.welcome_page.demo_requested.connect(self.open_demo)
+        self.welcome_page.counts_requested.connect(partial(self.show_workspace, "Counts"))
         self.welcome_page.path_requested.connect(self.open_path)
         self.context.directory_changed.connect(self._show_current_page)
         self.context.model_changed.connect(self._show_model_name)
@@ -207,6 +216,8 @@ class MainWindow(QMainWindow):
             page = self.welcome_page
         self._pages.setCurrentWidget(page)
         # Removing the editor's menus also disables its shortcuts, which other workspaces may use.
+        self.model_menu.menuAction().setVisible(name != "Counts")
+        self._model_label.setVisible(name != "Counts")
         self._editor_toolbar.setVisible(page is self.editor)
         for menu in self.editor.commands.menus:
             self.menuBar().removeAction(menu.menuAction())
@@ -216,8 +227,11 @@ class MainWindow(QMainWindow):
         self._show_title()
 
     def _open_in_editor(self, record: ImageRecord, position: tuple[float, float] | None) -> None:
+        origin = WORKSPACE_NAMES[self._tabs.currentIndex()]
         self.show_workspace("Annotate")
         self.editor.open_record(record, position)
+        if origin != "Annotate":
+            self.editor.return_to_origin = partial(self.show_workspace, origin)
 
     def _show_title(self) -> None:
         record, directory = self.editor.session.record, self.context.directory
@@ -286,6 +300,7 @@ class MainWindow(QMainWindow):
             return
         self._is_shut_down = True
         self.context.settings.setValue("geometry", self.saveGeometry())
+        self.context.settings.setValue("workspace", WORKSPACE_NAMES[self._tabs.currentIndex()])
         for workspace in self.workspaces.values():
             if shut_down := getattr(workspace, "shut_down", None):
                 shut_down()

@@ -6,13 +6,14 @@ from pathlib import Path
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QHBoxLayout, QListWidget, QListWidgetItem, QPushButton, QVBoxLayout, QWidget
 
-from maskcount.app.window.theme import create_label, load_icon
+from maskcount.app.window.theme import create_label, create_tool_button, load_icon
 
 
 class WelcomePage(QWidget):
     directory_requested = Signal()
     file_requested = Signal()
     demo_requested = Signal()
+    counts_requested = Signal()
     path_requested = Signal(object)
 
     def __init__(self, recent_directories: Sequence[Path]) -> None:
@@ -39,6 +40,12 @@ class WelcomePage(QWidget):
         column.addSpacing(8)
         column.addLayout(buttons)
         column.addWidget(create_label("You can also drop a directory or an image on this window.", "muted"))
+        counts_button = create_tool_button()
+        counts_button.setText("Only need the numbers? Count a directory of images")
+        counts_button.setProperty("role", "link")
+        counts_button.setStyleSheet("padding: 0")
+        counts_button.clicked.connect(self.counts_requested)
+        column.addWidget(counts_button)
         if recent_directories:
             column.addSpacing(12)
             column.addWidget(create_label("Recent directories", "heading"))

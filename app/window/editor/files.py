@@ -58,16 +58,20 @@ class FileController(QObject):
 
     def read_document(self, record: ImageRecord) -> tuple[AnnotationDocument, str]:
         """Return the document of `record`, and the message of the failure if its files are unreadable."""
+        # A recently edited image keeps its undo history, so that a premature Enter can be undone.
+        document = self._documents.pop(record, None)
         try:
+            is_changed = document is not None and self.store.is_changed_on_disk(record)
             annotation = self.store.load_annotation(record)
         except FileError as error:
             annotation = Annotation((1, 1))
             with suppress(FileError):
                 annotation = Annotation(read_image_header(record.image_path).size)
             return AnnotationDocument(annotation), str(error)
-        # A recently edited image keeps its undo history, so that a premature Enter can be undone.
-        document = self._documents.pop(record, None) or AnnotationDocument(annotation)
-        document.apply_edit(replace(annotation, editing_seconds=document.annotation.editing_seconds))
+        if document is None or not (document.can_undo or document.can_redo):
+            document = AnnotationDocument(annotation)
+        elif is_changed or document.annotation.image_size != annotation.image_size:
+            document.apply_edit(annotation)
         self._documents[record] = document
         while len(self._documents) > _RETAINED_DOCUMENT_COUNT:
             self._documents.popitem(last=False)

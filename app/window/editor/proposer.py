@@ -43,6 +43,7 @@ class Proposer(QObject):
         self.is_enabled = False
         self.progress = 0.0
         self.failure = ""
+        self._was_finished = False
         self._request: WorkerRequest | None = None
         self._prefetch: tuple[ImageRecord, WorkerRequest] | None = None
         self._executor = BackgroundExecutor("calibration")
@@ -50,6 +51,7 @@ class Proposer(QObject):
         self._timer = QTimer(self, singleShot=True, interval=20)
         self._timer.timeout.connect(self._send_request)
         session.image_opened.connect(self._start_image)
+        session.edited.connect(self._resume_if_reopened)
         session.boxes_changed.connect(self.request_proposal)
         carrier.inherited_changed.connect(self.request_if_incomplete)
 
@@ -95,6 +97,7 @@ class Proposer(QObject):
             )
 
     def shut_down(self) -> None:
+        self.is_enabled = False
         self._timer.stop()
         self._executor.shut_down(finish_queued=True)
 
@@ -108,7 +111,13 @@ class Proposer(QObject):
         self.original = proposal
         self.proposal_replaced.emit()
 
+    def _resume_if_reopened(self) -> None:
+        was_finished, self._was_finished = self._was_finished, self._session.annotation.is_finished
+        if was_finished and not self._was_finished and self.original is None:
+            self.request_if_incomplete()
+
     def _start_image(self) -> None:
+        self._was_finished = self._session.annotation.is_finished
         if self._prefetch and self._prefetch[0] != self._session.record:
             self._prefetch[1].cancel()
         self._prefetch = None

@@ -1,5 +1,6 @@
 """The Annotate workspace: assembles the editor's parts, and opens and finishes images."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -37,6 +38,8 @@ class AnnotateWorkspace(QWidget):
         """`window_notices` shows the notices about saving, which must be visible in every workspace."""
         super().__init__()
         self.context = context
+        self.return_to_origin: Callable[[], object] | None = None
+        """Set while the current image was requested by another workspace, to which finishing it returns."""
         self._is_active = False
         self._warned_record: ImageRecord | None = None
         self.session = session = EditorSession()
@@ -113,6 +116,7 @@ class AnnotateWorkspace(QWidget):
         self._is_active = is_active
         self.proposer.is_enabled = is_active
         if not is_active:
+            self.return_to_origin = None
             self.files.store.flush()
             self.files.suspend()
             self.proposer.cancel_request()
@@ -136,7 +140,7 @@ class AnnotateWorkspace(QWidget):
             except FileError as error:
                 pixels, failure = None, failure or str(error)
             self.canvas.set_image(pixels, annotation.image_size)
-            self._warned_record = None
+            self._warned_record = self.return_to_origin = None
             self.files.open_document(record, document, failure)
         self.canvas.setFocus()
         if position is not None:
@@ -175,7 +179,9 @@ class AnnotateWorkspace(QWidget):
             finished = finish_annotation(session.annotation, session.proposal, labels=labels or [session.active_label])
             session.apply_edit(finished)
             self.proposer.record_finished(finished)
-        if record := self.image_list.get_next_to_label():
+        if self.return_to_origin:
+            self.return_to_origin()
+        elif record := self.image_list.get_next_to_label():
             self.open_record(record)
         else:
             self.sweep.stop()

@@ -189,4 +189,4 @@ def load_model(worker: Worker) -> Steps:
     """Load the model, and yield a notice if an NVIDIA GPU is present but unused, else None."""
     from maskcount.inference.devices import describe_unused_gpu
 
-    yield describe_unused_gpu() if str(worker.counter.device) == "cpu" else None
+    yield describe_unused_gpu() if worker.counter.device.type == "cpu" else None

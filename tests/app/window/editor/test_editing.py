@@ -1,0 +1,185 @@
+"""Manual editing, with no proposal."""
+
+import numpy as np
+import pytest
+from PySide6.QtCore import QPoint, QPointF, Qt
+from PySide6.QtGui import QNativeGestureEvent, QPointingDevice, QWheelEvent
+from PySide6.QtTest import QTest
+from PySide6.QtWidgets import QApplication
+
+from maskcount.annotation.model import Status
+from maskcount.annotation.review.project import read_project
+
+POINTS = [(100, 100), (200, 100), (300, 100), (300, 300)]
+
+
+@pytest.fixture
+def marked(driver):
+    for point in POINTS:
+        driver.click(point)
+    return driver
+
+
+def get_points(driver):
+    return [tuple(point) for point in driver.annotation.objects.centers.round().tolist()]
+
+
+def test_add_move_delete_undo_and_redo(marked):
+    assert marked.displayed_counts == {"object": 4}
+    marked.drag((100, 100), (120, 150))
+    marked.right_click((200, 100))
+    marked.hover((300, 100))
+    marked.press("Delete")
+    assert get_points(marked) == [(120, 150), (300, 300)]
+    for _ in range(3):
+        marked.press("Ctrl+Z")
+    assert get_points(marked) == POINTS
+    marked.press("Ctrl+Shift+Z")
+    saved = marked.read_saved()
+    assert saved.objects.centers.round().tolist() == [[120, 150], *map(list, POINTS[1:])]
+    assert saved.status is Status.DRAFT
+
+
+def test_box_and_lasso_selection_relabel_and_flag(marked, set_dialog_answer, image_directory):
+    set_dialog_answer("<b>unripe")
+    marked.press("Ctrl+L")
+    marked.drag((50, 50), (250, 150), keys=Qt.KeyboardModifier.ShiftModifier)
+    assert marked.hint.startswith("2 selected")
+    marked.press("2")
+    assert marked.displayed_counts == {"object": 2, "<b>unripe": 2}
+    assert read_project(image_directory).labels == ("object", "<b>unripe")
+    marked.press("L")
+    marked.drag((250, 250), (350, 250), (350, 350), (250, 350))
+    marked.press("Q")
+    assert marked.read_saved().objects.is_unsure.tolist() == [False, False, False, True]
+
+
+def test_erase_stroke_is_one_undo_step(marked):
+    marked.press("E")
+    marked.drag((60, 100), (150, 100), (250, 100))
+    assert get_points(marked) == POINTS[2:]
+    marked.press("Ctrl+Z")
+    assert get_points(marked) == POINTS
+
+
+def test_resize_and_delete_an_exemplar(driver):
+    driver.editor.proposer.is_enabled = False
+    driver.drag((100, 100), (140, 130))
+    driver.drag((140, 130), (170, 160))
+    assert driver.annotation.objects.boxes.round().tolist() == [[100, 100, 170, 160]]
+    driver.drag((300, 100), (380, 101))
+    assert "too thin" in driver.hint
+    driver.right_click((135, 130))
+    assert not len(driver.annotation.objects)
+
+
+def test_regions_change_the_count_and_are_listed(marked):
+    marked.press("R")
+    for vertex in [(50, 50), (350, 50), (350, 150), (50, 150), (50, 50)]:
+        marked.click(vertex)
+    marked.press("Shift+R")
+    for vertex in [(150, 20), (250, 20), (200, 200)]:
+        marked.click(vertex)
+    marked.press("Return")
+    assert marked.displayed_counts == marked.read_saved().counts == {"object": 2}
+    marked.wait_until(lambda: marked.editor.side_panel.regions.texts == ["Region 1: 2", "Excluded 1: not counted"])
+    marked.press("R")
+    marked.drag((350, 150), (450, 450))
+    assert marked.displayed_counts == {"object": 3}
+    marked.right_click((200, 30))
+    assert marked.displayed_counts == {"object": 4}
+
+
+def test_comment_is_pinned_and_saved(driver, set_dialog_answer):
+    set_dialog_answer("<i>a leaf?")
+    driver.press("K")
+    driver.click((320, 200))
+    [comment] = driver.read_saved().comments
+    assert (comment.text, np.round(comment.position).tolist()) == ("<i>a leaf?", [320, 200])
+    driver.wait_until(lambda: "<i>a leaf?" in "".join(driver.editor.side_panel.comments.texts))
+
+
+def test_finishing_an_empty_image_needs_a_second_enter(driver):
+    record = driver.session.record
+    driver.press("Return")
+    assert driver.session.record == record
+    driver.press("Return")
+    driver.context.flush_edits()
+    assert record.read_annotation().is_finished
+    assert record.read_annotation().counts == {"object": 0}
+
+
+def test_undo_reaches_back_into_the_previous_image(marked):
+    marked.press("Return")
+    marked.press("A")
+    assert marked.annotation.is_finished
+    marked.press("Ctrl+Z")
+    assert (marked.read_saved().status, get_points(marked)) == (Status.DRAFT, POINTS)
+
+
+def test_enter_in_the_search_field_does_not_finish_the_image(marked):
+    marked.press("/")
+    QTest.keyClicks(marked.window.focusWidget(), "a.p")
+    marked.press("Return")
+    assert [entry.name for entry in marked.editor.image_list.model.rows] == ["a.png"]
+    assert (marked.annotation.status, marked.canvas.hasFocus()) == (Status.DRAFT, True)
+
+
+def test_wheel_and_pinch_zoom_about_the_cursor_and_two_fingers_pan(driver):
+    canvas, position = driver.canvas, QPointF(200, 250)
+    anchor, scale = canvas.viewport.map_to_image(position), canvas.viewport.scale
+    buttons, keys = Qt.MouseButton.NoButton, Qt.KeyboardModifier.NoModifier
+
+    def send_wheel(pixel_delta, angle_delta, phase):
+        event = QWheelEvent(position, position, pixel_delta, angle_delta, buttons, keys, phase, False)
+        QApplication.sendEvent(canvas, event)
+
+    send_wheel(QPoint(), QPoint(0, 120), Qt.ScrollPhase.NoScrollPhase)
+    device, kind = QPointingDevice.primaryPointingDevice(), Qt.NativeGestureType.ZoomNativeGesture
+    QApplication.sendEvent(canvas, QNativeGestureEvent(kind, device, 2, position, position, position, 0.6, QPointF()))
+    assert canvas.viewport.scale == pytest.approx(2 * scale)
+    assert canvas.viewport.map_to_image(position) == pytest.approx(anchor)
+    send_wheel(QPoint(30, -20), QPoint(60, -40), Qt.ScrollPhase.ScrollUpdate)
+    assert canvas.viewport.map_to_image(position + QPointF(30, -20)) == pytest.approx(anchor)
+
+
+def test_partial_repaints_leave_the_same_picture_as_a_full_one(marked):
+    marked.press("M")
+    marked.hover((200, 100))
+    marked.right_click((300, 100))
+    marked.drag((100, 100), (130, 220))
+    marked.press("Ctrl+Z")
+    marked.hover((500, 400))
+    QApplication.processEvents()
+    origin = marked.canvas.mapTo(marked.window, QPoint())
+    on_screen = marked.window.screen().grabWindow(marked.window.winId()).toImage()
+    expected = marked.canvas.grab().toImage()
+    assert on_screen.copy(expected.rect().translated(origin)).convertToFormat(expected.format()) == expected
+
+
+def test_holding_h_hides_the_markers(driver):
+    bare = driver.canvas.grab().toImage()
+    driver.click((100, 100))
+    assert driver.canvas.grab().toImage() != bare
+    QTest.keyPress(driver.canvas, Qt.Key.Key_H)
+    assert driver.canvas.grab().toImage() == bare
+    QTest.keyRelease(driver.canvas, Qt.Key.Key_H)
+    assert driver.canvas.grab().toImage() != bare
+
+
+def test_density_overlay_follows_the_edits_and_brightness_applies(driver):
+    bare = driver.get_pixel((110, 110))
+    driver.press("G")
+    driver.click((110, 110))
+    driver.wait_until(lambda: driver.get_pixel((110, 110)) != bare)
+    driver.press("Ctrl+Z")
+    driver.wait_until(lambda: driver.get_pixel((110, 110)) == bare)
+    driver.editor.side_panel.display_panel.sliders["brightness"].setValue(60)
+    assert driver.get_pixel((110, 110)).lightness() > bare.lightness()
+
+
+def test_minimap_click_moves_the_view_and_adds_no_point(driver):
+    driver.canvas.center_on((100, 100), 8)
+    QTest.mouseClick(driver.canvas, Qt.MouseButton.LeftButton, pos=driver.canvas.minimap.get_rect().center())
+    assert driver.canvas.viewport.center == pytest.approx((320, 240), abs=6)
+    assert not len(driver.annotation.objects)
