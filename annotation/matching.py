@@ -3,13 +3,21 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy.sparse import csr_array
-from scipy.sparse.csgraph import min_weight_full_bipartite_matching
-from scipy.spatial import KDTree
 
 from maskcount.annotation.objects import FloatArray, IntArray, Objects
+
+if TYPE_CHECKING:
+    from scipy.spatial import KDTree
+
+
+def build_point_tree(points: FloatArray) -> KDTree:
+    """scipy is imported on first use, since it would add a third of a second to the window's start."""
+    from scipy.spatial import KDTree
+
+    return KDTree(points)
 
 
 def match_points(first: FloatArray, second: FloatArray, radius: float) -> tuple[IntArray, IntArray]:
@@ -17,13 +25,18 @@ def match_points(first: FloatArray, second: FloatArray, radius: float) -> tuple[
 
     Of all maximum matchings it has the least total distance.
     """
+    from scipy.sparse import csr_array
+    from scipy.sparse.csgraph import min_weight_full_bipartite_matching
+
     if not len(first) or not len(second):
         return np.zeros(0, np.intp), np.zeros(0, np.intp)
-    pairs = KDTree(first).sparse_distance_matrix(KDTree(second), radius, output_type="ndarray")
+    pairs = build_point_tree(first).sparse_distance_matrix(build_point_tree(second), radius, output_type="ndarray")
     # Each row has a private dummy column, which costs more than any augmenting path and makes the matching full.
     # Integer costs keep the solver from cycling on ties.
     row_indices = np.arange(len(first))
-    costs = np.concatenate([1 + np.round(pairs["v"] * (1000 / radius)), np.full(len(first), 1001.0 * (len(first) + 1))])
+    costs = np.concatenate(
+        [1 + np.round(pairs["v"] * (1000 / max(radius, 1e-9))), np.full(len(first), 1001.0 * (len(first) + 1))]
+    )
     indices = np.concatenate([pairs["i"], row_indices]), np.concatenate([pairs["j"], len(second) + row_indices])
     graph = csr_array((costs, indices), shape=(len(first), len(second) + len(first)))
     rows, columns = min_weight_full_bipartite_matching(graph)
@@ -39,7 +52,7 @@ def estimate_object_side(objects: Objects, image_size: tuple[int, int]) -> float
     upper_bound = max(image_size) / 25
     if len(objects) < 2:
         return upper_bound
-    spacings = np.asarray(KDTree(objects.centers).query(objects.centers, k=2)[0])[:, 1]
+    spacings = np.asarray(build_point_tree(objects.centers).query(objects.centers, k=2)[0])[:, 1]
     return float(np.clip(np.median(spacings), min(4.0, upper_bound), upper_bound))
 
 

@@ -44,6 +44,13 @@ def make_square_boxes(centers: FloatArray, sides: FloatArray | float) -> FloatAr
     return np.hstack([centers - half_sides, centers + half_sides])
 
 
+def measure_box_distances(points: FloatArray, box: FloatArray) -> FloatArray:
+    """Return the distances (N,) of `points` from the center of `box`, where the box's inscribed ellipse is at 1."""
+    offsets = (points - (box[:2] + box[2:]) / 2) / np.maximum((box[2:] - box[:2]) / 2, 1e-6)
+    distances: FloatArray = np.hypot(offsets[:, 0], offsets[:, 1])
+    return distances
+
+
 @dataclass(frozen=True, eq=False)
 class Objects:
     """An immutable table with one row per point or box."""
@@ -128,8 +135,7 @@ class Objects:
             return is_distinct
         points = self.centers[point_indices]
         for box_index in np.flatnonzero(self.is_box):
-            half_size = np.maximum((self.boxes[box_index, 2:] - self.boxes[box_index, :2]) / 2, 1e-6)
-            distances = np.hypot(*((points - self.centers[box_index]) / half_size).T)
+            distances = measure_box_distances(points, self.boxes[box_index])
             nearby = np.flatnonzero(distances <= SAME_OBJECT_RADIUS)
             for index in point_indices[nearby[np.argsort(distances[nearby])]]:
                 if is_distinct[index] and self.labels[index] == self.labels[box_index]:

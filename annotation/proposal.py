@@ -5,15 +5,27 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.spatial import KDTree
 
-from maskcount.annotation.matching import estimate_object_side, match_points
+from maskcount.annotation.matching import build_point_tree, estimate_object_side, match_points
 from maskcount.annotation.model import Annotation, Status
-from maskcount.annotation.objects import BoolArray, FloatArray, IntArray, Objects, Origin, make_square_boxes
+from maskcount.annotation.objects import (
+    SAME_OBJECT_RADIUS,
+    BoolArray,
+    FloatArray,
+    IntArray,
+    Objects,
+    Origin,
+    make_square_boxes,
+    measure_box_distances,
+)
 from maskcount.annotation.regions import mask_included_points, mask_points_in_boxes
+
+if TYPE_CHECKING:
+    from scipy.spatial import KDTree
 
 ESTIMATED_BOX_COUNT = 3
 
@@ -72,7 +84,7 @@ class Proposal:
 
     @cached_property
     def point_tree(self) -> KDTree:
-        return KDTree(self.points)
+        return build_point_tree(self.points)
 
     def get_object_side(self, label: str) -> float:
         return self.object_sides[self.labels.index(label)] if label in self.labels else max(self.object_sides)
@@ -117,6 +129,8 @@ def mask_open_candidates(annotation: Annotation, proposal: Proposal) -> BoolArra
     decided = Objects.concatenate([annotation.objects[annotation.objects.is_distinct], annotation.rejected])
     claimed = find_claimed_candidates(proposal, decided)
     is_open[claimed[claimed >= 0]] = False
+    for box in annotation.objects.boxes[annotation.objects.is_box]:  # Such a point would not count once accepted.
+        is_open &= measure_box_distances(proposal.points, box) > SAME_OBJECT_RADIUS
     return is_open
 
 
@@ -161,7 +175,7 @@ def _estimate_boxes(annotation: Annotation, proposal: Proposal | None, label: st
         typicality[matched] = 1 + proposal.scores[candidates] - np.abs(np.log(sides[matched] / np.median(sides)))
     # A box stays inside the image and must not absorb a neighboring point, which would change the count.
     margins = np.minimum(centers, annotation.image_size - centers).min(axis=1)
-    spacings = np.asarray(KDTree(centers).query(centers, k=[2])[0])[:, 0]
+    spacings = np.asarray(build_point_tree(centers).query(centers, k=[2])[0])[:, 0]
     fitted_sides = np.minimum(sides, np.minimum(2 * margins, 3.5 * spacings))
     chosen = np.argsort(-typicality - 10 * fitted_sides / sides, kind="stable")[:ESTIMATED_BOX_COUNT]
     chosen = chosen[fitted_sides[chosen] > 0]

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-import cv2
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -20,7 +18,6 @@ from maskcount.inference.network.model import prepare_for_inference
 from maskcount.inference.network.transformer import ClipEncoder
 from maskcount.inference.pretrained import CLIP, fetch_pretrained_file
 
-_PATCH_COUNT = 256
 _MEAN, _DEVIATION = (122.771, 116.746, 104.094), (68.501, 66.632, 70.323)
 
 # A word describes the exemplars when it matches their patches better than this fraction of all patches.
@@ -33,15 +30,6 @@ class SceneEncoding:
     """(512,), of unit length."""
     tokens: Tensor
     """(rows, columns, 512), spanning the whole image."""
-
-
-def reduce_for_clip(pixels: Pixels) -> Pixels:
-    """Resize to about _PATCH_COUNT patches, keeping the aspect ratio."""
-    height, width = pixels.shape[:2]
-    column_count = min(max(round(math.sqrt(_PATCH_COUNT * width / height)), 2), _PATCH_COUNT // 2)
-    size = column_count * ClipEncoder.PATCH_SIZE, round(_PATCH_COUNT / column_count) * ClipEncoder.PATCH_SIZE
-    step = max(min(width // size[0], height // size[1]) // 3, 1)  # Averaging 3×3 samples suffices against aliasing.
-    return np.asarray(cv2.resize(pixels[::step, ::step], size, interpolation=cv2.INTER_AREA), np.uint8)
 
 
 class SceneEncoder:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import time
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
@@ -22,13 +23,14 @@ from maskcount.inference.background import select_background_word
 from maskcount.inference.candidates import Candidates, suppress_duplicates
 from maskcount.inference.decoding import DensityMap, EncodedQuery, TileDecoder
 from maskcount.inference.devices import select_device
-from maskcount.inference.encoding import FeatureEncoder, SourceImage
+from maskcount.inference.encoding import FeatureEncoder
 from maskcount.inference.labelling import assign_labels
 from maskcount.inference.model_file import load_model
-from maskcount.inference.network.model import prepare_for_inference
+from maskcount.inference.network.model import CountingHead, prepare_for_inference
 from maskcount.inference.pretrained import DownloadCallback
 from maskcount.inference.queries import Query, assign_scales, build_queries
 from maskcount.inference.reliability import describe_problems
+from maskcount.inference.source_image import SourceImage
 from maskcount.inference.tiling import TileGrid, select_scale
 
 type CancellationCheck = Callable[[], bool] | None
@@ -57,10 +59,16 @@ class Counter:
         self.network, self.info = load_model(Path(model_path) if model_path else None, on_download)
         prepare_for_inference(self.network, self.device)
         self.config, self.exemplars = self.info.config, self.info.exemplars
-        self.needs_exemplars = True
+        self.needs_exemplars, self._seed = True, seed
         self.encoder = FeatureEncoder(self.network.backbone, self.config, self.device)
         self._decoder = TileDecoder(self.network.head, self.encoder, self.device, seed)
         self.batch_size = _GPU_BATCH_SIZE if self.device.type == "cuda" else 1
+
+    def replace_head(self, head: CountingHead) -> None:
+        """Count with a copy of `head`, keeping the cached features."""
+        self.network.head = copy.deepcopy(head)
+        prepare_for_inference(self.network.head, self.device)
+        self._decoder = TileDecoder(self.network.head, self.encoder, self.device, self._seed)
 
     @torch.no_grad()
     def prepare_image(
@@ -93,10 +101,11 @@ class Counter:
         """Return the candidates for each label of `exemplars` (from this image) and `carried_exemplars` (from others).
 
         `key` identifies the pixels in the feature cache. Tiles nearest the center of `viewport` are decoded first, and
-        `on_progress` receives partial proposals. Raises OperationCancelledError once `is_cancelled` returns true.
+        `on_progress` receives partial proposals. `carried_exemplars` default to those stored in the model.
+        Raises OperationCancelledError once `is_cancelled` returns true.
         """
-        image = pixels if isinstance(pixels, SourceImage) else SourceImage(pixels, object() if key is None else key)
-        queries = build_queries(exemplars, carried_exemplars)
+        image = pixels if isinstance(pixels, SourceImage) else SourceImage(pixels, key)
+        queries = build_queries(exemplars, carried_exemplars or self.exemplars)
         word, mask = self.compute_mask(image, queries, background_words)
         queries = [
             query if query.own else self._estimate_object_side(image, query, mask, is_cancelled) for query in queries

@@ -15,10 +15,12 @@ from maskcount.annotation.exemplars import Exemplar
 from maskcount.annotation.objects import FloatArray
 from maskcount.inference.candidates import Candidates, describe_positions, extract_candidates
 from maskcount.inference.config import EMBEDDING_STRIDE, EXEMPLAR_CROP_SIZE, OUTPUT_STRIDE
-from maskcount.inference.encoding import FeatureEncoder, SourceImage
-from maskcount.inference.network.backbone import FINE_WIDTH, Features
+from maskcount.inference.encoding import FeatureEncoder
+from maskcount.inference.network.backbone import Features
+from maskcount.inference.network.decoder import HIDDEN_WIDTH
 from maskcount.inference.network.model import CountingHead, Reference
 from maskcount.inference.queries import Query
+from maskcount.inference.source_image import SourceImage
 from maskcount.inference.tiling import TileGrid
 
 _ATTENTION_SAMPLE_COUNT = 16
@@ -65,7 +67,7 @@ class TileDecoder:
     def __init__(self, head: CountingHead, encoder: FeatureEncoder, device: torch.device, seed: int) -> None:
         self._head, self._encoder, self._device = head, encoder, device
         # All tiles share the draws, so that each sample is one consistent model for the whole image.
-        quantiles = np.random.default_rng(seed).random((_ATTENTION_SAMPLE_COUNT, FINE_WIDTH), np.float32)
+        quantiles = np.random.default_rng(seed).random((_ATTENTION_SAMPLE_COUNT, HIDDEN_WIDTH), np.float32)
         self._quantiles = torch.from_numpy(quantiles).to(device)
 
     def encode_query(

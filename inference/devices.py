@@ -10,15 +10,6 @@ import torch
 from maskcount.annotation.errors import MaskCountError
 
 
-def get_rank() -> int:
-    """Return this process's index among those that `torchrun` started."""
-    return int(os.environ.get("RANK", 0))
-
-
-def get_world_size() -> int:
-    return int(os.environ.get("WORLD_SIZE", 1))
-
-
 def select_device(name: str = "auto") -> torch.device:
     """Return the device for `auto`, `cpu`, `cuda` or `mps`."""
     if name == "auto":

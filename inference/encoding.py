@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -13,35 +12,14 @@ from torch import Tensor, nn
 
 from maskcount.annotation.exemplars import Exemplar
 from maskcount.annotation.images import Pixels
-from maskcount.inference.background import SceneEncoder, SceneEncoding, reduce_for_clip
+from maskcount.inference.background import SceneEncoder, SceneEncoding
 from maskcount.inference.config import ModelConfig
 from maskcount.inference.feature_cache import BoundedCache
 from maskcount.inference.network.backbone import Features, concatenate_features
-from maskcount.inference.tiling import TileGrid, compute_scaled_size, render_exemplar, resize_pixels
+from maskcount.inference.source_image import SourceImage
+from maskcount.inference.tiling import TileGrid, compute_scaled_size, render_exemplar
 
 _CACHE_BYTES = 512 * 1024**2
-
-
-@dataclass(eq=False)
-class SourceImage:
-    """An image and its resized copies. `key` identifies the pixels in the feature cache."""
-
-    pixels: Pixels
-    key: Hashable = field(default_factory=object)
-    _resized: dict[tuple[int, int], Pixels] = field(default_factory=dict)
-
-    @property
-    def size(self) -> tuple[int, int]:
-        return self.pixels.shape[1], self.pixels.shape[0]
-
-    @cached_property
-    def clip_pixels(self) -> Pixels:
-        return reduce_for_clip(self.pixels)
-
-    def get_resized_pixels(self, size: tuple[int, int]) -> Pixels:
-        if size not in self._resized:
-            self._resized = {size: resize_pixels(self.pixels, size)}
-        return self._resized[size]
 
 
 class FeatureEncoder:
@@ -62,7 +40,7 @@ class FeatureEncoder:
     def encode_scene(self, image: SourceImage) -> SceneEncoding:
         scene: SceneEncoding | None = self.cache.get_value((image.key, "scene"))
         if scene is None:
-            scene = self._scene_encoder.encode_scene(image.clip_pixels)
+            scene = self._scene_encoder.encode_scene(image.get_clip_pixels())
             self.cache.store_value((image.key, "scene"), scene, scene.tokens.nbytes)
         return scene
 

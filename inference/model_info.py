@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 from dataclasses import asdict, dataclass, field
 from functools import cache
@@ -12,6 +13,7 @@ from safetensors import SafetensorError, safe_open
 
 from maskcount.annotation.errors import FileError, describe_os_error
 from maskcount.annotation.exemplars import Exemplar, decode_exemplars, encode_exemplars
+from maskcount.annotation.storage import read_bytes
 from maskcount.inference.config import ModelConfig
 
 RESOURCE_DIRECTORY = Path(__file__).resolve().parents[1] / "resources"
@@ -71,3 +73,8 @@ def read_model_info(path: Path | None = None) -> ModelInfo:
 def read_background_words() -> tuple[str, ...]:
     """Return the built-in background words."""
     return tuple((RESOURCE_DIRECTORY / "background_words.txt").read_text(encoding="utf-8").splitlines())
+
+
+def compute_model_digest(path: Path | None = None) -> str:
+    """Return the SHA-256 of the model file `path`, by default the shipped model."""
+    return hashlib.sha256(read_bytes(path or SHIPPED_MODEL_PATH)).hexdigest()

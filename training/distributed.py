@@ -10,7 +10,7 @@ from datetime import timedelta
 import torch
 import torch.distributed
 
-from maskcount.inference.devices import get_rank, get_world_size
+from maskcount.inference.ranks import get_rank, get_world_size
 
 # The other ranks wait while rank 0 prepares the data.
 _TIMEOUT = timedelta(hours=6)
@@ -48,5 +48,15 @@ def broadcast_value(value: float) -> float:
 
 
 def count_available_cores() -> int:
-    """Return this process's share of the machine's cores."""
-    return max((os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1)), 1)
+    return os.cpu_count() or 1
+
+
+@contextmanager
+def use_all_cores() -> Iterator[None]:
+    """Lift `torchrun`'s limit of one thread per process, for work during which the other ranks wait."""
+    thread_count = torch.get_num_threads()
+    torch.set_num_threads(count_available_cores() if get_world_size() > 1 else thread_count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(thread_count)

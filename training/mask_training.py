@@ -14,8 +14,9 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from maskcount.annotation.objects import FloatArray
-from maskcount.inference.background import SceneEncoder, SceneEncoding, reduce_for_clip, select_background_word
+from maskcount.inference.background import SceneEncoder, SceneEncoding, select_background_word
 from maskcount.inference.network.mask import MaskProjection
+from maskcount.inference.source_image import reduce_for_clip
 from maskcount.training.distributed import count_available_cores
 from maskcount.training.loop import Schedule, optimize
 from maskcount.training.losses import compute_mask_loss

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ from maskcount.annotation.matching import estimate_object_side
 from maskcount.annotation.model import Annotation, Status
 from maskcount.annotation.objects import BoolArray, FloatArray, make_square_boxes
 from maskcount.annotation.regions import rasterize_regions
+from maskcount.annotation.review.project import read_project
 
 _VALIDATION_FRACTION = 0.08
 
@@ -68,32 +70,47 @@ class SampleSet:
     """Images that were left out because they are not finished."""
     failures: list[FileError]
 
-    def describe_selection(self) -> list[str]:
-        """Return sentences on the assumptions made and the images left out."""
+    def report_selection(self, on_note: Callable[[str], None] | None, on_failure: Callable[[FileError], None]) -> None:
+        """Pass on the assumptions made and the images left out."""
+        for failure in self.failures:
+            on_failure(failure)
         external_count = sum(sample.annotation.status is Status.EXTERNAL for sample in self.samples)
-        notes = [f"{external_count} files from other tools are taken as complete."] if external_count else []
-        if self.unfinished_count:
-            notes.append(
+        if on_note and external_count:
+            on_note(f"{external_count} files from other tools are taken as complete.")
+        if on_note and self.unfinished_count:
+            on_note(
                 f"{self.unfinished_count} images are left out as unfinished. "
                 "Files from other tools that have only rectangles need --assume-finished."
             )
-        return notes
+
+
+def raise_failure(error: FileError) -> None:
+    raise error
 
 
 def load_samples(directories: Iterable[Path], *, assume_finished: bool = False) -> SampleSet:
     """Read the annotations of the finished images in `directories`."""
     samples, failures, unfinished_count = [], [], 0
-    for record in dict.fromkeys(record for directory in directories for record in find_image_records(directory)):
+    declarations = {}  # Per record, the project's answer to whether other tools' files are complete.
+    for directory in directories:
+        declarations |= dict.fromkeys(find_image_records(directory), read_project(directory).external_files_complete)
+    for record, is_declared_complete in declarations.items():
         try:
             sample = Sample.read_record(record) if record.annotation_path.exists() else None
         except FileError as error:
             failures.append(error)
             continue
-        if sample is not None and sample.annotation.is_ground_truth(assume_finished=assume_finished):
+        if sample is not None and _is_finished(sample.annotation, assume_finished or is_declared_complete):
             samples.append(sample)
         else:
             unfinished_count += 1
     return SampleSet(samples, unfinished_count, failures)
+
+
+def _is_finished(annotation: Annotation, is_declared_complete: bool | None) -> bool:
+    if annotation.status is Status.EXTERNAL and is_declared_complete is not None:
+        return is_declared_complete
+    return annotation.is_ground_truth()
 
 
 def group_samples(samples: Iterable[Sample]) -> dict[Path, list[Sample]]:
@@ -101,6 +118,13 @@ def group_samples(samples: Iterable[Sample]) -> dict[Path, list[Sample]]:
     for sample in samples:
         groups[sample.group].append(sample)
     return dict(groups)
+
+
+def interleave_groups(samples: Iterable[Sample], seed: int) -> list[Sample]:
+    """Return the samples in a random order that takes the directories in turn, so that any prefix covers them all."""
+    rng = np.random.default_rng(seed)
+    groups = [[group[index] for index in rng.permutation(len(group))] for group in group_samples(samples).values()]
+    return [sample for row in zip_longest(*groups) for sample in row if sample is not None]
 
 
 def split_samples(samples: Sequence[Sample]) -> tuple[list[Sample], list[Sample]]:

@@ -5,63 +5,99 @@ from __future__ import annotations
 import hashlib
 import json
 import shutil
-import time
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
-from itertools import takewhile
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 
-import cv2
-import numpy as np
 import torch
-from torch import Tensor
-from torch.utils.data import DataLoader, Dataset
 
-import maskcount
 from maskcount.annotation.errors import MaskCountError
-from maskcount.annotation.model import get_current_time
 from maskcount.annotation.storage import get_cache_directory, open_atomically
 from maskcount.inference.config import ModelConfig
-from maskcount.inference.devices import get_rank, get_world_size, select_device
+from maskcount.inference.counter import Counter
 from maskcount.inference.model_file import save_model
 from maskcount.inference.model_info import ModelInfo
 from maskcount.inference.network.model import CountingNetwork, use_channels_last
 from maskcount.inference.pretrained import RESNET18, fetch_pretrained_file
-from maskcount.training.distributed import count_available_cores, join_process_group, run_first_rank_first
+from maskcount.inference.ranks import get_rank, get_world_size
+from maskcount.training.batches import load_replayed_batches, load_view_batches
+from maskcount.training.calibration import apply_threshold, calibrate_interval, select_threshold
+from maskcount.training.distributed import (
+    count_available_cores,
+    join_process_group,
+    run_first_rank_first,
+    use_all_cores,
+)
+from maskcount.training.evaluation import collect_predictions, summarize_predictions
 from maskcount.training.loop import Schedule, optimize
 from maskcount.training.mask_training import encode_scenes, find_unrelated_groups, train_mask_projection
-from maskcount.training.objective import ViewObjective
+from maskcount.training.objective import HeadObjective, NetworkObjective
 from maskcount.training.progress import ProgressCallback, ignore_progress
-from maskcount.training.samples import Sample, split_samples
+from maskcount.training.result import TrainingResult, describe_provenance
+from maskcount.training.samples import Sample, interleave_groups, split_samples
 from maskcount.training.scenes import generate_scene_pairs
-from maskcount.training.views import Batch, ViewSampler
+from maskcount.training.settings import TrainingSettings
+from maskcount.training.views import ViewSampler
+
+_MAX_SCENE_PAIR_COUNT = 4000
+_OPTIMIZATION_TIME_FRACTION = 0.85
 
 
-@dataclass(frozen=True)
-class TrainingSettings:
-    step_count: int = 8000
-    batch_size: int = 32
-    scene_pair_count: int = 5000
-    generated_fraction: float = 0.45
-    head_learning_rate: float = 2e-3
-    adapter_learning_rate: float = 4e-4
-    resnet_learning_rate: float = 2e-4
-    max_minutes: float | None = None
-    seed: int = 0
+def train_from_scratch(
+    samples: Sequence[Sample],
+    output_path: Path,
+    settings: TrainingSettings,
+    device: torch.device,
+    config: ModelConfig | None = None,
+    report: ProgressCallback = ignore_progress,
+) -> TrainingResult | None:
+    """Train a model and write it to `output_path`. Ranks other than 0 return None.
+
+    An interrupted run resumes when it is repeated with the same images and settings.
+    """
+    config = config or ModelConfig()
+    if not settings.trains_backbone:
+        config = replace(config, adapter_rank=0)
+    training, validation = split_samples(samples)
+    if not any(sample.annotation.counted_objects.is_box.any() for sample in training):
+        raise MaskCountError("no training image has a rectangle to serve as an exemplar")
+    directory = get_work_directory(samples, settings, config)
+    with join_process_group(device):
+        with run_first_rank_first(), use_all_cores():
+            network = create_network(config, settings.seed).to(device)
+            sampler = prepare_views(network, training, settings, directory, report)
+        step_count = train_network(network, sampler, settings, directory / "checkpoint.pt", report)
+    if get_rank() > 0:
+        return None
+    provenance = describe_provenance(training, validation) | asdict(settings)
+    provenance |= {"step_count": step_count, "process_count": get_world_size(), "device": device.type}
+    save_model(directory / "model.safetensors", network, ModelInfo(config))
+    validation = interleave_groups(validation, settings.seed)[: max(settings.planned_view_count // 20, 2)]
+    with use_all_cores():
+        predictions = collect_predictions(Counter(directory / "model.safetensors", device.type), validation, report)
+    metrics = None
+    if predictions:
+        config = calibrate_interval(replace(config, threshold=select_threshold(predictions)), predictions)
+        metrics = summarize_predictions([apply_threshold(prediction, config.threshold) for prediction in predictions])
+    save_model(output_path, network, ModelInfo(config, provenance=provenance))
+    shutil.rmtree(directory, ignore_errors=True)
+    return TrainingResult(output_path, None, metrics)
 
 
-class _BatchDataset(Dataset[Batch]):
-    """Item `step` is the batch of that step."""
-
-    def __init__(self, sampler: ViewSampler, settings: TrainingSettings) -> None:
-        self._sampler, self._settings = sampler, settings
-
-    def __getitem__(self, step: int) -> Batch:
-        return self._sampler.make_batch([self._settings.seed, step, get_rank()], self._settings.batch_size)
+def get_work_directory(samples: Sequence[Sample], settings: TrainingSettings, config: ModelConfig) -> Path:
+    """Return the cache directory of the run with these inputs."""
+    inputs = [(str(sample.record.image_path.resolve()), sample.annotation.shapes_hash) for sample in samples]
+    description = json.dumps([inputs, asdict(settings), asdict(config), get_world_size()])
+    return get_cache_directory() / "training" / hashlib.sha256(description.encode()).hexdigest()[:16]
 
 
-def _initialize_worker(index: int) -> None:
-    cv2.setNumThreads(0)
+def create_network(config: ModelConfig, seed: int) -> CountingNetwork:
+    torch.manual_seed(seed)
+    network = CountingNetwork(config)
+    network.backbone.resnet.load_pretrained(fetch_pretrained_file(RESNET18))
+    use_channels_last(network)
+    return network
 
 
 def prepare_views(
@@ -72,23 +108,24 @@ def prepare_views(
     report: ProgressCallback,
 ) -> ViewSampler:
     """Generate scenes and train the mask projection, or read both from `directory` if an earlier run did."""
+    pair_count = min(settings.planned_view_count // 4 + 1, _MAX_SCENE_PAIR_COUNT)
     generated = generate_scene_pairs(
-        samples, directory / "scenes", settings.scene_pair_count, settings.seed, count_available_cores(), report
+        samples, directory / "scenes", pair_count, settings.seed, count_available_cores(), report
     )
-    path = directory / "masks.pt"
+    samples, path = interleave_groups(samples, settings.seed), directory / "masks.pt"
     if not path.exists():
-        scenes = list(encode_scenes(samples, next(network.parameters()).device, report))
+        # CLIP is slow on a CPU, so a short run gives only some images a mask.
+        device = next(network.parameters()).device
+        scenes = list(encode_scenes(samples[: settings.planned_view_count // 7 + 1], device, report))
         masks = train_mask_projection(network.mask_projection, samples, scenes, settings.seed, report)
-        groups = {
-            str(group): list(map(str, others)) for group, others in find_unrelated_groups(samples, scenes).items()
-        }
+        groups = [list(map(str, (group, *others))) for group, others in find_unrelated_groups(samples, scenes).items()]
         with open_atomically(path, create_parents=True) as file:
             torch.save([network.mask_projection.state_dict(), list(map(torch.from_numpy, masks)), groups], file)
     state, mask_tensors, groups = torch.load(path, "cpu", weights_only=True)
     network.mask_projection.load_state_dict(state)
-    masked = [replace(sample, mask=mask.numpy()) for sample, mask in zip(samples, mask_tensors, strict=True)]
-    unrelated_groups = {Path(group): list(map(Path, others)) for group, others in groups.items()}
-    return ViewSampler(masked, generated, unrelated_groups, settings.generated_fraction)
+    masked = [replace(sample, mask=mask.numpy()) for sample, mask in zip(samples, mask_tensors, strict=False)]
+    unrelated_groups = {Path(group): list(map(Path, others)) for group, *others in groups}
+    return ViewSampler([*masked, *samples[len(masked) :]], generated, unrelated_groups, settings.generated_fraction)
 
 
 def train_network(
@@ -97,45 +134,26 @@ def train_network(
     settings: TrainingSettings,
     checkpoint_path: Path,
     report: ProgressCallback,
-    worker_count: int,
 ) -> int:
     """Run stage 2 and return the number of steps."""
-    device = next(network.parameters()).device
-
-    def load_batches(first_step: int) -> Iterator[dict[str, Tensor]]:
-        loader = DataLoader(
-            _BatchDataset(sampler, settings),
-            batch_size=None,
-            sampler=range(first_step, settings.step_count),
-            num_workers=worker_count,
-            pin_memory=device.type == "cuda",
-            worker_init_fn=_initialize_worker,
-        )
-        for batch in loader:
-            yield {name: tensor.to(device, non_blocking=True) for name, tensor in batch.items()}
-
-    backbone = network.backbone
-    rates = [
-        ([*network.head.parameters(), *backbone.fine_projection.parameters()], settings.head_learning_rate),
-        (list(backbone.dino.parameters()), settings.adapter_learning_rate),
-        (list(backbone.resnet.parameters()), settings.resnet_learning_rate),
-    ]
-    schedule = Schedule(settings.step_count, settings.max_minutes and 60 * settings.max_minutes, settings.seed)
-    use_channels_last(network)
-    return optimize(
-        ViewObjective(network).train(),
-        rates,
-        load_batches,
-        schedule,
+    max_seconds = settings.max_minutes and 60 * settings.max_minutes * _OPTIMIZATION_TIME_FRACTION
+    run_optimization = partial(
+        optimize,
+        schedule=Schedule(settings.step_count, max_seconds, settings.seed),
         stage="training",
         report=report,
         checkpoint_path=checkpoint_path,
         is_distributed=get_world_size() > 1,
     )
-
-
-def create_network(config: ModelConfig, seed: int) -> CountingNetwork:
-    torch.manual_seed(seed)
-    network = CountingNetwork(config)
-    network.backbone.resnet.load_pretrained(fetch_pretrained_file(RESNET18))
-    return network
+    rates = [(network.head.parameters(), settings.head_learning_rate)]
+    if not settings.trains_backbone:
+        load_batches = partial(load_replayed_batches, sampler, network.backbone, settings.batch_size, settings.seed)
+        return run_optimization(HeadObjective(network.head).train(), rates, load_batches)
+    rates.append((network.backbone.dino.parameters(), settings.adapter_learning_rate))
+    rates.append((network.backbone.resnet.parameters(), settings.resnet_learning_rate))
+    load_views = partial(
+        load_view_batches, sampler, settings.batch_size, settings.seed, next(network.parameters()).device
+    )
+    return run_optimization(
+        NetworkObjective(network).train(), rates, lambda step: load_views(range(step, settings.step_count))
+    )

@@ -167,7 +167,7 @@ class ViewSampler:
         sizes = scale * np.sqrt(np.square(boxes[:, 2:] - boxes[:, :2]) @ np.square(orientation).T)
         return {
             "pixels": jitter_appearance(pixels, np.random.default_rng(appearance_seed), hue_shift),
-            "mask": mask[None] * (rng.random() < 0.7),
+            "mask": mask[None] * (rng.random() < 0.8),
             "targets": make_targets(np.vstack(all_boxes), np.concatenate(all_is_drawn), size, object_side / 2),
             "crops": crops.reshape(exemplar_count, *crop_size, 3),
             "sizes": sizes.clip(2, EXEMPLAR_CROP_SIZE).astype(np.float32),

@@ -21,3 +21,6 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object 
 AssumeFinishedOption = Annotated[
     bool, typer.Option("--assume-finished", help="Take other tools' files that have only rectangles as complete.")
 ]
+ExemplarsOption = Annotated[
+    Path | None, typer.Option("--exemplars", help="A reference image's LabelMe file, or a saved exemplar set.")
+]

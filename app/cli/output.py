@@ -30,7 +30,7 @@ class ResultPrinter:
 
     def print_row(self, row: Mapping[str, Any]) -> None:
         if self._as_json:
-            print(json.dumps(row), flush=True)
+            print(json.dumps(row) + "\n", end="", flush=True)  # One write, since `torchrun` processes share stdout.
         else:
             self._rows.append([Text(_format_value(row.get(column))) for column in self._columns])
 

@@ -15,8 +15,6 @@ from maskcount.inference.pretrained import DINO, fetch_pretrained_file
 type Features = dict[str, Tensor]
 """Maps (B, C, H / stride, W / stride) by name."""
 
-FINE_WIDTH = 32
-
 
 def concatenate_features(parts: list[Features]) -> Features:
     return parts[0] if len(parts) == 1 else {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
@@ -29,7 +27,6 @@ class HybridBackbone(nn.Module):
         super().__init__()
         self.dino = DinoEncoder(fetch_pretrained_file(DINO), config.block_count, config.adapter_rank)
         self.resnet = ResNetStem()
-        self.fine_projection = nn.Conv2d(ResNetStem.FINE_WIDTH, FINE_WIDTH, 1)
         self.mean = nn.Buffer(torch.tensor([123.675, 116.28, 103.53]).view(3, 1, 1), persistent=False)
         self.deviation = nn.Buffer(torch.tensor([58.395, 57.12, 57.375]).view(3, 1, 1), persistent=False)
         self.level_widths = {"coarse": ResNetStem.COARSE_WIDTH, "middle": DinoEncoder.WIDTH, "last": DinoEncoder.WIDTH}
@@ -42,9 +39,5 @@ class HybridBackbone(nn.Module):
         fine, coarse = self.resnet(images)
         dino_size = tuple(length // TILE_MULTIPLE * DinoEncoder.PATCH_SIZE for length in images.shape[2:])
         middle, last = self.dino(resize_map(images, dino_size))
-        levels = {"coarse": coarse, "middle": middle, "last": last}
-        return {
-            "color": color,
-            "fine": self.fine_projection(normalize_channels(fine)),
-            **{name: normalize_channels(level.to(coarse.dtype)) for name, level in levels.items()},
-        }
+        levels = {"fine": fine, "coarse": coarse, "middle": middle, "last": last}
+        return {"color": color} | {name: normalize_channels(level.to(fine.dtype)) for name, level in levels.items()}

@@ -8,10 +8,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from maskcount.inference.network.backbone import FINE_WIDTH
 from maskcount.inference.network.bayesian_attention import BayesianChannelAttention
 from maskcount.inference.network.layers import NormalizedConvolution, ResidualBlock, resize_map
 
+HIDDEN_WIDTH = 32
 _WIDTH, _CONTEXT_WIDTH = 64, 128
 _CENTER, _CONFIDENCE, _DENSITY, _LOG_SIDE, _OFFSET_X, _OFFSET_Y = range(6)
 _MIN_PEAK_LOGIT = -3.5
@@ -41,7 +41,7 @@ class DecoderOutput:
 
 
 class Decoder(nn.Module):
-    def __init__(self, input_width: int, condition_width: int) -> None:
+    def __init__(self, input_width: int, fine_width: int, condition_width: int) -> None:
         super().__init__()
         self.fusion = NormalizedConvolution(input_width, _WIDTH, 1)
         self.conditioning = nn.Sequential(nn.Linear(condition_width, _WIDTH), nn.GELU(), nn.Linear(_WIDTH, 2 * _WIDTH))
@@ -52,10 +52,11 @@ class Decoder(nn.Module):
             nn.Conv2d(_CONTEXT_WIDTH, _WIDTH, 1),
         )
         self.second_block = ResidualBlock(_WIDTH, _WIDTH)
-        self.reduction = nn.Conv2d(_WIDTH, FINE_WIDTH, 1)
-        self.refinement = nn.Sequential(*(NormalizedConvolution(FINE_WIDTH, FINE_WIDTH) for _ in range(2)))
-        self.attention = BayesianChannelAttention(FINE_WIDTH)
-        self.output = nn.Linear(FINE_WIDTH, 6)
+        self.reduction = nn.Conv2d(_WIDTH, HIDDEN_WIDTH, 1)
+        self.fine_projection = nn.Conv2d(fine_width, HIDDEN_WIDTH, 1)
+        self.refinement = nn.Sequential(*(NormalizedConvolution(HIDDEN_WIDTH, HIDDEN_WIDTH) for _ in range(2)))
+        self.attention = BayesianChannelAttention(HIDDEN_WIDTH)
+        self.output = nn.Linear(HIDDEN_WIDTH, 6)
         self.output.bias.data = torch.tensor([-4.0, 0.0, -4.0, 0.0, 0.0, 0.0])
 
     def forward(self, inputs: Tensor, fine_features: Tensor, condition: Tensor) -> DecoderOutput:
@@ -63,7 +64,8 @@ class Decoder(nn.Module):
         gain, bias = self.conditioning(condition)[..., None, None].chunk(2, 1)
         x = self.first_block(self.fusion(inputs) * (1 + gain) + bias)
         x = self.second_block(x + resize_map(self.context(x), x.shape[2:]))
-        hidden = self.refinement(resize_map(self.reduction(x), fine_features.shape[2:]) + fine_features)
+        x = resize_map(self.reduction(x), fine_features.shape[2:])
+        hidden = self.refinement(x + self.fine_projection(fine_features))
         scales = self.attention(hidden)
         # Float32, because half precision would round neighboring logits to equal values and so duplicate peaks.
         with torch.autocast(hidden.device.type, enabled=False):

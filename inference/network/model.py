@@ -19,6 +19,7 @@ from maskcount.inference.network.layers import (
 )
 from maskcount.inference.network.mask import MaskProjection
 from maskcount.inference.network.prototypes import KERNEL_SIZE, SHAPE_WIDTH, PrototypeExtractor, compute_response_map
+from maskcount.inference.network.resnet import ResNetStem
 from maskcount.inference.network.similarity import SIMILARITY_CHANNEL_COUNT, compute_similarity_maps
 from maskcount.inference.network.transformer import AdaptedLinear
 
@@ -48,7 +49,7 @@ class CountingHead(nn.Module):
         # Dropping embedding channels makes the decoder rely on the exemplars instead of the training classes.
         self.dropout = nn.Dropout2d(0.2)
         self.similarity = NormalizedConvolution(SIMILARITY_CHANNEL_COUNT * len(level_widths) + 1, _SIMILARITY_WIDTH)
-        self.decoder = Decoder(2 * width + _SIMILARITY_WIDTH, SHAPE_WIDTH + len(level_widths))
+        self.decoder = Decoder(2 * width + _SIMILARITY_WIDTH, ResNetStem.FINE_WIDTH, SHAPE_WIDTH + len(level_widths))
 
     def embed_features(self, features: Features) -> Tensor:
         """Return the paper's F: (B, C, H / 8, W / 8)."""

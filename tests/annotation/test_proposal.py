@@ -49,7 +49,6 @@ def test_visible_candidates(changes, expected):
     assert np.flatnonzero(mask_visible_candidates(replace(EMPTY, **changes), proposal)).tolist() == expected
 
 
-@pytest.mark.xfail(strict=True, reason="a box absorbs an accepted candidate near its center")
 @given(candidates=POSITIONS, points=POSITIONS, has_box=st.booleans())
 @example(candidates=[(20, 20), (23, 20)], points=[], has_box=True)
 def test_accepting_and_finishing_keep_the_count_on_screen(candidates, points, has_box):

@@ -1,0 +1,50 @@
+"""`maskcount count`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from maskcount.annotation.errors import FileError
+from maskcount.app.cli.downloads import show_downloads
+from maskcount.app.cli.options import Device, DeviceOption, ExemplarsOption, JsonOption, ModelOption, SeedOption
+from maskcount.app.cli.output import ResultPrinter, print_note, show_progress
+
+
+def run_command(
+    paths: Annotated[list[Path], typer.Argument(help="Images, or directories to search recursively.")],
+    exemplars: ExemplarsOption = None,
+    output_directory: Annotated[
+        Path | None, typer.Option(help="Write LabelMe files and overlay images here. An interrupted run resumes.")
+    ] = None,
+    model: ModelOption = None,
+    device: DeviceOption = Device.AUTO,
+    seed: SeedOption = 0,
+    as_json: JsonOption = False,
+) -> None:
+    """Count the objects in images. No input file is changed."""
+    from maskcount.app.counting import count_paths
+
+    with (
+        ResultPrinter(["image", "label", "count", "interval"], as_json=as_json) as printer,
+        show_progress("counting") as on_progress,
+        show_downloads() as on_download,
+    ):
+        warned_image = None
+        for row in count_paths(
+            paths,
+            exemplars=exemplars,
+            output_directory=output_directory,
+            model_path=model,
+            device=device,
+            seed=seed,
+            on_progress=on_progress,
+            on_download=on_download,
+        ):
+            if isinstance(row, FileError):
+                printer.print_failure(row)
+                continue
+            printer.print_row(vars(row))
+            if row.warnings and not as_json and row.image != warned_image:
+                warned_image = row.image
+                print_note(f"warning: {row.image}: {' '.join(row.warnings)}")

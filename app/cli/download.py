@@ -1,0 +1,27 @@
+"""`maskcount download`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from maskcount.app.cli.downloads import show_downloads
+from maskcount.app.cli.options import Device, DeviceOption, JsonOption, ModelOption, SeedOption
+from maskcount.app.cli.output import ResultPrinter
+from maskcount.inference.pretrained import download_models, import_bundle
+
+
+def run_command(
+    output_directory: Annotated[Path | None, typer.Option(help="Also write a bundle for another machine here.")] = None,
+    from_directory: Annotated[Path | None, typer.Option(help="Install this bundle instead of downloading.")] = None,
+    model: ModelOption = None,
+    device: DeviceOption = Device.AUTO,
+    seed: SeedOption = 0,
+    as_json: JsonOption = False,
+) -> None:
+    """Fetch and verify all pretrained models, for work without a network."""
+    if output_directory and from_directory:
+        raise typer.BadParameter("--output-directory and --from-directory exclude each other")
+    with ResultPrinter(["path", "bytes"], as_json=as_json) as printer, show_downloads() as on_download:
+        for path in import_bundle(from_directory) if from_directory else download_models(output_directory, on_download):
+            printer.print_row({"path": str(path), "bytes": path.stat().st_size})

@@ -1,0 +1,80 @@
+"""Split conformal calibration of the prediction interval, in training and on the user's finished images."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from maskcount.annotation.dataset import ImageRecord
+from maskcount.annotation.errors import FileError
+from maskcount.annotation.model import Annotation
+from maskcount.annotation.objects import Origin
+from maskcount.annotation.proposal import Calibration, Proposal
+from maskcount.annotation.storage import get_data_directory, read_json, write_atomically
+from maskcount.inference.model_info import compute_model_digest
+from maskcount.inference.uncertainty import CONFIDENCE_LEVEL, INTERVAL_DEVIATIONS, CountEstimate, estimate_count
+
+MIN_OBSERVATION_COUNT = 10
+_OBSERVATION_FILE_VERSION = 1
+
+# A person who accepts proposals unchanged reports errors of zero, so the interval shrinks by at most this factor.
+_MIN_SCALE_RATIO = 0.5
+
+
+def compute_standardized_error(estimate: CountEstimate, true_count: int, scale: float) -> float:
+    """Return the error in uncalibrated standard deviations. `scale` is the calibration that `estimate` had."""
+    return abs(true_count - estimate.count) / max(estimate.deviation / scale, 0.25)
+
+
+def fit_interval_scale(standardized_errors: Sequence[float], default: float) -> float:
+    """Return the scale at which the interval covers 90% of new images. Too few observations can only widen it."""
+    errors = sorted(standardized_errors)
+    if len(errors) < MIN_OBSERVATION_COUNT:
+        return max([default, *(error / INTERVAL_DEVIATIONS for error in errors[-1:])])
+    rank = math.ceil((len(errors) + 1) * CONFIDENCE_LEVEL)
+    return max(errors[rank - 1] / INTERVAL_DEVIATIONS, _MIN_SCALE_RATIO * default)
+
+
+def record_observations(
+    model_path: Path | None, directory: Path, record: ImageRecord, proposal: Proposal, finished_annotation: Annotation
+) -> None:
+    """Store how far the model's original `proposal` was from the counts of the finished image."""
+    objects = finished_annotation.objects
+    drawn_boxes = objects[objects.is_box & (objects.origins == Origin.USER)]
+    start = Annotation(finished_annotation.image_size, drawn_boxes, regions=finished_annotation.regions)
+    errors = [
+        compute_standardized_error(
+            estimate_count(start, proposal, label), finished_annotation.counts.get(label, 0), proposal.calibration.scale
+        )
+        for label in proposal.labels
+    ]
+    path = _get_observation_path(model_path, directory)
+    observations = _read_observations(path) | {str(record.image_path.resolve()): errors}
+    content = json.dumps({"version": _OBSERVATION_FILE_VERSION, "observations": observations})
+    write_atomically(path, content.encode(), create_parents=True)
+
+
+def load_calibration(model_path: Path | None, directory: Path, default: Calibration) -> Calibration:
+    """Return the calibration for images in `directory`: `default`, until enough of them are finished."""
+    observations = _read_observations(_get_observation_path(model_path, directory))
+    if len(observations) < MIN_OBSERVATION_COUNT:
+        return default
+    errors = [error for image_errors in observations.values() for error in image_errors]
+    return replace(default, scale=fit_interval_scale(errors, default.scale))
+
+
+def _get_observation_path(model_path: Path | None, directory: Path) -> Path:
+    digest = hashlib.sha256(bytes(directory.resolve())).hexdigest()[:16]
+    return get_data_directory() / "calibration" / f"{compute_model_digest(model_path)[:16]}-{digest}.json"
+
+
+def _read_observations(path: Path) -> dict[str, list[float]]:
+    """Return no observations if the file is absent or damaged: finishing further images rebuilds it."""
+    try:
+        return {name: list(map(float, errors)) for name, errors in read_json(path)["observations"].items()}
+    except (AttributeError, FileError, KeyError, TypeError, ValueError):
+        return {}

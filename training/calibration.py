@@ -1,0 +1,49 @@
+"""The last step of training: choose the threshold and calibrate the interval on images that were not trained on."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from maskcount.inference.calibration import compute_standardized_error, fit_interval_scale
+from maskcount.inference.config import ModelConfig
+from maskcount.training.evaluation import ImageScore, Prediction, summarize_scores
+
+_THRESHOLDS = (0.35, 0.4, 0.45, 0.5, 0.55)
+
+
+def apply_threshold(prediction: Prediction, threshold: float) -> Prediction:
+    return replace(prediction, proposal=replace(prediction.proposal, threshold=threshold))
+
+
+def select_threshold(predictions: Sequence[Prediction]) -> float:
+    """Return the threshold with the best F1 minus relative error, averaged over the kinds of object."""
+    groups = defaultdict(list)
+    for prediction in predictions:
+        groups[frozenset(prediction.labels)].append(prediction)
+
+    def compute_quality(threshold: float) -> float:
+        summaries = [
+            summarize_scores([ImageScore.from_prediction(apply_threshold(member, threshold)) for member in group])
+            for group in groups.values()
+        ]
+        weights = [summary.image_count**0.5 for summary in summaries]
+        return float(np.average([summary.f1 - summary.relative_error for summary in summaries], weights=weights))
+
+    return max(_THRESHOLDS, key=compute_quality)
+
+
+def calibrate_interval(config: ModelConfig, predictions: Sequence[Prediction]) -> ModelConfig:
+    """Return `config` with the interval scale that `predictions` call for at its threshold."""
+    errors = [
+        compute_standardized_error(
+            apply_threshold(prediction, config.threshold).estimate_count(),
+            len(prediction.truth.counted_objects),
+            prediction.proposal.calibration.scale,
+        )
+        for prediction in predictions
+    ]
+    return replace(config, interval_scale=fit_interval_scale(errors, config.interval_scale))

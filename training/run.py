@@ -1,0 +1,66 @@
+"""The entry point of training, for the command line and the Python API."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from maskcount.annotation.errors import FileError, MaskCountError
+from maskcount.inference.devices import select_device
+from maskcount.inference.pretrained import CLIP, DINO, RESNET18, DownloadCallback, fetch_pretrained_file
+from maskcount.inference.ranks import get_rank
+from maskcount.training.fine_tuning import fine_tune_model
+from maskcount.training.progress import ProgressCallback, ignore_progress
+from maskcount.training.result import TrainingResult
+from maskcount.training.samples import load_samples, raise_failure
+from maskcount.training.scratch import train_from_scratch
+from maskcount.training.settings import TrainingSettings
+
+
+def train_model(
+    directories: Iterable[Path | str],
+    output_path: Path | str,
+    *,
+    from_scratch: bool = False,
+    model_path: Path | None = None,
+    device: str = "auto",
+    seed: int = 0,
+    max_minutes: float | None = None,
+    step_count: int | None = None,
+    assume_finished: bool = False,
+    on_note: Callable[[str], None] | None = None,
+    on_failure: Callable[[FileError], None] = raise_failure,
+    on_download: DownloadCallback | None = None,
+    report: ProgressCallback = ignore_progress,
+) -> TrainingResult | None:
+    """Fine-tune `model_path` on the finished images in `directories`, or train new weights.
+
+    An unreadable annotation goes to `on_failure` and is left out; by default it is raised. Under `torchrun`,
+    only rank 0 reports and returns a result.
+    """
+    sample_set = load_samples(map(Path, directories), assume_finished=assume_finished or from_scratch)
+    if get_rank() == 0:
+        sample_set.report_selection(on_note, on_failure)
+    else:
+        report = ignore_progress
+    if not sample_set.samples:
+        raise MaskCountError("there is no finished image to train on")
+    if from_scratch:
+        for file in (DINO, CLIP, RESNET18):
+            fetch_pretrained_file(file, on_download)
+        torch_device = select_device(device)
+        settings = TrainingSettings.for_device(torch_device.type, step_count, max_minutes, seed)
+        return train_from_scratch(sample_set.samples, Path(output_path), settings, torch_device, report=report)
+    if get_rank() > 0:  # Fine-tuning is too short to gain from further processes.
+        return None
+    return fine_tune_model(
+        sample_set.samples,
+        Path(output_path),
+        model_path=model_path,
+        device=device,
+        seed=seed,
+        max_minutes=max_minutes,
+        step_count=step_count,
+        on_download=on_download,
+        report=report,
+    )
