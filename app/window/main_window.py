@@ -13,7 +13,6 @@ from PySide6.QtWidgets import (
     QMenu,
     QMessageBox,
     QProgressBar,
-    QSizePolicy,
     QStackedWidget,
     QTabBar,
     QToolBar,
@@ -128,8 +127,8 @@ class MainWindow(QMainWindow):
 
     def _create_bars(self) -> None:
         self._tabs.setProperty("role", "workspaces")
-        self._tabs.setSizePolicy(QSizePolicy.Policy.Fixed, QSizePolicy.Policy.Preferred)
         self._tabs.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        self._tabs.style().polish(self._tabs)  # The tabs' widths must follow the role's style.
         for name in WORKSPACE_NAMES:
             self._tabs.addTab(name)
         self._toolbar = QToolBar(movable=False, iconSize=QSize(20, 20))
@@ -240,7 +239,7 @@ class MainWindow(QMainWindow):
         self.setWindowTitle(" – ".join(filter(None, [*names, "MaskCount"])))
 
     def _show_model_name(self) -> None:
-        self._model_label.setText(f"Model: {self.context.model_path.stem if self.context.model_path else 'shipped'} ")
+        self._model_label.setText(f"Model: {self.context.model_path.stem} " if self.context.model_path else "")
 
     def _show_download_progress(self, name: str, completed_bytes: int, total_bytes: int) -> None:
         self._download_bar.setVisible(completed_bytes < total_bytes)

@@ -1,6 +1,7 @@
 """Light and dark themes, label colors, icons, and widgets that show users' text verbatim."""
 
 import html
+import itertools
 from functools import cache
 from importlib import resources
 
@@ -60,6 +61,9 @@ QPushButton[role="primary"] {
 }
 QPushButton[role="primary"]:disabled { background: palette(mid); color: palette(placeholder-text); }
 QToolButton[role="link"] { color: palette(link); border: none; padding: 0 0 0 6px; }
+QCheckBox::indicator:unchecked {
+    width: 12px; height: 12px; border: 1px solid palette(placeholder-text); border-radius: 2px;
+}
 QLabel[role="title"] { font-size: 20pt; font-weight: 600; }
 QLabel[role="heading"] { font-weight: 600; }
 QLabel[role="muted"] { color: palette(placeholder-text); }
@@ -103,12 +107,13 @@ def load_icon(name: str, color: str = "#000000") -> QIcon:
     source = resources.files("maskcount").joinpath("resources", "icons", f"{name}.svg").read_bytes()
     renderer = QSvgRenderer(source.replace(b"currentColor", color.encode()))
     icon = QIcon()
-    for side in (20, 40, 80):
+    for side, mode in itertools.product((20, 40, 80), (QIcon.Mode.Normal, QIcon.Mode.Disabled)):
         pixmap = QPixmap(side, side)
         pixmap.fill(Qt.GlobalColor.transparent)
         with QPainter(pixmap) as painter:
+            painter.setOpacity(1 if mode is QIcon.Mode.Normal else 0.3)
             renderer.render(painter)
-        icon.addPixmap(pixmap)
+        icon.addPixmap(pixmap, mode)
     return icon
 
 

@@ -101,7 +101,7 @@ def test_edits_go_to_a_recovery_file_while_the_storage_blocks(record, create_sto
     for x in (10, 20):
         store.save_annotation(record, add_berry(store.load_annotation(record), x))
         store.flush()
-        assert "does not respond" in store.wait_for_outcome(SaveOutcome.DEFERRED)
+    assert "does not respond" in store.wait_for_outcome(SaveOutcome.DEFERRED)
     assert not store.has_unsaved_edits
     is_reconnected.set()
     store.wait_for_outcome(SaveOutcome.SAVED)

@@ -12,13 +12,14 @@ from maskcount.app.window.canvas.markers import OUTLINE_COLOR
 from maskcount.app.window.canvas.viewport import Box, Viewport
 from maskcount.app.window.editor.scene import NEGATIVE_COLOR
 
-COMMENT_RADIUS = 10
-_SHADE_COLOR = QColor(0, 0, 0, 125)
+_COMMENT_RADIUS = 10
+_SHADE_COLOR = QColor(0, 0, 0, 100)
 _CHECKED_COLOR = QColor("#35d6a0")
-_MINIMAP_SIDE = 170
+_MINIMAP_SIDE = 140
 _MAGNIFIER_SIDE = 240
 _MAGNIFICATION = 4
 _INSET_MARGIN = 12
+MINIMAP_EXTENT = _MINIMAP_SIDE + _INSET_MARGIN
 
 
 def get_region_color(is_excluded: bool) -> str:
@@ -87,7 +88,7 @@ def paint_comments(painter: QPainter, viewport: Viewport, comments: Sequence[Com
     for number, comment in enumerate(comments, 1):
         if not comment.is_resolved:
             tip = viewport.map_point(comment.position)
-            rect = QRectF(tip.x(), tip.y() - 2 * COMMENT_RADIUS, 2 * COMMENT_RADIUS, 2 * COMMENT_RADIUS)
+            rect = QRectF(tip.x(), tip.y() - 2 * _COMMENT_RADIUS, 2 * _COMMENT_RADIUS, 2 * _COMMENT_RADIUS)
             path = QPainterPath(tip)
             path.arcTo(rect, 180, -270)
             path.closeSubpath()

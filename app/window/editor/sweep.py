@@ -6,12 +6,16 @@ import numpy as np
 from PySide6.QtCore import QObject, Signal
 
 from maskcount.annotation.document_edits import check_cell
+from maskcount.annotation.model import Annotation
+from maskcount.annotation.regions import rasterize_regions
 from maskcount.app.window.canvas.viewport import Box
+from maskcount.app.window.editor.decorations import MINIMAP_EXTENT
 from maskcount.app.window.editor.editor_canvas import EditorCanvas
 from maskcount.app.window.editor.session import EditorSession
 
 _CELL_SIZE_IN_SIDES = (14, 11)
 _MIN_CELL_SIDE = 48
+_MASK_SIDE = 1024
 
 
 def create_grid(image_size: tuple[int, int], cell_size: tuple[float, float]) -> list[Box]:
@@ -26,6 +30,14 @@ def create_grid(image_size: tuple[int, int], cell_size: tuple[float, float]) -> 
         for row in range(len(ys) - 1)
         for column in (reversed(columns) if row % 2 else columns)
     ]
+
+
+def _select_included_cells(cells: list[Box], annotation: Annotation) -> list[Box]:
+    """Return the cells in which the regions leave anything to count."""
+    mask = rasterize_regions(annotation.regions, annotation.image_size, (_MASK_SIDE, _MASK_SIDE))
+    corners = np.reshape(cells, (-1, 2, 2)) / annotation.image_size * _MASK_SIDE
+    bounds = np.hstack([np.floor(corners[:, 0]), np.ceil(corners[:, 1])]).astype(int).tolist()
+    return [cell for cell, (x1, y1, x2, y2) in zip(cells, bounds, strict=True) if mask[y1:y2, x1:x2].any()]
 
 
 class Sweep(QObject):
@@ -51,7 +63,8 @@ class Sweep(QObject):
         if annotation.checked_cells:  # An interrupted sweep continues on its own grid.
             x1, y1, x2, y2 = annotation.checked_cells[0]
             width, height = x2 - x1, y2 - y1
-        self.cells, self.index = create_grid(annotation.image_size, (width, height)), 0
+        cells = create_grid(annotation.image_size, (width, height))
+        self.cells, self.index = _select_included_cells(cells, annotation) or cells, 0
         self._checked_cells = set(annotation.checked_cells)
         self._show_cell(self._find_unchecked_index() or 0)
 
@@ -101,5 +114,7 @@ class Sweep(QObject):
         x1, y1, x2, y2 = cell = self.cells[index]
         margin = self._session.get_object_side()
         self._canvas.set_current_cell(cell)
-        self._canvas.fit_box((x1 - margin, y1 - margin, x2 + margin, y2 + margin))
+        # The right margin holds the minimap, which must not cover any object of the cell.
+        minimap_width = (x2 - x1 + margin) * MINIMAP_EXTENT / max(self._canvas.width() - MINIMAP_EXTENT, 1)
+        self._canvas.fit_box((x1 - margin, y1 - margin, x2 + max(margin, minimap_width), y2 + margin))
         self.changed.emit()

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from PySide6.QtCore import QPoint, QPointF, Qt
+from PySide6.QtCore import QPoint, QPointF, QRectF, Qt
 from PySide6.QtGui import QNativeGestureEvent, QPointingDevice, QWheelEvent
 from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QApplication
@@ -88,6 +88,15 @@ def test_regions_change_the_count_and_are_listed(marked):
     assert marked.displayed_counts == {"object": 3}
     marked.right_click((200, 30))
     assert marked.displayed_counts == {"object": 4}
+
+
+def test_sweep_skips_cells_outside_the_regions(driver):
+    driver.press("R")
+    for vertex in [(20, 20), (200, 20), (200, 150), (20, 20)]:
+        driver.click(vertex)
+    driver.press("W")
+    assert driver.editor.sweep.cells == [(0, 0, 320, 240)]
+    assert not QRectF(driver.canvas.minimap.get_rect()).intersects(driver.canvas.viewport.map_box((0, 0, 320, 240)))
 
 
 def test_comment_is_pinned_and_saved(driver, set_dialog_answer):
