@@ -18,7 +18,7 @@ _BERRY_COLORS = {"ripe": (0.63, 0.55, 0.62), "unripe": (0.2, 0.45, 0.8)}
 def generate_berry_bush(
     seed: int = 0, colors: dict[str, tuple[float, float, float]] = _BERRY_COLORS
 ) -> tuple[Pixels, Objects]:
-    """Return an image and the box of each berry. The labels are the keys of `colors` (HSV), which is all they differ in."""
+    """Return an image and the box of each berry. The labels, keys of `colors` (HSV), differ only in color."""
     rng = np.random.default_rng(seed)
     canvas = Canvas(convert_hsv(0.3, 0.6, 0.2) * (1 + 0.3 * generate_noise(rng, 14, _SIZE)))
     leaf_material, berry_material = Material(ambient=0.7, gloss=0.08, roundness=0.5), Material(gloss=0.25)

@@ -66,10 +66,10 @@ class CountOutputs:
         records: Sequence[ImageRecord],
         model_path: Path | None,
         exemplars: Sequence[Exemplar],
-        seed: int,
+        options: Sequence[int | str],
     ) -> None:
         """Mirror `records` under `directory`, relative to the common ancestor of the input directories `roots`."""
-        self._job = json.dumps([compute_model_digest(model_path), encode_exemplars(exemplars), seed]).encode()
+        self._job = json.dumps([compute_model_digest(model_path), encode_exemplars(exemplars), options]).encode()
         parents = defaultdict(list)
         for record in records:
             parents[_make_absolute(record.image_path).parent].append(record.image_path.name)

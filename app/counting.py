@@ -55,10 +55,10 @@ def count_image(
     `boxes` are exemplars as (x1, y1, x2, y2), or a mapping from labels to such boxes. Without them, the image's LabelMe
     file supplies the boxes and confirmed points. `exemplars` is a reference image's LabelMe file or an exemplar set.
     """
-    carried = read_exemplars(Path(exemplars)) if exemplars else []
+    counter, carried = counter or load_counter(), read_exemplars(Path(exemplars)) if exemplars else []
     record = None if isinstance(image, np.ndarray) else get_image_record(Path(image))
     if record is not None and boxes is None:
-        source = read_input(record)
+        source = read_input(record, counter.config)
     else:
         pixels = np.asarray(image) if record is None else record.read_pixels()
         if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] != 3 or not pixels.size:
@@ -71,7 +71,7 @@ def count_image(
             raise ExemplarError("`boxes` has a coordinate that is not finite")
         annotation = Annotation((pixels.shape[1], pixels.shape[0]), objects)
         source = CountingInput(record, SourceImage(pixels), annotation, crop_exemplars(pixels, annotation))
-    return count_input(counter or load_counter(), source, carried)
+    return count_input(counter, source, carried)
 
 
 def count_paths(
@@ -82,6 +82,7 @@ def count_paths(
     model_path: Path | None = None,
     device: str = "auto",
     seed: int = 0,
+    background_words: Sequence[str] = (),
     on_progress: Callable[[int, int], None] | None = None,
     on_download: DownloadCallback | None = None,
 ) -> Iterator[LabelCount | FileError]:
@@ -105,7 +106,7 @@ def count_paths(
         roots.append(path if path.is_dir() else path.parent)
     outputs, selected = None, list(records.values())
     if output_directory is not None and selected:
-        outputs = CountOutputs(Path(output_directory), roots, selected, model_path, carried, seed)
+        outputs = CountOutputs(Path(output_directory), roots, selected, model_path, carried, [seed, *background_words])
         selected = outputs.records
     selected = selected[get_rank() :: get_world_size()]
 
@@ -113,7 +114,7 @@ def count_paths(
     def get_counter() -> Counter:
         from maskcount.inference.counter import Counter
 
-        return Counter(model_path, device, seed, on_download=on_download)
+        return Counter(model_path, device, seed, background_words=background_words, on_download=on_download)
 
     outcomes = _count_records(get_counter, selected, carried, outputs)
     for completed_count, outcome in enumerate(outcomes, 1):

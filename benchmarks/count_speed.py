@@ -94,7 +94,7 @@ def time_stages(counter, record):
     stages = {
         "backbone": (counter.network.backbone, "forward"),
         "head": (counter.network.head, "forward"),
-        "mask": (counter, "compute_mask"),
+        "mask": (counter, "find_background"),
     }
     for stage, (owner, name) in stages.items():
         function = getattr(owner, name)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,8 +18,6 @@ from maskcount.inference.network.model import prepare_for_inference
 from maskcount.inference.network.transformer import ClipEncoder
 from maskcount.inference.pretrained import CLIP, fetch_pretrained_file
 
-_MEAN, _DEVIATION = (122.771, 116.746, 104.094), (68.501, 66.632, 70.323)
-
 # A word describes the exemplars when it matches their patches better than this fraction of all patches.
 _EXEMPLAR_QUANTILE = 0.7
 
@@ -32,28 +30,46 @@ class SceneEncoding:
     """(rows, columns, 512), spanning the whole image."""
 
 
+@dataclass(frozen=True)
+class Word:
+    text: str
+    embedding: Tensor
+    """(512,), of unit length."""
+
+
+@dataclass(frozen=True)
+class Background:
+    word: Word | None = None
+    mask: Tensor | None = None
+    """(rows, columns) background probabilities over the whole image."""
+
+
 class SceneEncoder:
     def __init__(self, device: torch.device) -> None:
         self._clip = ClipEncoder(fetch_pretrained_file(CLIP))
         prepare_for_inference(self._clip, device)
-        self._mean, self._deviation = (torch.tensor(values, device=device) for values in (_MEAN, _DEVIATION))
 
     @torch.no_grad()
     def encode_scene(self, reduced_pixels: Pixels) -> SceneEncoding:
         """Encode the result of `reduce_for_clip`."""
-        images = (torch.from_numpy(reduced_pixels).to(self._mean.device) - self._mean) / self._deviation
-        embeddings, tokens = self._clip(images[None].permute(0, 3, 1, 2).to(self._clip.projection.dtype))
+        embeddings, tokens = self._clip(torch.from_numpy(reduced_pixels)[None].permute(0, 3, 1, 2))
         return SceneEncoding(F.normalize(embeddings[0].float(), dim=0), tokens[0])
 
 
 def select_background_word(
-    scene: SceneEncoding, exemplar_positions: FloatArray, labels: Iterable[str] = (), words: Sequence[str] = ()
-) -> tuple[str, Tensor]:
-    """Return the word that best matches the image without describing the exemplars, and its embedding.
+    scene: SceneEncoding,
+    exemplar_positions: FloatArray,
+    labels: Sequence[str],
+    words: Sequence[str] = (),
+    prompt_type: str = "top1",
+) -> Word:
+    """Return the word that best matches the image without describing the exemplars.
 
     `exemplar_positions` (K, 2) are fractions of the image's width and height. `words` defaults to the built-in list.
     """
-    words = words or read_background_words()
+    if prompt_type == "foreground":  # The background is what does not match the class name.
+        return Word(f"not {labels[0]}", -get_word_embeddings(labels[:1])[0].to(scene.embedding.device))
+    words = ["leaves"] if prompt_type == "leaf" else words or read_background_words()
     embeddings = get_word_embeddings(words).to(scene.embedding.device)
     label_stems = {_get_stem(label) for label in labels}
     is_excluded = torch.tensor([_get_stem(word) in label_stems for word in words], device=embeddings.device)
@@ -63,8 +79,10 @@ def select_background_word(
         columns, rows = torch.from_numpy((exemplar_positions * grid_size).astype(int).clip(0, grid_size - 1)).T
         ranks = (similarities < similarities[rows, columns].mean(0)).float().mean((0, 1))
         is_excluded |= ranks > _EXEMPLAR_QUANTILE
-    index = int((embeddings @ scene.embedding - 2 * is_excluded).argmax())
-    return words[index], embeddings[index]
+    indices = (embeddings @ scene.embedding - 2 * is_excluded).argsort(descending=True)[
+        : 3 if prompt_type == "top3" else 1
+    ]
+    return Word(", ".join(words[index] for index in indices.tolist()), F.normalize(embeddings[indices].mean(0), dim=0))
 
 
 def _get_stem(phrase: str) -> str:

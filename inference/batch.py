@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from maskcount.annotation.dataset import ImageRecord
@@ -17,6 +17,7 @@ from maskcount.annotation.images import Pixels
 from maskcount.annotation.model import Annotation, Status
 from maskcount.annotation.objects import FloatArray, Origin
 from maskcount.annotation.proposal import Proposal, accept_candidates
+from maskcount.inference.config import ModelConfig
 from maskcount.inference.rescoring import rescore_proposal
 from maskcount.inference.source_image import SourceImage
 from maskcount.inference.uncertainty import CountEstimate, estimate_count
@@ -98,12 +99,12 @@ def select_thread_count(counter: Counter) -> int:
     return 1 if counter.device.type == "cpu" else min(max((os.cpu_count() or 1) - 2, 1), _MAX_DECODING_THREADS)
 
 
-def prepare_input(record: ImageRecord, annotation: Annotation) -> CountingInput:
+def prepare_input(record: ImageRecord, annotation: Annotation, config: ModelConfig) -> CountingInput:
     """Decode the image and crop the boxes of `annotation`. It is safe to call from several threads."""
     image = SourceImage(record.read_pixels(annotation))
     try:
         exemplars = crop_exemplars(image.pixels, annotation)
-        image.resize_ahead(exemplars)
+        image.resize_ahead(exemplars, config)
     except ExemplarError as error:
         raise FileError(record.annotation_path, str(error)) from error
     return CountingInput(record, image, annotation, exemplars)
@@ -121,7 +122,7 @@ def count_images(
     counter: Counter, records: Iterable[ImageRecord], carried_exemplars: Sequence[Exemplar] = ()
 ) -> Iterator[ImageResult | FileError]:
     """Yield each image's result or error, in order. `carried_exemplars` default to those stored in the model."""
-    for source in map_ahead(read_input, records, select_thread_count(counter)):
+    for source in map_ahead(partial(read_input, config=counter.config), records, select_thread_count(counter)):
         if isinstance(source, FileError):
             yield source
             continue
@@ -132,10 +133,10 @@ def count_images(
             yield FileError(source.record.image_path, str(error))
 
 
-def read_input(record: ImageRecord) -> CountingInput:
+def read_input(record: ImageRecord, config: ModelConfig) -> CountingInput:
     """Read an image and what its annotation file confirms."""
     annotation = record.read_annotation()
     if annotation.status is Status.UNREVIEWED:  # Points of an earlier run are not confirmed objects.
         objects = annotation.objects
         annotation = replace(annotation, objects=objects[objects.is_box | (objects.origins == Origin.USER)])
-    return prepare_input(record, annotation)
+    return prepare_input(record, annotation, config)

@@ -14,7 +14,8 @@ from torch import Tensor
 from maskcount.annotation.objects import BoolArray, FloatArray, IntArray
 from maskcount.inference.config import NOMINAL_OBJECT_SIDE, OUTPUT_STRIDE
 from maskcount.inference.network.backbone import Features
-from maskcount.inference.network.decoder import Decoder, DecoderOutput
+from maskcount.inference.network.decoder import DecoderOutput
+from maskcount.inference.network.head import Head
 from maskcount.inference.tiling import TileGrid
 
 _MIN_SCORE_LOGIT = -4.0
@@ -46,21 +47,20 @@ class Candidates:
 
 def describe_positions(features: Features, embedding: Tensor, tiles: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
     """Return unit appearance vectors (N, D) at cells of the output map: learned, generic and color features."""
-    height = features["color"].shape[2]
+    height, width = features["color"].shape[2:]
 
     def gather_vectors(level: Tensor) -> Tensor:
-        factor = height // level.shape[2]
-        return level[tiles, :, rows // factor, columns // factor].float()
+        return level[tiles, :, rows * level.shape[2] // height, columns * level.shape[3] // width].float()
 
     red, green, blue = (gather_vectors(F.avg_pool2d(features["color"], 3, 1, 1)) + 16).log().unbind(1)
     # On a circle, the dot product of two colors falls with their distance.
     angles = torch.stack([2.0 * (red - green), 2.0 * (blue - green), 0.3 * (red + green + blue)], 1)
     parts = gather_vectors(embedding), gather_vectors(features["last"]), torch.cat([angles.cos(), angles.sin()], 1)
-    return torch.cat([F.normalize(part, dim=1) for part in parts], 1) / len(parts) ** 0.5
+    return F.normalize(torch.cat([F.normalize(part, dim=1) for part in parts], 1), dim=1)
 
 
 def extract_candidates(
-    decoder: Decoder,
+    head: Head,
     output: DecoderOutput,
     features: Features,
     embedding: Tensor,
@@ -81,13 +81,12 @@ def extract_candidates(
     tiles, rows, columns = is_candidate[:, margin : height - margin, margin : width - margin].nonzero().unbind(1)
     rows, columns = rows + margin, columns + margin
     cells = torch.stack([columns, rows], 1) + 0.5 + output.offsets[tiles, :, rows, columns].clamp(-1.5, 1.5)
-    hidden = output.hidden[tiles, :, rows, columns].float()
     parts = [
         tiles[:, None],
         cells * OUTPUT_STRIDE - grid.padding,
         output.score_logits[tiles, rows, columns][:, None],
         output.log_sides[tiles, rows, columns][:, None].clamp(-3, 3).exp() * NOMINAL_OBJECT_SIDE,
-        decoder.sample_score_logits(hidden, output.attention_scales[tiles], quantiles),
+        head.sample_score_logits(output, (tiles, rows, columns), quantiles),
         describe_positions(features, embedding, tiles, rows, columns),
     ]
     boundaries = np.cumsum([part.shape[1] for part in parts[:-1]])

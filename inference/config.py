@@ -1,8 +1,11 @@
-"""The configuration that, with its weights, defines a model."""
+"""The configuration that, with its weights, defines a model. The presets are configurations of the same modules."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from typing import Any
 
 OUTPUT_STRIDE = 4
 EMBEDDING_STRIDE = 8
@@ -10,6 +13,19 @@ TILE_MULTIPLE = 16
 """Every network input has sides that are multiples of this."""
 EXEMPLAR_CROP_SIZE = 160
 NOMINAL_OBJECT_SIDE = 32.0
+
+_CHOICES = {
+    "preset": ("default", "paper", "bayesian"),
+    "prompt_type": ("top1", "top3", "leaf", "foreground"),
+    "crop_mode": ("edge_aware", "plain", "resize"),
+    "attention": ("bayesian", "cbam", "none"),
+    "counting_loss": ("bayesian", "euclidean"),
+    "block_count": range(2, 13),
+    "adapter_rank": range(257),
+    "embedding_width": range(32, 513, 32),
+    "max_tile_size": range(64, 2049, TILE_MULTIPLE),
+    "padding": range(0, 129, EMBEDDING_STRIDE),
+}
 
 
 @dataclass(frozen=True)
@@ -21,8 +37,65 @@ class ModelConfig:
     """Rank of the trained updates to DINOv2's frozen weights; 0 for none."""
     embedding_width: int = 96
     use_mask: bool = True
+    prompt_type: str = "top1"
+    use_contrastive_loss: bool = True
+    crop_mode: str = "edge_aware"
     max_tile_size: int = 512
     padding: int = 32
+
+    # The `bayesian` preset.
+    attention: str = "bayesian"
+    weibull_shape: float = 1.0
+    counting_loss: str = "bayesian"
+    use_augmentation: bool = True
+    object_side: float = NOMINAL_OBJECT_SIDE
+    """The typical object side in the training images, which stands in for exemplars."""
+
+    # Set by calibration.
     threshold: float = 0.5
     interval_scale: float = 1.0
     shared_bias: float = 0.1
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            value, expected_type = getattr(self, field.name), type(field.default)
+            if type(value) is not expected_type and not (expected_type is float and isinstance(value, int | float)):
+                raise ValueError(f"{field.name} is {value!r}; expected {expected_type.__name__}")
+            if field.name in _CHOICES and value not in _CHOICES[field.name]:
+                raise ValueError(f"{field.name} is {value!r}; expected one of {_CHOICES[field.name]}")
+            if expected_type is float and not 0 < value < 1e6:
+                raise ValueError(f"{field.name} is {value!r}; expected a positive number")
+        if 2 * self.tile_padding >= self.max_tile_size:
+            raise ValueError(f"padding {self.padding} leaves nothing of max_tile_size {self.max_tile_size}")
+
+    @classmethod
+    def from_preset(cls, preset: str, settings: Mapping[str, Any] | None = None) -> ModelConfig:
+        """Return the preset with `settings` applied. A string is parsed as JSON unless the setting is text."""
+        presets = {
+            "default": cls(),
+            "paper": cls("paper", embedding_width=256),
+            "bayesian": cls("bayesian", use_mask=False, use_contrastive_loss=False),
+        }
+        config = presets.get(preset) or cls(preset)
+        changes = {}
+        for name, value in (settings or {}).items():
+            if name == "preset" or name not in vars(config):
+                raise ValueError(f"unknown setting {name!r}")
+            needs_parsing = isinstance(value, str) and not isinstance(getattr(config, name), str)
+            try:
+                changes[name] = json.loads(value) if needs_parsing else value
+            except ValueError as error:
+                raise ValueError(f"{name} is {value!r}; expected a number, true or false") from error
+        return replace(config, **changes)
+
+    @property
+    def needs_exemplars(self) -> bool:
+        return self.preset != "bayesian"
+
+    @property
+    def rescales_to_exemplars(self) -> bool:
+        return self.preset == "default"
+
+    @property
+    def tile_padding(self) -> int:
+        return self.padding if self.crop_mode == "edge_aware" else 0

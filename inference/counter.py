@@ -8,7 +8,6 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import cv2
 import numpy as np
 import torch
 from scipy.special import expit
@@ -17,19 +16,19 @@ from torch import Tensor
 from maskcount.annotation.errors import ExemplarError, OperationCancelledError
 from maskcount.annotation.exemplars import Exemplar
 from maskcount.annotation.images import Pixels
-from maskcount.annotation.objects import FloatArray
-from maskcount.annotation.proposal import Calibration, Proposal
-from maskcount.inference.background import select_background_word
-from maskcount.inference.candidates import Candidates, suppress_duplicates
-from maskcount.inference.decoding import DensityMap, EncodedQuery, TileDecoder
+from maskcount.annotation.objects import DEFAULT_LABEL
+from maskcount.annotation.proposal import Proposal
+from maskcount.inference.background import Background, select_background_word
+from maskcount.inference.candidates import Candidates
+from maskcount.inference.decoding import EncodedQuery, TileDecoder
 from maskcount.inference.devices import select_device
 from maskcount.inference.encoding import FeatureEncoder
-from maskcount.inference.labelling import assign_labels
 from maskcount.inference.model_file import load_model
-from maskcount.inference.network.model import CountingHead, prepare_for_inference
+from maskcount.inference.network.head import Head
+from maskcount.inference.network.model import prepare_for_inference
 from maskcount.inference.pretrained import DownloadCallback
+from maskcount.inference.proposal_builder import ProposalBuilder
 from maskcount.inference.queries import Query, assign_scales, build_queries
-from maskcount.inference.reliability import describe_problems
 from maskcount.inference.source_image import SourceImage
 from maskcount.inference.tiling import TileGrid, select_scale
 
@@ -53,18 +52,20 @@ class Counter:
         device: str = "auto",
         seed: int = 0,
         *,
+        background_words: Sequence[str] = (),
         on_download: DownloadCallback | None = None,
     ) -> None:
-        self.device = select_device(device)
+        """`background_words` replace the built-in candidates for the background mask."""
+        self.device, self._background_words = select_device(device), background_words
         self.network, self.info = load_model(Path(model_path) if model_path else None, on_download)
         prepare_for_inference(self.network, self.device)
         self.config, self.exemplars = self.info.config, self.info.exemplars
-        self.needs_exemplars, self._seed = True, seed
+        self.needs_exemplars, self._seed = self.config.needs_exemplars, seed
         self.encoder = FeatureEncoder(self.network.backbone, self.config, self.device)
         self._decoder = TileDecoder(self.network.head, self.encoder, self.device, seed)
         self.batch_size = _GPU_BATCH_SIZE if self.device.type == "cuda" else 1
 
-    def replace_head(self, head: CountingHead) -> None:
+    def replace_head(self, head: Head) -> None:
         """Count with a copy of `head`, keeping the cached features."""
         self.network.head = copy.deepcopy(head)
         prepare_for_inference(self.network.head, self.device)
@@ -105,42 +106,45 @@ class Counter:
         Raises OperationCancelledError once `is_cancelled` returns true.
         """
         image = pixels if isinstance(pixels, SourceImage) else SourceImage(pixels, key)
-        queries = build_queries(exemplars, carried_exemplars or self.exemplars)
-        word, mask = self.compute_mask(image, queries, background_words)
-        queries = [
-            query if query.own else self._estimate_object_side(image, query, mask, is_cancelled) for query in queries
-        ]
+        queries = self._build_queries(exemplars, carried_exemplars or self.exemplars)
+        background = self.find_background(image, queries, background_words or self._background_words)
+        if self.config.rescales_to_exemplars:
+            queries = [q if q.own else self._estimate_object_side(image, q, background, is_cancelled) for q in queries]
         passes = []
-        for scale, indices in assign_scales(queries, image.size).items():
-            encoded = [self._decoder.encode_query(queries[index], index, scale) for index in indices]
+        for scale, indices in assign_scales(queries, image.size, self.config).items():
+            encoded = [self._decoder.encode_query(queries[index], index, scale, background.word) for index in indices]
             passes.append((self.encoder.make_grid(image, scale), encoded))
-        builder = _ProposalBuilder(self, image.size, queries, passes, word, mask)
+        builder = ProposalBuilder(self.config, image.size, queries, passes, background)
         report_time = 0.0
         for grid, encoded in passes:
-            for origins, results in self._decode_grid(image, grid, mask, encoded, viewport, is_cancelled):
+            for origins, results in self._decode_grid(image, grid, background, encoded, viewport, is_cancelled):
                 builder.add_tiles(origins, encoded, results)
                 if on_progress and builder.progress < 1 and time.monotonic() > report_time:
                     on_progress(builder.build_proposal())
                     report_time = time.monotonic() + _PROGRESS_INTERVAL_SECONDS
         return builder.build_proposal()
 
+    def _build_queries(self, exemplars: Sequence[Exemplar], carried_exemplars: Sequence[Exemplar]) -> list[Query]:
+        if self.needs_exemplars:
+            return build_queries(exemplars, carried_exemplars)
+        label = next(iter([*(exemplar.label for exemplar in exemplars), *self.info.labels]), DEFAULT_LABEL)
+        return [Query(label, (), (), (), self.config.object_side)]
+
     @torch.no_grad()
-    def compute_mask(
-        self, image: SourceImage, queries: Sequence[Query], words: Sequence[str] = ()
-    ) -> tuple[str, Tensor | None]:
+    def find_background(self, image: SourceImage, queries: Sequence[Query], words: Sequence[str] = ()) -> Background:
         """Return the background word and its mask over the whole image."""
         if not self.config.use_mask:
-            return "", None
-        scene = self.encoder.encode_scene(image)
+            return Background()
+        scene, labels = self.encoder.encode_scene(image), [query.label for query in queries]
         positions = np.reshape([exemplar.source_center for query in queries for exemplar in query.own], (-1, 2))
-        word, embedding = select_background_word(scene, positions / image.size, [q.label for q in queries], words)
-        return word, self.network.mask_projection.compute_mask(scene.tokens, embedding)
+        word = select_background_word(scene, positions / image.size, labels, words, self.config.prompt_type)
+        return Background(word, self.network.mask_projection.compute_mask(scene.tokens, word.embedding))
 
     def _decode_grid(
         self,
         image: SourceImage,
         grid: TileGrid,
-        mask: Tensor | None,
+        background: Background,
         queries: Sequence[EncodedQuery],
         viewport: tuple[float, float, float, float] | None,
         is_cancelled: CancellationCheck,
@@ -155,7 +159,7 @@ class Counter:
                 raise OperationCancelledError("counting was cancelled")
             batch = origins[: self.batch_size]
             try:
-                results = self._decoder.decode_tiles(image, grid, batch, mask, queries)
+                results = self._decoder.decode_tiles(image, grid, batch, background, queries)
             except torch.OutOfMemoryError:
                 if len(batch) == 1 and not self.encoder.cache.byte_count:
                     raise
@@ -166,15 +170,15 @@ class Counter:
             yield batch, results
 
     def _estimate_object_side(
-        self, image: SourceImage, query: Query, mask: Tensor | None, is_cancelled: CancellationCheck
+        self, image: SourceImage, query: Query, background: Background, is_cancelled: CancellationCheck
     ) -> Query:
         """Return `query` with the typical side of its objects in `image`, found by detecting them at any size."""
         for _ in range(_PROBE_ROUND_COUNT):
             scale = select_scale(image.size, query.object_side)
-            encoded = self._decoder.encode_query(query, 0, scale, is_scale_known=False)
+            encoded = self._decoder.encode_query(query, 0, scale, background.word, is_scale_known=False)
             log_sides, weights = np.zeros(0), np.zeros(0)
             grid = self.encoder.make_grid(image, scale)
-            for _, [(candidates, _)] in self._decode_grid(image, grid, mask, [encoded], None, is_cancelled):
+            for _, [(candidates, _)] in self._decode_grid(image, grid, background, [encoded], None, is_cancelled):
                 detected = candidates[candidates.logits > -1]
                 log_sides, weights = (
                     np.r_[log_sides, np.log(detected.sides)],
@@ -193,77 +197,3 @@ class Counter:
                 break
             query = replace(query, object_side=side)
         return query
-
-
-class _ProposalBuilder:
-    """Collects decoded tiles. It can build a proposal at any time from those that it has."""
-
-    def __init__(
-        self,
-        counter: Counter,
-        image_size: tuple[int, int],
-        queries: Sequence[Query],
-        passes: Sequence[tuple[TileGrid, list[EncodedQuery]]],
-        word: str,
-        mask: Tensor | None,
-    ) -> None:
-        self._config, self._image_size, self._queries, self._word = counter.config, image_size, queries, word
-        self._mask = None if mask is None else mask.cpu().numpy()
-        self._encoded = sorted(
-            (query for _, encoded in passes for query in encoded), key=lambda query: query.label_index
-        )
-        self._density_maps = {query.label_index: DensityMap(grid) for grid, encoded in passes for query in encoded}
-        self._parts: list[Candidates] = []
-        self._tile_count, self._decoded_count = sum(len(grid.origins) for grid, _ in passes), 0
-        problems = map(describe_problems, queries, (query.positive_descriptors for query in self._encoded))
-        self._warnings = tuple(dict.fromkeys(warning for warnings in problems for warning in warnings))
-
-    @property
-    def progress(self) -> float:
-        return self._decoded_count / self._tile_count
-
-    def add_tiles(
-        self, origins: list[tuple[int, int]], queries: list[EncodedQuery], results: list[tuple[Candidates, Tensor]]
-    ) -> None:
-        for query, (candidates, densities) in zip(queries, results, strict=True):
-            self._parts.append(candidates)
-            self._density_maps[query.label_index].add_tiles(densities, origins)
-        self._decoded_count += len(origins)
-
-    def build_proposal(self) -> Proposal:
-        object_sides = tuple(query.object_side for query in self._queries)
-        candidates = Candidates.concatenate(self._parts)
-        candidates = assign_labels(
-            candidates,
-            suppress_duplicates(candidates, np.array(object_sides)),
-            [query.positive_descriptors for query in self._encoded],
-            [query.negative_descriptors for query in self._encoded],
-        )
-        candidates = candidates[np.lexsort(candidates.points.T)]
-        return Proposal(
-            image_size=self._image_size,
-            labels=tuple(query.label for query in self._queries),
-            object_sides=object_sides,
-            points=candidates.points,
-            scores=expit(candidates.logits),
-            label_indices=candidates.label_indices,
-            sides=candidates.sides,
-            descriptors=candidates.descriptors,
-            score_samples=expit(candidates.logit_samples),
-            density_maps=self._stack_density_maps(),
-            threshold=self._config.threshold,
-            background_mask=self._mask,
-            background_word=self._word,
-            calibration=Calibration(self._config.interval_scale, self._config.shared_bias),
-            warnings=self._warnings,
-            progress=self.progress,
-        )
-
-    def _stack_density_maps(self) -> FloatArray:
-        """Resize the labels' maps to the coarsest of them, preserving their sums."""
-        maps = [self._density_maps[index].values for index in range(len(self._queries))]
-        smallest = min(maps, key=lambda values: values.size)
-        resized = (cv2.resize(values, smallest.shape[::-1], interpolation=cv2.INTER_AREA) for values in maps)
-        return np.stack(
-            [np.asarray(r, np.float32) * (m.size / smallest.size) for r, m in zip(resized, maps, strict=True)]
-        )

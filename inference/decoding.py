@@ -13,12 +13,12 @@ from torch import Tensor
 
 from maskcount.annotation.exemplars import Exemplar
 from maskcount.annotation.objects import FloatArray
+from maskcount.inference.background import Background, Word
 from maskcount.inference.candidates import Candidates, describe_positions, extract_candidates
 from maskcount.inference.config import EMBEDDING_STRIDE, EXEMPLAR_CROP_SIZE, OUTPUT_STRIDE
 from maskcount.inference.encoding import FeatureEncoder
 from maskcount.inference.network.backbone import Features
-from maskcount.inference.network.decoder import HIDDEN_WIDTH
-from maskcount.inference.network.model import CountingHead, Reference
+from maskcount.inference.network.head import Head, PrototypeHead, Reference
 from maskcount.inference.queries import Query
 from maskcount.inference.source_image import SourceImage
 from maskcount.inference.tiling import TileGrid
@@ -29,7 +29,7 @@ _ATTENTION_SAMPLE_COUNT = 16
 @dataclass(frozen=True)
 class EncodedQuery:
     label_index: int
-    reference: Reference
+    reference: Reference | None
     positive_descriptors: FloatArray
     negative_descriptors: FloatArray
 
@@ -64,24 +64,28 @@ class DensityMap:
 
 
 class TileDecoder:
-    def __init__(self, head: CountingHead, encoder: FeatureEncoder, device: torch.device, seed: int) -> None:
+    def __init__(self, head: Head, encoder: FeatureEncoder, device: torch.device, seed: int) -> None:
         self._head, self._encoder, self._device = head, encoder, device
         # All tiles share the draws, so that each sample is one consistent model for the whole image.
-        quantiles = np.random.default_rng(seed).random((_ATTENTION_SAMPLE_COUNT, HIDDEN_WIDTH), np.float32)
+        quantiles = np.random.default_rng(seed).random((_ATTENTION_SAMPLE_COUNT, head.attention_width), np.float32)
         self._quantiles = torch.from_numpy(quantiles).to(device)
 
     def encode_query(
-        self, query: Query, label_index: int, scale: float, *, is_scale_known: bool = True
+        self, query: Query, label_index: int, scale: float, word: Word | None, *, is_scale_known: bool = True
     ) -> EncodedQuery:
-        features, sizes = self._encoder.encode_exemplars(query.exemplars, query.compute_exemplar_scales(scale))
+        if not isinstance(self._head, PrototypeHead):
+            return EncodedQuery(label_index, None, np.zeros((0, 0)), np.zeros((0, 0)))
+        features, sizes = self._encoder.encode_exemplars(query.exemplars, query.compute_exemplar_scales(scale), word)
         reference = self._head.compute_reference(features, sizes, torch.tensor([is_scale_known], device=self._device))
         positives = self._describe_crops(features)
-        negatives = self._describe_negatives(query.negatives, scale * query.object_side) if query.negatives else None
+        negatives = (
+            self._describe_negatives(query.negatives, scale * query.object_side, word) if query.negatives else None
+        )
         return EncodedQuery(label_index, reference, positives, positives[:0] if negatives is None else negatives)
 
-    def _describe_negatives(self, exemplars: Sequence[Exemplar], side: float) -> FloatArray:
+    def _describe_negatives(self, exemplars: Sequence[Exemplar], side: float, word: Word | None) -> FloatArray:
         scales = [side / exemplar.source_side for exemplar in exemplars]
-        return self._describe_crops(self._encoder.encode_exemplars(exemplars, scales)[0])
+        return self._describe_crops(self._encoder.encode_exemplars(exemplars, scales, word)[0])
 
     def _describe_crops(self, features: Features) -> FloatArray:
         indices = torch.arange(len(features["fine"]), device=self._device)
@@ -95,17 +99,17 @@ class TileDecoder:
         image: SourceImage,
         grid: TileGrid,
         origins: Sequence[tuple[int, int]],
-        mask: Tensor | None,
+        background: Background,
         queries: Sequence[EncodedQuery],
     ) -> list[tuple[Candidates, Tensor]]:
         """Return the candidates and the tiles' density maps per query."""
-        features = self._encoder.encode_tiles(image, grid, origins)
-        embedding, mask_tiles = self._head.embed_features(features), crop_mask_tiles(mask, grid, origins)
+        features = self._encoder.encode_tiles(image, grid, origins, background.word)
+        embedding, mask_tiles = self._head.embed_features(features), crop_mask_tiles(background.mask, grid, origins)
         results = []
         for query in queries:
             output = self._head(features, embedding, mask_tiles, query.reference)
             candidates = extract_candidates(
-                self._head.decoder,
+                self._head,
                 output,
                 features,
                 embedding,

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from numpy.typing import NDArray
+from torch import Tensor
 
 from maskcount.annotation.exemplars import Exemplar
-from maskcount.annotation.images import Pixels
-from maskcount.inference.background import SceneEncoder, SceneEncoding
+from maskcount.inference.background import SceneEncoder, SceneEncoding, Word
 from maskcount.inference.config import ModelConfig
 from maskcount.inference.feature_cache import BoundedCache
-from maskcount.inference.network.backbone import Features, concatenate_features
+from maskcount.inference.network.backbone import Backbone, Features, concatenate_features
 from maskcount.inference.source_image import SourceImage
 from maskcount.inference.tiling import TileGrid, compute_scaled_size, render_exemplar
 
@@ -23,9 +23,9 @@ _CACHE_BYTES = 512 * 1024**2
 
 
 class FeatureEncoder:
-    def __init__(self, backbone: nn.Module, config: ModelConfig, device: torch.device) -> None:
+    def __init__(self, backbone: Backbone, config: ModelConfig, device: torch.device) -> None:
         self._backbone, self._config, self._device = backbone, config, device
-        self._dtype = next(backbone.parameters()).dtype
+        self._dtype = backbone.mean.dtype
         self.cache = BoundedCache(_CACHE_BYTES)
 
     @cached_property
@@ -34,7 +34,7 @@ class FeatureEncoder:
 
     def make_grid(self, image: SourceImage, scale: float) -> TileGrid:
         return TileGrid.fit_image(
-            compute_scaled_size(image.size, scale), self._config.max_tile_size, self._config.padding
+            compute_scaled_size(image.size, scale), self._config.max_tile_size, self._config.tile_padding
         )
 
     def encode_scene(self, image: SourceImage) -> SceneEncoding:
@@ -44,29 +44,36 @@ class FeatureEncoder:
             self.cache.store_value((image.key, "scene"), scene, scene.tokens.nbytes)
         return scene
 
-    def encode_tiles(self, image: SourceImage, grid: TileGrid, origins: Sequence[tuple[int, int]]) -> Features:
-        key = image.key, grid, tuple(origins)
-        features: Features | None = self.cache.get_value(key)
-        if features is None:
-            scaled_pixels = image.get_resized_pixels(grid.size)
-            features = self._encode_pixels(key, [grid.crop_tile(scaled_pixels, origin) for origin in origins])
+    def encode_tiles(
+        self, image: SourceImage, grid: TileGrid, origins: Sequence[tuple[int, int]], word: Word | None
+    ) -> Features:
+        def crop_tiles() -> NDArray[np.uint8]:
+            return np.stack([grid.crop_tile(image.get_resized_pixels(grid.size), origin) for origin in origins])
+
+        features = self._encode_pixels((image.key, grid, tuple(origins)), crop_tiles, word)
         return {name: level.to(self._dtype) for name, level in features.items()}
 
-    def encode_exemplars(self, exemplars: Sequence[Exemplar], scales: Sequence[float]) -> tuple[Features, Tensor]:
+    def encode_exemplars(
+        self, exemplars: Sequence[Exemplar], scales: Sequence[float], word: Word | None
+    ) -> tuple[Features, Tensor]:
         """Return the features of the K crops, each at its scale, and the box sizes (1, K, 2) in them."""
         crops, sizes = zip(*map(render_exemplar, exemplars, scales), strict=True)
         # On a CPU a further exemplar costs only its own crop. On a GPU one batch is as fast as one crop.
         batches = [[crop] for crop in crops] if self._device.type == "cpu" else [list(crops)]
-        parts = []
-        for batch in batches:
-            key = hashlib.sha1(np.stack(batch).data, usedforsecurity=False).digest()
-            parts.append(self.cache.get_value(key) or self._encode_pixels(key, batch))
+        parts = [
+            self._encode_pixels(hashlib.sha1(batch.data, usedforsecurity=False).digest(), batch.view, word)
+            for batch in map(np.stack, batches)
+        ]
         features = {name: level.to(self._dtype) for name, level in concatenate_features(parts).items()}
         return features, torch.tensor(np.array(sizes)[None], dtype=torch.float32, device=self._device)
 
-    def _encode_pixels(self, key: Hashable, batch: list[Pixels]) -> Features:
+    def _encode_pixels(self, key: Hashable, get_batch: Callable[[], NDArray[np.uint8]], word: Word | None) -> Features:
         """Features are rounded to float16 whether or not they come from the cache, so results do not depend on it."""
-        pixels = torch.from_numpy(np.stack(batch)).to(self._device)
-        features = {name: level.half() for name, level in self._backbone(pixels).items()}
-        self.cache.store_value(key, features, sum(level.nbytes for level in features.values()))
+        word = word if self._config.preset == "paper" else None  # Only that backbone masks its input.
+        key = key, word and word.text
+        features: Features | None = self.cache.get_value(key)
+        if features is None:
+            pixels = torch.from_numpy(get_batch()).to(self._device)
+            features = {name: level.half() for name, level in self._backbone(pixels, word and word.embedding).items()}
+            self.cache.store_value(key, features, sum(level.nbytes for level in features.values()))
         return features

@@ -12,7 +12,7 @@ from maskcount.annotation.errors import FileError
 from maskcount.annotation.storage import write_atomically
 from maskcount.inference.model_info import SHIPPED_MODEL_PATH, ModelInfo, read_model_info
 from maskcount.inference.network.model import CountingNetwork
-from maskcount.inference.pretrained import CLIP, DINO, DownloadCallback, fetch_pretrained_file
+from maskcount.inference.pretrained import DownloadCallback, fetch_pretrained_file, list_required_files
 
 
 def save_model(path: Path, network: CountingNetwork, info: ModelInfo) -> None:
@@ -28,7 +28,7 @@ def load_model(path: Path | None, on_download: DownloadCallback | None = None) -
     """Return the float32 network on the CPU, in evaluation mode. `path` defaults to the shipped model."""
     path = path or SHIPPED_MODEL_PATH
     info = read_model_info(path)
-    for file in (DINO, CLIP):
+    for file in list_required_files(info.config):
         fetch_pretrained_file(file, on_download)
     try:
         tensors = load_file(path)

@@ -13,6 +13,7 @@ import platformdirs
 
 from maskcount.annotation.errors import DownloadError, FileError, describe_os_error
 from maskcount.annotation.storage import open_atomically
+from maskcount.inference.config import ModelConfig
 
 type DownloadCallback = Callable[[str, int, int], None]
 """Called with the file's name, the completed bytes and the total bytes."""
@@ -77,6 +78,11 @@ PRETRAINED_FILES = (DINO, CLIP, RESNET18, RESNET50)
 def get_pretrained_directory() -> Path:
     default = Path(platformdirs.user_data_dir("maskcount", appauthor=False)) / "pretrained"
     return Path(os.environ.get("MASKCOUNT_PRETRAINED_DIRECTORY") or default)
+
+
+def list_required_files(config: ModelConfig) -> list[PretrainedFile]:
+    """Return the files that counting with `config` needs."""
+    return {"default": [DINO], "paper": [RESNET50], "bayesian": []}[config.preset] + [CLIP] * config.use_mask
 
 
 def fetch_pretrained_file(file: PretrainedFile, on_download: DownloadCallback | None = None) -> Path:

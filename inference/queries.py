@@ -9,6 +9,7 @@ from statistics import fmean, geometric_mean
 from maskcount.annotation.errors import ExemplarError
 from maskcount.annotation.exemplars import Exemplar
 from maskcount.annotation.limits import MAX_EXEMPLARS_PER_LABEL
+from maskcount.inference.config import ModelConfig
 from maskcount.inference.tiling import select_scale
 
 # With this many boxes in the image itself, exemplars from other images add nothing.
@@ -54,8 +55,11 @@ def build_queries(exemplars: Sequence[Exemplar], carried_exemplars: Sequence[Exe
     return queries
 
 
-def assign_scales(queries: Sequence[Query], image_size: tuple[int, int]) -> dict[float, list[int]]:
+def assign_scales(queries: Sequence[Query], image_size: tuple[int, int], config: ModelConfig) -> dict[float, list[int]]:
     """Return the indices of the queries per working scale. Labels of similar size share the backbone's work."""
+    if not config.rescales_to_exemplars:
+        scale = config.max_tile_size / max(image_size) if config.crop_mode == "resize" else 1.0
+        return {scale: list(range(len(queries)))}
     groups: list[list[int]] = []
     for index in sorted(range(len(queries)), key=lambda index: queries[index].object_side):
         if not groups or queries[index].object_side > _MAX_SIDE_RATIO_PER_SCALE * queries[groups[-1][0]].object_side:

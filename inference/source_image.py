@@ -10,6 +10,7 @@ import numpy as np
 
 from maskcount.annotation.exemplars import Exemplar
 from maskcount.annotation.images import Pixels
+from maskcount.inference.config import ModelConfig
 from maskcount.inference.queries import assign_scales, build_queries
 from maskcount.inference.tiling import compute_scaled_size, resize_pixels
 
@@ -44,9 +45,9 @@ class SourceImage:
             self._resized = {size: resize_pixels(self.pixels, size)}
         return self._resized[size]
 
-    def resize_ahead(self, exemplars: Sequence[Exemplar]) -> None:
+    def resize_ahead(self, exemplars: Sequence[Exemplar], config: ModelConfig) -> None:
         """Compute the copies for this image's `exemplars`, so that the model's thread need not."""
         self.get_clip_pixels()
         if not all(exemplar.is_negative for exemplar in exemplars):
-            scale = next(iter(assign_scales(build_queries(exemplars, ()), self.size)))
+            scale = next(iter(assign_scales(build_queries(exemplars, ()), self.size, config)))
             self.get_resized_pixels(compute_scaled_size(self.size, scale))

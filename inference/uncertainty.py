@@ -148,7 +148,7 @@ def _compute_unexplained_density(
 
 def _resize_mass(values: FloatArray, size: tuple[int, int]) -> FloatArray:
     resized = np.asarray(cv2.resize(values.astype(np.float32), size, interpolation=cv2.INTER_AREA), np.float32)
-    return resized * (values.size / resized.size)
+    return np.asarray(resized * (values.size / resized.size))
 
 
 def _mask_unchecked_cells(annotation: Annotation, size: tuple[int, int]) -> BoolArray:

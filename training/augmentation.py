@@ -1,6 +1,8 @@
-"""Color and sharpness augmentation."""
+"""Random choices, and color and sharpness augmentation."""
 
 from __future__ import annotations
+
+from collections.abc import Sequence
 
 import cv2
 import numpy as np
@@ -10,6 +12,10 @@ from maskcount.annotation.images import Pixels
 from maskcount.annotation.objects import FloatArray
 
 _LEVELS = np.arange(256.0)
+
+
+def select_item[T](rng: Generator, items: Sequence[T]) -> T:
+    return items[int(rng.integers(len(items)))]
 
 
 def _apply_hsv_table(pixels: Pixels, table: FloatArray) -> Pixels:

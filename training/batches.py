@@ -19,17 +19,17 @@ from maskcount.inference.network.model import prepare_for_inference
 from maskcount.inference.ranks import get_rank, get_world_size
 from maskcount.training.distributed import count_available_cores
 from maskcount.training.objective import EncodedBatch, encode_batch
+from maskcount.training.settings import REPLAY_FACTOR
+from maskcount.training.tiles import TileSampler
 from maskcount.training.views import Batch, ViewSampler
 
-REPLAY_FACTOR = 6
-"""How often, on average, a view encoded by the frozen backbone is trained on."""
 _CHUNK_VIEW_COUNT = 8
 _REPLAY_CHUNK_COUNT = 48
 _MAX_WORKER_COUNT = 14
 
 
 class _BatchDataset(Dataset[Batch]):
-    def __init__(self, sampler: ViewSampler, batch_size: int, seed: int) -> None:
+    def __init__(self, sampler: ViewSampler | TileSampler, batch_size: int, seed: int) -> None:
         self._sampler, self._batch_size, self._seed = sampler, batch_size, seed
 
     def __getitem__(self, step: int) -> Batch:
@@ -41,7 +41,7 @@ def _initialize_worker(index: int) -> None:
 
 
 def load_view_batches(
-    sampler: ViewSampler, batch_size: int, seed: int, device: torch.device, steps: range
+    sampler: ViewSampler | TileSampler, batch_size: int, seed: int, device: torch.device, steps: range
 ) -> Iterator[dict[str, Tensor]]:
     """Yield a new batch of views per step."""
     worker_count = min(max(count_available_cores() // get_world_size() - 2, 1), _MAX_WORKER_COUNT)
@@ -58,7 +58,7 @@ def load_view_batches(
 
 
 def load_replayed_batches(
-    sampler: ViewSampler, backbone: nn.Module, batch_size: int, seed: int, first_step: int
+    sampler: ViewSampler | TileSampler, backbone: nn.Module, batch_size: int, seed: int, first_step: int
 ) -> Iterator[EncodedBatch]:
     """Yield batches drawn from a moving window of views that the frozen `backbone` has encoded, on the CPU.
 

@@ -39,7 +39,7 @@ class Prediction:
 
     def get_true_points(self, label: str) -> FloatArray:
         objects = self.truth.counted_objects
-        return objects.centers[objects.labels == label]
+        return objects[objects.labels == label].centers
 
     def get_match_radius(self, label: str) -> float:
         """Return half the mean exemplar side."""
@@ -121,7 +121,7 @@ def predict_samples(
         truth = sample.annotation
         boxes = Objects.create_empty() if exemplars else select_exemplar_boxes(truth)
         start = Annotation(truth.image_size, boxes, regions=truth.regions, source=truth.source)
-        source = prepare_input(sample.record, start)
+        source = prepare_input(sample.record, start, counter.config)
         source.image.key = sample
         return truth, source
 

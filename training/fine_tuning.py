@@ -31,7 +31,7 @@ from maskcount.inference.source_image import SourceImage
 from maskcount.training.calibration import calibrate_interval
 from maskcount.training.evaluation import collect_predictions, select_exemplar_boxes, summarize_predictions
 from maskcount.training.loop import Schedule, optimize
-from maskcount.training.objective import EncodedBatch, HeadObjective
+from maskcount.training.objective import DefaultObjective, EncodedBatch
 from maskcount.training.progress import Progress, ProgressCallback, ignore_progress
 from maskcount.training.result import TrainingResult, describe_provenance
 from maskcount.training.samples import Sample
@@ -81,6 +81,8 @@ def fine_tune_model(
     deadline = time.monotonic() + 60 * max_minutes if max_minutes else math.inf
     training, validation = split_for_validation(samples)
     counter = Counter(model_path, device, seed, on_download=on_download)
+    if counter.config.preset != "default":
+        raise MaskCountError(f"a model of preset {counter.config.preset!r} cannot be fine-tuned; use --from-scratch")
     images = _encode_samples(counter, training, np.random.default_rng(seed), deadline, report)
     start_time = time.monotonic()
     before = collect_predictions(counter, validation, report, "measuring the current model")
@@ -88,7 +90,7 @@ def fine_tune_model(
 
     network, info = load_model(model_path)
     use_channels_last(network.head.to(counter.device))
-    objective = HeadObjective(network.head).train()
+    objective = DefaultObjective(network.head, info.config).train()
     for module in objective.modules():
         if isinstance(module, nn.BatchNorm2d):
             module.eval()  # A few images cannot estimate the statistics.
@@ -133,7 +135,7 @@ def _encode_samples(
 ) -> list[_LabelledImage]:
     """Encode images in random order, those with exemplars first, until a third of the time or the memory is used."""
     deadline -= (deadline - time.monotonic()) * 2 / 3 if math.isfinite(deadline) else 0
-    ordered = [samples[index] for index in rng.permutation(len(samples))]
+    ordered = [samples[index] for index in rng.permutation(len(samples)).tolist()]
     ordered.sort(key=lambda sample: not sample.annotation.counted_objects.is_box.any())
     images: list[_LabelledImage] = []
     for index, sample in enumerate(ordered, 1):
@@ -160,12 +162,12 @@ def _encode_sample(
     if not own and not carried:
         return
     queries = build_queries(own, carried)
-    mask = counter.compute_mask(image, queries)[1]
-    for scale, indices in assign_scales(queries, image.size).items():
+    mask = counter.find_background(image, queries).mask
+    for scale, indices in assign_scales(queries, image.size, counter.config).items():
         grid = counter.encoder.make_grid(image, scale)
         origins = [grid.origins[index] for index in rng.permutation(len(grid.origins))[:tile_budget]]
         features = [
-            {name: level.half() for name, level in counter.encoder.encode_tiles(image, grid, [origin]).items()}
+            {name: level.half() for name, level in counter.encoder.encode_tiles(image, grid, [origin], None).items()}
             for origin in origins
         ]
         masks = crop_mask_tiles(mask, grid, origins).to(counter.device)
@@ -182,7 +184,7 @@ def _encode_sample(
 
 
 def _encode_exemplars(counter: Counter, query: Query, scale: float) -> tuple[Features, Tensor]:
-    features, sizes = counter.encoder.encode_exemplars(query.exemplars, query.compute_exemplar_scales(scale))
+    features, sizes = counter.encoder.encode_exemplars(query.exemplars, query.compute_exemplar_scales(scale), None)
     return {name: level.float() for name, level in features.items()}, sizes
 
 

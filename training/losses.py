@@ -73,3 +73,24 @@ def compute_detection_loss(output: DecoderOutput, targets: Tensor) -> Tensor:
     )
     losses = cell_losses.sum((1, 2)) + 0.2 * (output.density.sum((1, 2)) - counts).abs()
     return (losses / (counts + _COUNT_OFFSET)).mean()
+
+
+def compute_density_loss(density: Tensor, expected_density: Tensor) -> Tensor:
+    """Return the squared error of density maps (B, H, W) per object. An empty batch counts as one object."""
+    return (density - expected_density).square().sum() / expected_density.sum().clamp(min=1)
+
+
+def compute_bayesian_loss(density: Tensor, centers: Tensor, sigma: float, background_margin: float) -> Tensor:
+    """The Bayesian counting paper's eq. 5 for one map (H, W) and centers (N, 2) as (row, column).
+
+    Each object's expected count should be 1. The background term of Ma et al. (2019) adds a class at
+    `background_margin` from the nearest object, whose expected count should be 0.
+    """
+    if not len(centers):
+        return density.sum().abs()
+    cells = torch.cartesian_prod(*(torch.arange(length, device=density.device) for length in density.shape)).float()
+    squared_distances = (centers[:, None] - cells).square().sum(2)
+    background_distances = (background_margin - squared_distances.amin(0, keepdim=True).sqrt()).square()
+    posteriors = (-torch.cat([squared_distances, background_distances]) / (2 * sigma**2)).softmax(0)
+    counts = (posteriors * density.flatten()).sum(1)
+    return (counts[:-1] - 1).abs().sum() + counts[-1].abs()

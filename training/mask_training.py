@@ -1,9 +1,10 @@
-"""Stage 1: train the mask projection on frozen CLIP tokens, then compute each image's mask once."""
+"""Stage 1: train the mask projection on frozen CLIP tokens."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 
@@ -13,8 +14,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from maskcount.annotation.objects import FloatArray
+from maskcount.annotation.objects import DEFAULT_LABEL, FloatArray
 from maskcount.inference.background import SceneEncoder, SceneEncoding, select_background_word
+from maskcount.inference.config import ModelConfig
 from maskcount.inference.network.mask import MaskProjection
 from maskcount.inference.source_image import reduce_for_clip
 from maskcount.training.distributed import count_available_cores
@@ -40,8 +42,33 @@ class _MaskObjective(nn.Module):
         )
 
 
-def encode_scenes(samples: Sequence[Sample], device: torch.device, report: ProgressCallback) -> Iterator[SceneEncoding]:
-    encoder = SceneEncoder(device)
+@dataclass(frozen=True)
+class MaskExample:
+    tokens: Tensor
+    """(rows, columns, 512)."""
+    word_embedding: Tensor
+    positions: FloatArray
+    """The objects' centers (N, 2) as fractions of the width and height."""
+
+    def classify_patches(self) -> Tensor:
+        """Return, per patch in row-major order, 0 if it holds an object's center and 1 otherwise."""
+        grid_size = np.array(self.tokens.shape[1::-1])
+        columns, rows = (self.positions * grid_size).astype(int).clip(0, grid_size - 1).T
+        classes = np.ones(grid_size[::-1], np.int64)
+        classes[rows, columns] = 0
+        return torch.from_numpy(classes.ravel()).to(self.tokens.device)
+
+
+def make_mask_example(sample: Sample, scene: SceneEncoding, config: ModelConfig) -> MaskExample:
+    objects = sample.annotation.objects
+    positions, labels = objects.centers / sample.annotation.image_size, objects.label_names or [DEFAULT_LABEL]
+    word = select_background_word(scene, positions[objects.is_box][:3], labels, prompt_type=config.prompt_type)
+    return MaskExample(scene.tokens, word.embedding, positions)
+
+
+def encode_scenes(
+    encoder: SceneEncoder, samples: Sequence[Sample], report: ProgressCallback
+) -> Iterator[SceneEncoding]:
     executor = ThreadPoolExecutor(min(count_available_cores(), 8))
     try:
         for index, pixels in enumerate(executor.map(lambda sample: reduce_for_clip(sample.read_pixels()), samples), 1):
@@ -52,46 +79,22 @@ def encode_scenes(samples: Sequence[Sample], device: torch.device, report: Progr
 
 
 def train_mask_projection(
-    projection: MaskProjection,
-    samples: Sequence[Sample],
-    scenes: Sequence[SceneEncoding],
-    seed: int,
-    report: ProgressCallback,
-) -> list[FloatArray]:
-    """Train `projection`, which is on the scenes' device, and return the mask of each sample that has a scene."""
-    word_embeddings, patch_classes = [], []
-    for sample, scene in zip(samples, scenes, strict=False):
-        objects = sample.annotation.objects
-        positions = objects.centers[objects.is_box][:3] / sample.annotation.image_size
-        word_embeddings.append(select_background_word(scene, positions, objects.label_names)[1])
-        patch_classes.append(_classify_patches(sample, scene.tokens.shape[1::-1]).to(scene.tokens.device))
+    projection: MaskProjection, examples: Sequence[MaskExample], seed: int, report: ProgressCallback
+) -> None:
+    patch_classes = [example.classify_patches() for example in examples]
 
     def load_batches(first_step: int) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
         for step in count(first_step):
-            indices = np.random.default_rng([seed, step]).integers(len(scenes), size=_BATCH_SIZE)
+            indices = np.random.default_rng([seed, step]).integers(len(examples), size=_BATCH_SIZE).tolist()
             yield (
-                pad_sequence([scenes[index].tokens.flatten(0, 1) for index in indices], batch_first=True),
-                torch.stack([word_embeddings[index] for index in indices]),
+                pad_sequence([examples[index].tokens.flatten(0, 1) for index in indices], batch_first=True),
+                torch.stack([examples[index].word_embedding for index in indices]),
                 pad_sequence([patch_classes[index] for index in indices], batch_first=True, padding_value=-1),
             )
 
-    schedule = Schedule(min(len(scenes), _MAX_STEP_COUNT), seed=seed, weight_decay=0)
+    schedule = Schedule(min(len(examples), _MAX_STEP_COUNT), seed=seed, weight_decay=0)
     rates = [(projection.parameters(), _LEARNING_RATE)]
     optimize(_MaskObjective(projection), rates, load_batches, schedule, stage="training the mask", report=report)
-    with torch.no_grad():
-        return [
-            projection.compute_mask(scene.tokens.float(), embedding).cpu().numpy()
-            for scene, embedding in zip(scenes, word_embeddings, strict=True)
-        ]
-
-
-def _classify_patches(sample: Sample, grid_size: tuple[int, ...]) -> Tensor:
-    """Return, per patch in row-major order, 0 if it holds an object's center and 1 otherwise."""
-    cells = (sample.annotation.objects.centers / sample.annotation.image_size * grid_size).astype(int)
-    columns, rows = cells.clip(0, np.array(grid_size) - 1).T
-    classes = np.ones(grid_size[::-1], np.int64)
-    classes[rows, columns] = 0
-    return torch.from_numpy(classes.ravel())
 
 
 def find_unrelated_groups(samples: Sequence[Sample], scenes: Sequence[SceneEncoding]) -> dict[Path, list[Path]]:

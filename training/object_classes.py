@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 from numpy.random import Generator
+from numpy.typing import ArrayLike
 
 from maskcount.annotation.objects import FloatArray, compute_box_centers, compute_box_sides
 from maskcount.annotation.synthetic.sprites import (
@@ -24,7 +25,7 @@ from maskcount.annotation.synthetic.sprites import (
     render_fruit,
     shade_sprite,
 )
-from maskcount.training.augmentation import shift_hue
+from maskcount.training.augmentation import select_item, shift_hue
 from maskcount.training.samples import Sample
 
 _VARIANT_COUNT = 8
@@ -77,7 +78,7 @@ def make_fruit_class(rng: Generator) -> ObjectClass:
 def make_cutout_class(rng: Generator, samples: Sequence[Sample]) -> ObjectClass:
     """Return real objects of one image, cut out as ellipses."""
     for _ in range(20):
-        sample = samples[rng.integers(len(samples))]
+        sample = select_item(rng, samples)
         objects = sample.annotation.counted_objects
         boxes = objects.boxes[objects.labels == rng.choice(objects.labels)] if len(objects) else objects.boxes
         sizes = boxes[:, 2:] - boxes[:, :2]
@@ -97,16 +98,16 @@ def make_cutout_class(rng: Generator, samples: Sequence[Sample]) -> ObjectClass:
     return ObjectClass(variants, 1 + abs(rng.normal(0, 0.1)), 0, np.pi, rng.uniform(0.05, 0.25), True)
 
 
-def _make_part(rng: Generator, length: float, width: float, center: FloatArray, angle: float) -> FloatArray:
+def _make_part(rng: Generator, radii: ArrayLike, center: FloatArray, angle: float) -> FloatArray:
     rotation = np.array([[math.cos(angle), math.sin(angle)], [-math.sin(angle), math.cos(angle)]])
-    return np.asarray(make_outline(rng.choice([4, 24, 24])) * (length, width) @ rotation + center)
+    return np.asarray(make_outline(int(rng.choice([4, 24, 24]))) * np.asarray(radii) @ rotation + center)
 
 
 def _make_silhouette_sampler(rng: Generator) -> Callable[[], FloatArray]:
     """Return a function that draws the coverage of one member of a random family of shapes."""
     variation, kind = rng.uniform(0, 0.08), rng.choice(["ellipse", "polygon", "blob", "limbs", "ring"])
-    orders = rng.choice([1, 2, 3, 4, 5, 6, 8, 12], 3) if kind == "blob" else []
-    harmonics = {int(order): complex(*rng.normal(0, 0.13, 2)) for order in orders}
+    orders: list[int] = rng.choice([1, 2, 3, 4, 5, 6, 8, 12], 3).tolist() if kind == "blob" else []
+    harmonics = {order: complex(*rng.normal(0, 0.13, 2)) for order in orders}
     vertex_count = int(rng.choice([3, 4, 4, 4, 4, 6])) if kind == "polygon" else 64
     limb_count, body_size = (rng.integers(1, 8), rng.uniform(0.3, 0.8, 2)) if kind == "limbs" else (0, np.ones(2))
     limb_angles, limb_widths = rng.uniform(0, 2 * np.pi, limb_count), rng.uniform(0.04, 0.28, limb_count)
@@ -117,7 +118,7 @@ def _make_silhouette_sampler(rng: Generator) -> Callable[[], FloatArray]:
         combined = {order: harmonics.get(order, 0) + deviations.get(order, 0) for order in harmonics | deviations}
         polygons = [make_outline(vertex_count, combined) * body_size]
         for angle, width in zip(limb_angles + rng.normal(0, 4 * variation, limb_count), limb_widths, strict=True):
-            polygons.append(_make_part(rng, 0.5, width, 0.55 * np.array([np.cos(angle), np.sin(angle)]), angle))
+            polygons.append(_make_part(rng, (0.5, width), 0.55 * np.array([np.cos(angle), np.sin(angle)]), angle))
         coverage = fill_polygons(polygons)
         return coverage * (1 - fill_polygons([make_outline() * hole_radius])) if hole_radius else coverage
 
@@ -127,9 +128,9 @@ def _make_silhouette_sampler(rng: Generator) -> Callable[[], FloatArray]:
 def make_generic_class(rng: Generator, samples: Sequence[Sample]) -> ObjectClass:
     """Return an arbitrary shape with a texture and parts, whose colors may differ between its members."""
     sample_silhouette, material = _make_silhouette_sampler(rng), Material.sample(rng, rng.choice([0.1, 0.3, 1, 1]))
-    texture, tint_weight = sample_texture(rng, samples[rng.integers(len(samples))]), rng.random() ** 0.6
+    texture, tint_weight = sample_texture(rng, select_item(rng, samples)), rng.random() ** 0.6
     parts = [
-        fill_polygons([_make_part(rng, *rng.uniform(0.08, 0.9, 2), rng.normal(0, 0.35, 2), rng.choice([0, 0, 0.8]))])
+        fill_polygons([_make_part(rng, rng.uniform(0.08, 0.9, 2), rng.normal(0, 0.35, 2), rng.choice([0, 0, 0.8]))])
         if rng.random() < 0.7
         else fill_polygons([make_outline() * rng.uniform(0.2, 0.85)])
         for _ in range(rng.choice([0, 0, 1, 1, 2, 3, 5]))
@@ -141,7 +142,7 @@ def make_generic_class(rng: Generator, samples: Sequence[Sample]) -> ObjectClass
         albedo = np.roll(texture, rng.integers(12), rng.integers(2)) * (1 - tint_weight) + tint_weight * varied[0]
         for part, color in zip(parts, varied[1:], strict=True):
             albedo += 0.85 * np.roll(part, tuple(rng.integers(-3, 4, 2)), (0, 1))[..., None] * (color - albedo)
-        albedo *= 1 + rng.uniform(0.02, 0.15) * generate_noise(rng, rng.integers(3, 20))
+        albedo *= 1 + rng.uniform(0.02, 0.15) * generate_noise(rng, int(rng.integers(3, 20)))
         variants.append(shade_sprite(sample_silhouette(), albedo, material))
     return ObjectClass(
         variants,

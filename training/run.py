@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from maskcount.annotation.errors import FileError, MaskCountError
+from maskcount.inference.config import ModelConfig
 from maskcount.inference.devices import select_device
-from maskcount.inference.pretrained import CLIP, DINO, RESNET18, DownloadCallback, fetch_pretrained_file
+from maskcount.inference.pretrained import RESNET18, DownloadCallback, fetch_pretrained_file, list_required_files
 from maskcount.inference.ranks import get_rank
 from maskcount.training.fine_tuning import fine_tune_model
 from maskcount.training.progress import ProgressCallback, ignore_progress
@@ -22,6 +23,7 @@ def train_model(
     output_path: Path | str,
     *,
     from_scratch: bool = False,
+    config: ModelConfig | None = None,
     model_path: Path | None = None,
     device: str = "auto",
     seed: int = 0,
@@ -33,7 +35,7 @@ def train_model(
     on_download: DownloadCallback | None = None,
     report: ProgressCallback = ignore_progress,
 ) -> TrainingResult | None:
-    """Fine-tune `model_path` on the finished images in `directories`, or train new weights.
+    """Fine-tune `model_path` on the finished images in `directories`, or train new weights with `config`.
 
     An unreadable annotation goes to `on_failure` and is left out; by default it is raised. Under `torchrun`,
     only rank 0 reports and returns a result.
@@ -46,11 +48,12 @@ def train_model(
     if not sample_set.samples:
         raise MaskCountError("there is no finished image to train on")
     if from_scratch:
-        for file in (DINO, CLIP, RESNET18):
+        config = config or ModelConfig()
+        for file in (*list_required_files(config), RESNET18):
             fetch_pretrained_file(file, on_download)
         torch_device = select_device(device)
-        settings = TrainingSettings.for_device(torch_device.type, step_count, max_minutes, seed)
-        return train_from_scratch(sample_set.samples, Path(output_path), settings, torch_device, report=report)
+        settings = TrainingSettings.for_device(torch_device.type, config.preset, step_count, max_minutes, seed)
+        return train_from_scratch(sample_set.samples, Path(output_path), settings, torch_device, config, report)
     if get_rank() > 0:  # Fine-tuning is too short to gain from further processes.
         return None
     return fine_tune_model(

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import zip_longest
 from pathlib import Path
 
@@ -15,11 +16,15 @@ from maskcount.annotation.errors import FileError
 from maskcount.annotation.images import Pixels
 from maskcount.annotation.matching import estimate_object_side
 from maskcount.annotation.model import Annotation, Status
-from maskcount.annotation.objects import BoolArray, FloatArray, make_square_boxes
+from maskcount.annotation.objects import BoolArray, FloatArray, Objects, make_square_boxes
 from maskcount.annotation.regions import rasterize_regions
 from maskcount.annotation.review.project import read_project
 
 _VALIDATION_FRACTION = 0.08
+
+
+def _mask_usable_boxes(objects: Objects) -> BoolArray:
+    return np.asarray(objects.is_box & ((objects.boxes[:, 2:] - objects.boxes[:, :2]).min(axis=1) >= 2))
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +46,12 @@ class Sample:
         """Images of one directory show the same kind of scene."""
         return self.record.image_path.parent
 
+    @cached_property
+    def exemplar_labels(self) -> list[str]:
+        """The label of each box that can serve as an exemplar."""
+        objects = self.annotation.counted_objects
+        return list(objects.labels[_mask_usable_boxes(objects)])
+
     def is_complete(self, label: str) -> bool:
         """Return whether every object of `label` is annotated. Other tools' files are complete for all labels."""
         return self.annotation.status is Status.EXTERNAL or label in self.annotation.counts
@@ -52,11 +63,11 @@ class Sample:
             pixels = pixels * rasterize_regions(self.annotation.regions, self.annotation.image_size)[..., None]
         return pixels
 
-    def get_boxes(self, label: str) -> tuple[FloatArray, BoolArray]:
+    def get_boxes(self, label: str | None) -> tuple[FloatArray, BoolArray]:
         """Return a box (N, 4) per object of `label`, and which were drawn. A point gets the typical side."""
         objects = self.annotation.counted_objects
         objects = objects[objects.labels == label]
-        is_drawn = objects.is_box & ((objects.boxes[:, 2:] - objects.boxes[:, :2]).min(axis=1) >= 2)
+        is_drawn = _mask_usable_boxes(objects)
         if is_drawn.all():
             return objects.boxes, is_drawn
         squares = make_square_boxes(objects.centers, estimate_object_side(objects, self.annotation.image_size))
@@ -91,7 +102,8 @@ def raise_failure(error: FileError) -> None:
 def load_samples(directories: Iterable[Path], *, assume_finished: bool = False) -> SampleSet:
     """Read the annotations of the finished images in `directories`."""
     samples, failures, unfinished_count = [], [], 0
-    declarations = {}  # Per record, the project's answer to whether other tools' files are complete.
+    # Per record, the project's answer to whether other tools' files are complete.
+    declarations: dict[ImageRecord, bool | None] = {}
     for directory in directories:
         declarations |= dict.fromkeys(find_image_records(directory), read_project(directory).external_files_complete)
     for record, is_declared_complete in declarations.items():

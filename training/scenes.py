@@ -21,6 +21,7 @@ from maskcount.annotation.storage import write_atomically
 from maskcount.annotation.synthetic.canvas import Canvas
 from maskcount.annotation.synthetic.layouts import sample_clusters, sample_rows, sample_scatter
 from maskcount.annotation.synthetic.sprites import Material, Sprite, convert_hsv, generate_noise, render_leaf
+from maskcount.training.augmentation import select_item
 from maskcount.training.object_classes import (
     ObjectClass,
     make_cutout_class,
@@ -51,7 +52,8 @@ def generate_scene_pairs(
 
 
 def _generate_chunk(samples: Sequence[Sample], directory: Path, seed: int, indices: range) -> list[Sample]:
-    groups, scenes = list(group_samples(samples).values()), []
+    groups = list(group_samples(samples).values())
+    scenes: list[Sample] = []
     for index in indices:
         paths = [directory / f"{index:05d}" / f"{name}.jpg" for name in "ab"]
         records = [ImageRecord(path, path.with_suffix(".json")) for path in paths]
@@ -76,12 +78,12 @@ def _write_scene_pair(rng: Generator, groups: list[list[Sample]], records: list[
     backgrounds = select_group()
     leaves = _make_leaves(rng, backgrounds) if rng.random() < (0.1 if kind == "generic" else 0.8) else []
     for record in records:
-        canvas = _draw_background(rng, backgrounds[rng.integers(len(backgrounds))], leaves, classes[0].is_fruit)
-        for index in rng.permutation(len(classes)):
+        canvas = _draw_background(rng, select_item(rng, backgrounds), leaves, classes[0].is_fruit)
+        for index in rng.permutation(len(classes)).tolist():
             _draw_objects(rng, canvas, classes[index], str(index), is_distractor=index > 0)
         if leaves:
-            _draw_foliage(rng, canvas, leaves, rng.uniform(0, _SIZE, (rng.integers(30), 2)), rng.integers(6))
-        illumination = np.exp(rng.uniform(0, 0.3) * generate_noise(rng, rng.integers(2, 12), _SIZE))
+            _draw_foliage(rng, canvas, leaves, rng.uniform(0, _SIZE, (rng.integers(30), 2)), int(rng.integers(6)))
+        illumination = np.exp(rng.uniform(0, 0.3) * generate_noise(rng, int(rng.integers(2, 12)), _SIZE))
         illumination = illumination + rng.uniform(0, 0.04) * generate_noise(rng, 300, _SIZE)
         content = io.BytesIO()
         image = Image.fromarray(canvas.render_pixels(rng.uniform(0.4, 1.1), illumination))
@@ -92,7 +94,7 @@ def _write_scene_pair(rng: Generator, groups: list[list[Sample]], records: list[
 
 def _make_leaves(rng: Generator, samples: Sequence[Sample]) -> list[Sprite]:
     material, hue, saturation = Material.sample(rng, 0.5), rng.normal(0.25, 0.04), rng.uniform(0.3, 0.9)
-    texture = sample_texture(rng, samples[rng.integers(len(samples))])
+    texture = sample_texture(rng, select_item(rng, samples))
     texture = 1 + rng.uniform(0, 0.6) * (texture / (texture.mean((0, 1)) + 1) - 1)
     colors = [convert_hsv(hue + rng.normal(0, 0.02), saturation, rng.uniform(0.25, 0.8)) for _ in range(6)]
     return [render_leaf(rng, color * texture, material) for color in colors]
@@ -103,7 +105,7 @@ def _draw_foliage(rng: Generator, canvas: Canvas, leaves: list[Sprite], centers:
         color = convert_hsv(rng.uniform(0.04, 0.25), rng.uniform(0.2, 0.6), rng.uniform(0.2, 0.7))
         canvas.draw_branch(rng, color, np.exp(rng.uniform(0.5, 2.7)))
     for center, length in zip(centers, rng.uniform(50, 130, len(centers)), strict=True):
-        leaf = leaves[rng.integers(len(leaves))]
+        leaf = select_item(rng, leaves)
         canvas.draw_sprite(
             leaf, center, (length, length * rng.uniform(0.7, 1.4)), rng.uniform(0, 7), rng.normal(1, 0.2)
         )
@@ -130,7 +132,7 @@ def _draw_background(rng: Generator, sample: Sample, leaves: list[Sprite], hides
         colors = color + rng.uniform(0, 0.35) * (np.asarray(cv2.blur(colors, (int(rng.integers(1, 40)),) * 2)) - 110)
     canvas = Canvas(colors)
     if leaves and rng.random() < 0.5:
-        _draw_foliage(rng, canvas, leaves, rng.uniform(0, _SIZE, (rng.integers(70), 2)), rng.integers(8))
+        _draw_foliage(rng, canvas, leaves, rng.uniform(0, _SIZE, (rng.integers(70), 2)), int(rng.integers(8)))
     return canvas
 
 
@@ -142,7 +144,7 @@ def _draw_objects(rng: Generator, canvas: Canvas, kind: ObjectClass, label: str,
     if is_distractor or rng.random() < (0.25 if kind.is_fruit or is_aligned else 0.55):
         centers = sample_scatter(rng, _SIZE, side, int(np.exp(rng.uniform(1.5, 3.6 if is_distractor else 5.2))))
     elif is_aligned or (kind.stretch < 1.15 and rng.random() < (0.08 if kind.is_fruit else 0.4)):
-        centers = sample_rows(rng, _SIZE, tuple(size[::-1] if kind.angle == np.pi / 2 else size))
+        centers = sample_rows(rng, _SIZE, size[::-1] if kind.angle == np.pi / 2 else size)
     else:
         radius = np.exp(rng.uniform(-0.3, 1.5))
         spacing = rng.uniform(0.75, 1.05) + (0 if kind.is_fruit else 0.15)
@@ -154,5 +156,5 @@ def _draw_objects(rng: Generator, canvas: Canvas, kind: ObjectClass, label: str,
     perspective = 1 / (1 - centers[:, 1].clip(-300, 300) / _SIZE[1] * rng.uniform(0, 0.9) * (rng.random() < 0.35))
     for center, magnification, gain in zip(centers, perspective, gains, strict=True):
         width, height = size * magnification * np.exp(rng.normal(0, kind.size_spread) + rng.normal(0, 0.04, 2))
-        sprite, angle = kind.variants[rng.integers(len(kind.variants))], rng.normal(kind.angle, kind.angle_spread)
+        sprite, angle = select_item(rng, kind.variants), rng.normal(kind.angle, kind.angle_spread)
         canvas.draw_sprite(sprite, center * magnification + np.array(_SIZE) / 2, (width, height), angle, gain, label)

@@ -5,42 +5,44 @@ from __future__ import annotations
 import hashlib
 import json
 import shutil
+import statistics
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from maskcount.annotation.errors import MaskCountError
-from maskcount.annotation.storage import get_cache_directory, open_atomically
+from maskcount.annotation.objects import compute_box_sides
+from maskcount.annotation.storage import get_cache_directory
 from maskcount.inference.config import ModelConfig
 from maskcount.inference.counter import Counter
 from maskcount.inference.model_file import save_model
 from maskcount.inference.model_info import ModelInfo
 from maskcount.inference.network.model import CountingNetwork, use_channels_last
+from maskcount.inference.network.resnet import ResNetStem
 from maskcount.inference.pretrained import RESNET18, fetch_pretrained_file
 from maskcount.inference.ranks import get_rank, get_world_size
 from maskcount.training.batches import load_replayed_batches, load_view_batches
 from maskcount.training.calibration import apply_threshold, calibrate_interval, select_threshold
 from maskcount.training.distributed import (
-    count_available_cores,
     join_process_group,
     run_first_rank_first,
     use_all_cores,
 )
 from maskcount.training.evaluation import collect_predictions, summarize_predictions
 from maskcount.training.loop import Schedule, optimize
-from maskcount.training.mask_training import encode_scenes, find_unrelated_groups, train_mask_projection
-from maskcount.training.objective import HeadObjective, NetworkObjective
+from maskcount.training.objective import NetworkObjective, create_head_objective
+from maskcount.training.preparation import prepare_sampler
 from maskcount.training.progress import ProgressCallback, ignore_progress
 from maskcount.training.result import TrainingResult, describe_provenance
 from maskcount.training.samples import Sample, interleave_groups, split_samples
-from maskcount.training.scenes import generate_scene_pairs
 from maskcount.training.settings import TrainingSettings
+from maskcount.training.tiles import TileSampler
 from maskcount.training.views import ViewSampler
 
-_MAX_SCENE_PAIR_COUNT = 4000
 _OPTIMIZATION_TIME_FRACTION = 0.85
 
 
@@ -49,30 +51,34 @@ def train_from_scratch(
     output_path: Path,
     settings: TrainingSettings,
     device: torch.device,
-    config: ModelConfig | None = None,
+    config: ModelConfig,
     report: ProgressCallback = ignore_progress,
 ) -> TrainingResult | None:
     """Train a model and write it to `output_path`. Ranks other than 0 return None.
 
     An interrupted run resumes when it is repeated with the same images and settings.
     """
-    config = config or ModelConfig()
-    if not settings.trains_backbone:
-        config = replace(config, adapter_rank=0)
     training, validation = split_samples(samples)
-    if not any(sample.annotation.counted_objects.is_box.any() for sample in training):
+    if not any(sample.exemplar_labels for sample in training):
         raise MaskCountError("no training image has a rectangle to serve as an exemplar")
+    if settings.replays_features:
+        config = replace(config, adapter_rank=0)
+    labels: tuple[str, ...] = ()
+    if not config.needs_exemplars:
+        label = statistics.mode(label for sample in training for label in sample.exemplar_labels)
+        sides = np.concatenate([compute_box_sides(sample.get_boxes(label)[0]) for sample in training])
+        config, labels = replace(config, object_side=float(np.median(sides))), (label,)
     directory = get_work_directory(samples, settings, config)
     with join_process_group(device):
         with run_first_rank_first(), use_all_cores():
             network = create_network(config, settings.seed).to(device)
-            sampler = prepare_views(network, training, settings, directory, report)
-        step_count = train_network(network, sampler, settings, directory / "checkpoint.pt", report)
+            sampler = prepare_sampler(network.mask_projection, training, config, settings, directory, report)
+        step_count = train_network(network, sampler, config, settings, directory / "checkpoint.pt", report)
     if get_rank() > 0:
         return None
     provenance = describe_provenance(training, validation) | asdict(settings)
     provenance |= {"step_count": step_count, "process_count": get_world_size(), "device": device.type}
-    save_model(directory / "model.safetensors", network, ModelInfo(config))
+    save_model(directory / "model.safetensors", network, ModelInfo(config, labels))
     validation = interleave_groups(validation, settings.seed)[: max(settings.planned_view_count // 20, 2)]
     with use_all_cores():
         predictions = collect_predictions(Counter(directory / "model.safetensors", device.type), validation, report)
@@ -80,7 +86,7 @@ def train_from_scratch(
     if predictions:
         config = calibrate_interval(replace(config, threshold=select_threshold(predictions)), predictions)
         metrics = summarize_predictions([apply_threshold(prediction, config.threshold) for prediction in predictions])
-    save_model(output_path, network, ModelInfo(config, provenance=provenance))
+    save_model(output_path, network, ModelInfo(config, labels, provenance=provenance))
     shutil.rmtree(directory, ignore_errors=True)
     return TrainingResult(output_path, None, metrics)
 
@@ -95,42 +101,16 @@ def get_work_directory(samples: Sequence[Sample], settings: TrainingSettings, co
 def create_network(config: ModelConfig, seed: int) -> CountingNetwork:
     torch.manual_seed(seed)
     network = CountingNetwork(config)
-    network.backbone.resnet.load_pretrained(fetch_pretrained_file(RESNET18))
+    if isinstance(network.backbone.resnet, ResNetStem):
+        network.backbone.resnet.load_pretrained(fetch_pretrained_file(RESNET18))
     use_channels_last(network)
     return network
 
 
-def prepare_views(
-    network: CountingNetwork,
-    samples: Sequence[Sample],
-    settings: TrainingSettings,
-    directory: Path,
-    report: ProgressCallback,
-) -> ViewSampler:
-    """Generate scenes and train the mask projection, or read both from `directory` if an earlier run did."""
-    pair_count = min(settings.planned_view_count // 4 + 1, _MAX_SCENE_PAIR_COUNT)
-    generated = generate_scene_pairs(
-        samples, directory / "scenes", pair_count, settings.seed, count_available_cores(), report
-    )
-    samples, path = interleave_groups(samples, settings.seed), directory / "masks.pt"
-    if not path.exists():
-        # CLIP is slow on a CPU, so a short run gives only some images a mask.
-        device = next(network.parameters()).device
-        scenes = list(encode_scenes(samples[: settings.planned_view_count // 7 + 1], device, report))
-        masks = train_mask_projection(network.mask_projection, samples, scenes, settings.seed, report)
-        groups = [list(map(str, (group, *others))) for group, others in find_unrelated_groups(samples, scenes).items()]
-        with open_atomically(path, create_parents=True) as file:
-            torch.save([network.mask_projection.state_dict(), list(map(torch.from_numpy, masks)), groups], file)
-    state, mask_tensors, groups = torch.load(path, "cpu", weights_only=True)
-    network.mask_projection.load_state_dict(state)
-    masked = [replace(sample, mask=mask.numpy()) for sample, mask in zip(samples, mask_tensors, strict=False)]
-    unrelated_groups = {Path(group): list(map(Path, others)) for group, *others in groups}
-    return ViewSampler([*masked, *samples[len(masked) :]], generated, unrelated_groups, settings.generated_fraction)
-
-
 def train_network(
     network: CountingNetwork,
-    sampler: ViewSampler,
+    sampler: ViewSampler | TileSampler,
+    config: ModelConfig,
     settings: TrainingSettings,
     checkpoint_path: Path,
     report: ProgressCallback,
@@ -139,21 +119,25 @@ def train_network(
     max_seconds = settings.max_minutes and 60 * settings.max_minutes * _OPTIMIZATION_TIME_FRACTION
     run_optimization = partial(
         optimize,
-        schedule=Schedule(settings.step_count, max_seconds, settings.seed),
+        schedule=Schedule(
+            settings.step_count, max_seconds, settings.seed, settings.weight_decay, settings.max_gradient_norm
+        ),
         stage="training",
         report=report,
         checkpoint_path=checkpoint_path,
         is_distributed=get_world_size() > 1,
     )
     rates = [(network.head.parameters(), settings.head_learning_rate)]
-    if not settings.trains_backbone:
+    if settings.replays_features:
         load_batches = partial(load_replayed_batches, sampler, network.backbone, settings.batch_size, settings.seed)
-        return run_optimization(HeadObjective(network.head).train(), rates, load_batches)
-    rates.append((network.backbone.dino.parameters(), settings.adapter_learning_rate))
-    rates.append((network.backbone.resnet.parameters(), settings.resnet_learning_rate))
+        return run_optimization(create_head_objective(network.head, config).train(), rates, load_batches)
+    for name, module in network.backbone.named_children():
+        rates.append(
+            (module.parameters(), settings.adapter_learning_rate if name == "dino" else settings.resnet_learning_rate)
+        )
     load_views = partial(
         load_view_batches, sampler, settings.batch_size, settings.seed, next(network.parameters()).device
     )
     return run_optimization(
-        NetworkObjective(network).train(), rates, lambda step: load_views(range(step, settings.step_count))
+        NetworkObjective(network, config).train(), rates, lambda step: load_views(range(step, settings.step_count))
     )

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+REPLAY_FACTOR = 6
+"""How often, on average, a view that the frozen backbone has encoded is trained on."""
 
 # Distinct views per minute that a device gets through, which sizes the preparation under `max_minutes`.
-_VIEWS_PER_MINUTE = {True: 30_000, False: 45}
+_VIEWS_PER_MINUTE = {False: 30_000, True: 45}
 
 
 @dataclass(frozen=True)
@@ -13,27 +16,34 @@ class TrainingSettings:
     step_count: int
     batch_size: int
     """Per process."""
-    trains_backbone: bool
-    """Train ResNet's stages and DINOv2's adapters too, which takes a GPU. Otherwise the backbone stays frozen."""
+    replays_features: bool
+    """Keep the backbone frozen and train repeatedly on each encoded view, which suits a CPU."""
     max_minutes: float | None = None
     seed: int = 0
     generated_fraction: float = 0.45
     head_learning_rate: float = 2e-3
     adapter_learning_rate: float = 4e-4
     resnet_learning_rate: float = 2e-4
+    weight_decay: float = 0.05
+    max_gradient_norm: float = 1.0
 
     @classmethod
     def for_device(
-        cls, device_type: str, step_count: int | None, max_minutes: float | None, seed: int
+        cls, device_type: str, preset: str, step_count: int | None, max_minutes: float | None, seed: int
     ) -> TrainingSettings:
         """Return the defaults for a device. With only `max_minutes`, the time alone ends the run."""
         is_cpu = device_type == "cpu"
         default_step_count = 1_000_000 if max_minutes else 5000 if is_cpu else 10_000
-        return cls(step_count or default_step_count, 4 if is_cpu else 24, not is_cpu, max_minutes, seed)
+        settings = cls(step_count or default_step_count, 4 if is_cpu else 24, is_cpu, max_minutes, seed)
+        if preset == "paper":
+            return replace(settings, batch_size=2, head_learning_rate=1e-4, weight_decay=1e-4, max_gradient_norm=0.1)
+        if preset == "bayesian":  # The paper's rate of 1e-5 suits a far longer schedule.
+            return replace(settings, replays_features=False, weight_decay=0, head_learning_rate=1e-3)
+        return settings
 
     @property
     def planned_view_count(self) -> int:
-        view_count = self.step_count * self.batch_size // (1 if self.trains_backbone else 6)
+        view_count = self.step_count * self.batch_size // (REPLAY_FACTOR if self.replays_features else 1)
         if self.max_minutes:
-            return min(view_count, int(self.max_minutes * _VIEWS_PER_MINUTE[self.trains_backbone]))
+            return min(view_count, int(self.max_minutes * _VIEWS_PER_MINUTE[self.replays_features]))
         return view_count

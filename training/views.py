@@ -15,7 +15,7 @@ from maskcount.annotation.images import Pixels
 from maskcount.annotation.objects import BoolArray, FloatArray, compute_box_centers, compute_box_sides
 from maskcount.inference.config import EMBEDDING_STRIDE, EXEMPLAR_CROP_SIZE
 from maskcount.inference.tiling import compute_scaled_size, resize_pixels
-from maskcount.training.augmentation import jitter_appearance
+from maskcount.training.augmentation import jitter_appearance, select_item
 from maskcount.training.samples import Sample, group_samples
 from maskcount.training.targets import make_targets
 
@@ -70,13 +70,17 @@ class Source:
 
     def crop_panel(self, rng: Generator, label: str | None, size: tuple[int, int]) -> Panel:
         """Return a random window, usually near an object of `label`, that stays mostly inside the image."""
-        boxes, is_drawn = self.sample.get_boxes(label) if label is not None else (np.zeros((0, 4)), np.zeros(0, bool))
-        centers = compute_box_centers(boxes)
+        centers = compute_box_centers(self.sample.get_boxes(label)[0])
         half_size = np.abs(np.linalg.inv(self.linear)) @ size / 2
         center = rng.choice(centers) if len(centers) and rng.random() < 0.85 else rng.uniform(0, self.size)
         slack = np.abs(self.size / 2 - half_size) + 0.15 * half_size * (rng.random() < 0.4)
         center = (center + rng.uniform(-0.8, 0.8, 2) * half_size).clip(self.size / 2 - slack, self.size / 2 + slack)
-        centers = (centers - center) @ self.linear.T + np.array(size) / 2
+        return self.crop_window(label, center, size)
+
+    def crop_window(self, label: str | None, center: FloatArray, size: tuple[int, int]) -> Panel:
+        """Return the window of `size` around the source position `center`, with the objects of `label`."""
+        boxes, is_drawn = self.sample.get_boxes(label)
+        centers = (compute_box_centers(boxes) - center) @ self.linear.T + np.array(size) / 2
         half_sizes = self.transform_sizes(boxes[:, 2:] - boxes[:, :2]) / 2
         is_inside = ((centers >= 0) & (centers < np.array(size) - 1e-3)).all(1)
         mask = np.full((1, 1), 0.5, np.float32) if self.sample.mask is None else self.sample.mask
@@ -109,32 +113,22 @@ class ViewSampler:
         self._anchors: list[Sample] = []
         weights: list[float] = []
         for samples, fraction in ((real_samples, 1 - generated_fraction), (generated_samples, generated_fraction)):
-            anchors = [sample for sample in samples if self._find_exemplar_labels(sample)]
+            anchors = [sample for sample in samples if sample.exemplar_labels]
             # Large directories are seen more often than small ones, but less than in proportion.
             shares = np.array([len(self._groups[sample.group]) ** -0.5 for sample in anchors])
             self._anchors += anchors
             weights += (fraction * shares / shares.sum()).tolist()
         self._weights = np.array(weights) / sum(weights)
 
-    @property
-    def has_exemplars(self) -> bool:
-        return bool(self._anchors)
-
-    @staticmethod
-    def _find_exemplar_labels(sample: Sample) -> list[str]:
-        objects = sample.annotation.counted_objects
-        is_usable = objects.is_box & ((objects.boxes[:, 2:] - objects.boxes[:, :2]).min(axis=1) >= 2)
-        return list(objects.labels[is_usable])
-
     def make_batch(self, seed: Sequence[int], batch_size: int) -> Batch:
         rng = np.random.default_rng(seed)
-        size, exemplar_count = _VIEW_SIZES[rng.integers(len(_VIEW_SIZES))], int(rng.choice(_EXEMPLAR_COUNTS))
+        size, exemplar_count = select_item(rng, _VIEW_SIZES), int(rng.choice(_EXEMPLAR_COUNTS))
         views = [self._make_view(rng, size, exemplar_count) for _ in range(batch_size)]
         return {name: np.stack([view[name] for view in views]) for name in views[0]}
 
     def _make_view(self, rng: Generator, size: tuple[int, int], exemplar_count: int) -> Batch:
         anchor = self._anchors[rng.choice(len(self._anchors), p=self._weights)]
-        label = str(rng.choice(self._find_exemplar_labels(anchor)))
+        label = select_item(rng, anchor.exemplar_labels)
         boxes, is_drawn = anchor.get_boxes(label)
         boxes = _select_exemplars(rng, boxes[is_drawn], exemplar_count)
         side = float(np.exp(rng.uniform(np.log(_MIN_SIDE), np.log(_MAX_SIDE))))
@@ -180,10 +174,10 @@ class ViewSampler:
         """Return an image like `anchor` with `label`, or an unrelated one with None, its objects at about `side`."""
         unrelated_groups = self._unrelated_groups.get(anchor.group)
         if prefers_unrelated and unrelated_groups:
-            candidates, source_label = self._groups[unrelated_groups[rng.integers(len(unrelated_groups))]], None
+            candidates, source_label = self._groups[select_item(rng, unrelated_groups)], None
         else:
             candidates, source_label = self._groups[anchor.group], label
-        sample = candidates[rng.integers(len(candidates))]
+        sample = select_item(rng, candidates)
         if source_label is not None and not sample.is_complete(label):
             sample = anchor
         source_side = _get_median_side(sample, source_label) or _get_median_side(anchor, label) or side

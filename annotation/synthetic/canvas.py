@@ -61,7 +61,7 @@ class Canvas:
 
     def render_pixels(self, blur_sigma: float = 0.6, illumination: FloatArray | float = 1.0) -> Pixels:
         colors = np.asarray(cv2.GaussianBlur(self._colors, (0, 0), blur_sigma), np.float32) * illumination
-        return colors.clip(0, 255).astype(np.uint8)
+        return np.asarray(colors.clip(0, 255), np.uint8)
 
     def collect_objects(self) -> Objects:
         """Return a box for each visible object, halfway between its full and its visible extent."""

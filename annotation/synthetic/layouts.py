@@ -40,10 +40,10 @@ def sample_scatter(rng: Generator, size: tuple[int, int], side: float, count: in
     attractors = rng.uniform(0, size, (rng.integers(1, 12), 2))
     distances = np.linalg.norm(lattice[:, None] - attractors, axis=2).min(1)
     keys = distances / (side * rng.uniform(1, 8)) + rng.gumbel(size=len(lattice))
-    return rng.permutation(lattice[np.argsort(keys)[:count]])
+    return np.asarray(rng.permutation(lattice[np.argsort(keys)[:count]]))
 
 
-def sample_rows(rng: Generator, size: tuple[int, int], object_size: tuple[float, float]) -> FloatArray:
+def sample_rows(rng: Generator, size: tuple[int, int], object_size: FloatArray) -> FloatArray:
     """Return the centers of objects on a shelf, in a tray or in a stack."""
     gaps = np.where(rng.random(2) < 0.65, rng.uniform(0.75, 1.1, 2), rng.uniform(1.1, 2.2, 2))
     extent = rng.uniform(0.35, 1, 2) * size

@@ -17,6 +17,7 @@ def run_command(
     output_directory: Annotated[
         Path | None, typer.Option(help="Write LabelMe files and overlay images here. An interrupted run resumes.")
     ] = None,
+    background_words: Annotated[str, typer.Option(help="Comma-separated candidates for the background word.")] = "",
     model: ModelOption = None,
     device: DeviceOption = Device.AUTO,
     seed: SeedOption = 0,
@@ -38,6 +39,7 @@ def run_command(
             model_path=model,
             device=device,
             seed=seed,
+            background_words=[word.strip() for word in background_words.split(",") if word.strip()],
             on_progress=on_progress,
             on_download=on_download,
         ):

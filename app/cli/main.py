@@ -20,6 +20,7 @@ _MODULE_NAMES = {
     "check": "check",
     "compare": "compare",
     "report": "report",
+    "words": "words",
     "download": "download",
     "open": "open_window",
 }

@@ -14,6 +14,7 @@ import typer
 from maskcount.app.cli.downloads import show_downloads
 from maskcount.app.cli.options import AssumeFinishedOption, Device, DeviceOption, JsonOption, ModelOption, SeedOption
 from maskcount.app.cli.output import ResultPrinter, print_note
+from maskcount.inference.config import ModelConfig
 from maskcount.training.progress import Progress, ProgressCallback
 
 _NOTE_INTERVAL_SECONDS = 10
@@ -21,6 +22,8 @@ _NOTE_INTERVAL_SECONDS = 10
 
 class Preset(StrEnum):
     DEFAULT = "default"
+    PAPER = "paper"
+    BAYESIAN = "bayesian"
 
 
 def run_command(
@@ -28,6 +31,9 @@ def run_command(
     output: Annotated[Path, typer.Option(help="The model file to write.")],
     from_scratch: Annotated[bool, typer.Option("--from-scratch", help="Train new weights.")] = False,
     preset: Annotated[Preset, typer.Option(help="The architecture, with --from-scratch.")] = Preset.DEFAULT,
+    setting: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=VALUE", help="Change a setting of the preset.")
+    ] = None,
     max_minutes: Annotated[float | None, typer.Option(min=0.01, help="Fit the schedule into this time.")] = None,
     steps: Annotated[int | None, typer.Option(min=1, help="Number of optimization steps.")] = None,
     progress_json: Annotated[bool, typer.Option("--progress-json", help="Print progress as JSON on stderr.")] = False,
@@ -38,6 +44,13 @@ def run_command(
     as_json: JsonOption = False,
 ) -> None:
     """Fine-tune a model on finished images, or train one from scratch."""
+    if not from_scratch and (setting or preset != Preset.DEFAULT):
+        raise typer.BadParameter("--preset and --setting need --from-scratch")
+    try:
+        config = ModelConfig.from_preset(preset.value, dict(item.partition("=")[::2] for item in setting or []))
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--setting") from error
+
     from maskcount.training.run import train_model
 
     with ResultPrinter(["output", "model", "image_count", "relative_error", "f1"], as_json=as_json) as printer:
@@ -46,6 +59,7 @@ def run_command(
                 directories,
                 output,
                 from_scratch=from_scratch,
+                config=config,
                 model_path=model,
                 device=device,
                 seed=seed,

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from maskcount.inference.config import NOMINAL_OBJECT_SIDE, OUTPUT_STRIDE
 from maskcount.inference.network.bayesian_attention import BayesianChannelAttention
 from maskcount.inference.network.layers import NormalizedConvolution, ResidualBlock, resize_map
 
@@ -34,6 +36,25 @@ class DecoderOutput:
     """(B, C, H, W), the input of the Bayesian attention."""
     attention_scales: Tensor
     """(B, C)."""
+
+    @classmethod
+    def from_density(cls, density: Tensor, object_side: float, hidden: Tensor, scales: Tensor) -> DecoderOutput:
+        """For a network that predicts only density: a peak's score is the mass within an object's extent."""
+        window = max(int(object_side / OUTPUT_STRIDE) // 2 * 2 + 1, 3)
+        values = density.detach().float().clamp(min=0)[:, None]
+        masses = F.avg_pool2d(values, window, 1, window // 2)[:, 0] * window**2
+        smoothing_window = window // 6 * 2 + 1
+        for _ in range(2):
+            values = F.avg_pool2d(values, smoothing_window, 1, smoothing_window // 2)
+        return cls(
+            center_logits=(values[:, 0] * window**2 + 1e-9).log() - 1,
+            score_logits=masses.logit(eps=0.01),
+            density=density,
+            log_sides=torch.full_like(masses, math.log(object_side / NOMINAL_OBJECT_SIDE)),
+            offsets=masses.new_zeros(len(masses), 2, *masses.shape[1:]),
+            hidden=hidden,
+            attention_scales=scales,
+        )
 
     def mask_peaks(self) -> Tensor:
         logits = self.center_logits.detach()

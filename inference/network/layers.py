@@ -25,7 +25,7 @@ class NormalizedConvolution(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         x = self.norm(self.convolution(x))
-        return x.relu_() if self.has_relu else x
+        return F.relu(x, inplace=True) if self.has_relu else x
 
 
 class ResidualBlock(nn.Module):

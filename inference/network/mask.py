@@ -24,10 +24,11 @@ class MaskProjection(nn.Module):
         """Patch tokens (..., N, 512) and unit word embeddings (..., 512) -> cosine similarities (..., N)."""
         return (F.normalize(self.linear(self.norm(tokens)).float(), dim=-1) * word_embeddings[..., None, :]).sum(-1)
 
-    def compute_mask(self, tokens: Tensor, word_embedding: Tensor) -> Tensor:
-        """Patch tokens (H, W, 512) -> background probabilities (H, W).
+    def compute_mask(self, tokens: Tensor, word_embeddings: Tensor) -> Tensor:
+        """Patch tokens (..., H, W, 512) -> background probabilities (..., H, W).
 
         Eq. 1 fixes similarities only up to a constant, so they are taken relative to the image's median.
         """
-        similarities = self(tokens.flatten(0, 1), word_embedding)
-        return torch.sigmoid((similarities - similarities.median()) / TEMPERATURE + 1).view(tokens.shape[:2])
+        similarities = self(tokens.flatten(-3, -2), word_embeddings)
+        medians = similarities.median(-1, keepdim=True).values
+        return torch.sigmoid((similarities - medians) / TEMPERATURE + 1).view(tokens.shape[:-1])

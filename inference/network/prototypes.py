@@ -37,13 +37,14 @@ class CrossAttentionBlock(nn.Module):
     def forward(self, queries: Tensor, appearance: Tensor, image_tokens: Tensor) -> Tensor:
         queries = queries + self.appearance_attention(self.appearance_norm(queries), appearance)  # Eq. 2
         queries = queries + self.image_attention(self.image_norm(queries), image_tokens)  # Eq. 3
-        update: Tensor = self.feed_forward(queries)
-        return queries + update  # Eq. 4
+        return torch.add(queries, self.feed_forward(queries))  # Eq. 4
 
 
 class PrototypeExtractor(nn.Module):
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, *, starts_from_appearance: bool) -> None:
+        """The paper starts the queries from the shape alone. Adding the appearance keeps each exemplar's identity."""
         super().__init__()
+        self.starts_from_appearance = starts_from_appearance
         self.shape_encoder = nn.Sequential(
             nn.Linear(SHAPE_WIDTH, 64),
             nn.ReLU(),
@@ -54,12 +55,12 @@ class PrototypeExtractor(nn.Module):
         self.blocks = nn.ModuleList(CrossAttentionBlock(width) for _ in range(3))
 
     def forward(self, appearance: Tensor, shapes: Tensor, image_tokens: Tensor) -> list[Tensor]:
-        """Appearance (B, K, 9, C), shapes (B, K, 3), tokens (B, T, C) -> prototypes (B, K, 9, C) after each block.
-
-        The paper starts the queries from the shape alone. Adding the appearance keeps each exemplar's identity.
-        """
+        """Appearance (B, K, 9, C), shapes (B, K, 3), tokens (B, T, C) -> prototypes (B, K, 9, C) after each block."""
         context = appearance.flatten(1, 2)
-        queries, prototypes = self.shape_encoder(shapes).reshape(context.shape) + context, []
+        queries, prototypes = (
+            self.shape_encoder(shapes).reshape(context.shape) + self.starts_from_appearance * context,
+            [],
+        )
         for block in self.blocks:
             queries = block(queries, context, image_tokens)
             prototypes.append(F.layer_norm(queries, queries.shape[2:]).reshape(appearance.shape))

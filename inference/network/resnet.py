@@ -15,7 +15,8 @@ from maskcount.inference.network.transformer import TensorReader
 class ResNetStem(nn.Module):
     FINE_WIDTH, COARSE_WIDTH = 64, 128
 
-    def __init__(self) -> None:
+    def __init__(self, *, has_third_stage: bool = False) -> None:
+        """The third stage keeps stride 8."""
         super().__init__()
         self.entry = NormalizedConvolution(3, 64, 7, stride=2)
         self.stages = nn.ModuleList(
@@ -24,6 +25,8 @@ class ResNetStem(nn.Module):
                 nn.Sequential(ResidualBlock(64, 128, stride=2), ResidualBlock(128, 128)),
             ]
         )
+        if has_third_stage:
+            self.stages.append(nn.Sequential(ResidualBlock(128, 256), ResidualBlock(256, 256)))
 
     def load_pretrained(self, path: Path) -> None:
         """Load timm's ResNet-18 weights, the starting point of training."""
@@ -33,6 +36,7 @@ class ResNetStem(nn.Module):
             "entry.norm": "bn1",
             "stages.0": "layer1",
             "stages.1": "layer2",
+            "stages.2": "layer3",
             "first.convolution": "conv1",
             "first.norm": "bn1",
             "second.convolution": "conv2",
@@ -50,8 +54,6 @@ class ResNetStem(nn.Module):
         return super().train(False)
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        """Normalized images (B, 3, H, W) -> maps at strides 4 and 8."""
-        x, maps = F.max_pool2d(self.entry(images), 3, 2, 1), []
-        for stage in self.stages:
-            maps.append(x := stage(x))
-        return maps
+        """Normalized images (B, 3, H, W) -> the maps of the first two stages, at strides 4 and 8."""
+        fine = self.stages[0](F.max_pool2d(self.entry(images), 3, 2, 1))
+        return [fine, self.stages[1](fine)]

@@ -32,7 +32,7 @@ def compute_similarity_maps(features: Tensor, vectors: Tensor) -> Tensor:
         raw = (x @ F.normalize(vectors.float(), dim=2).to(x).mT).float() / width**0.5
         cosine = products[..., :-1] / norms.clamp(min=0.1)
         maps = [raw.amax(2), raw.mean(2), cosine.amax(2), cosine.mean(2), products[..., -1].clamp(-2, 3)]
-        return torch.stack(maps, 2).to(x).mT.unflatten(2, features.shape[2:])
+        return torch.stack(maps, 2).to(x).mT.reshape(len(x), -1, *features.shape[2:])
 
 
 def solve_discriminant(centered: Tensor, target: Tensor, variance: Tensor) -> Tensor:

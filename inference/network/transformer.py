@@ -39,7 +39,7 @@ class TensorReader:
 class FrozenLayer(nn.Module):
     def __init__(self, weight: Tensor, bias: Tensor) -> None:
         super().__init__()
-        self.weight = nn.Buffer(weight, persistent=False)
+        self.weight: Tensor = nn.Buffer(weight, persistent=False)
         self.bias = nn.Buffer(bias, persistent=False)
 
 
@@ -163,6 +163,8 @@ class ClipEncoder(nn.Module):
         self.embedding = PatchEmbedding(weight, torch.zeros(len(weight)), class_token, positions)
         self.input_norm = FrozenLayerNorm(*reader.read_layer("visual.ln_pre."), 1e-5)
         self.output_norm = FrozenLayerNorm(*reader.read_layer("visual.ln_post."), 1e-5)
+        self.mean = nn.Buffer(torch.tensor([122.771, 116.746, 104.094]).view(3, 1, 1), persistent=False)
+        self.deviation = nn.Buffer(torch.tensor([68.501, 66.632, 70.323]).view(3, 1, 1), persistent=False)
         self.projection = nn.Buffer(reader.read_tensor("visual.proj"), persistent=False)
         blocks = []
         for prefix in (f"visual.transformer.resblocks.{index}." for index in range(12)):
@@ -173,12 +175,12 @@ class ClipEncoder(nn.Module):
         self.blocks, self.last_block = nn.Sequential(*blocks[:-1]), blocks[-1]
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """Normalized images (B, 3, H, W) -> image embeddings (B, 512) and patch tokens (B, H / 16, W / 16, 512).
+        """Images (B, 3, H, W) in 0..255 -> image embeddings (B, 512) and patch tokens (B, H / 16, W / 16, 512).
 
         Raw patch tokens localize badly, so they take query-query attention in the last block, without its residual
         and feed-forward network (ClearCLIP).
         """
-        x = self.blocks(self.input_norm(self.embedding(images)))
+        x = self.blocks(self.input_norm(self.embedding((images.to(self.mean) - self.mean) / self.deviation)))
         tokens = torch.cat([self.last_block(x)[:, :1], self.last_block.attend(x, is_query_query=True)[:, 1:]], 1)
         tokens = self.output_norm(tokens) @ self.projection
         return tokens[:, 0], tokens[:, 1:].unflatten(1, (images.shape[2] // self.PATCH_SIZE, -1))

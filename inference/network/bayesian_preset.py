@@ -1,0 +1,80 @@
+"""The Bayesian counting paper's network: a truncated ResNet-18 with CBAM, which needs no exemplars."""
+
+from __future__ import annotations
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from maskcount.inference.config import ModelConfig
+from maskcount.inference.network.backbone import Backbone, Features
+from maskcount.inference.network.bayesian_attention import BayesianChannelAttention
+from maskcount.inference.network.decoder import DecoderOutput
+from maskcount.inference.network.head import Cells, Head, Reference
+from maskcount.inference.network.layers import resize_map
+from maskcount.inference.network.resnet import ResNetStem
+
+_WIDTH = 256
+
+
+class ConvolutionalBlockAttention(nn.Module):
+    """CBAM: channel attention, then spatial attention. With `kind` "bayesian" the channel weights are random."""
+
+    def __init__(self, kind: str, weibull_shape: float = 1.0) -> None:
+        super().__init__()
+        self.kind = kind
+        self.channel = BayesianChannelAttention(_WIDTH, weibull_shape)
+        self.spatial = nn.Conv2d(2, 1, 7, padding=3)
+
+    def forward(self, x: Tensor, quantiles: Tensor | None = None) -> Tensor:
+        """`quantiles` (C,) select one draw of the Bayesian weights."""
+        if self.kind == "cbam":
+            weights = self.channel.layers(x.mean((2, 3))).sigmoid()
+        elif quantiles is None:
+            weights = self.channel.select_weights(self.channel(x))
+        else:
+            weights = self.channel.compute_weights(self.channel(x), quantiles)
+        x = x * weights[..., None, None].to(x)
+        return x * torch.sigmoid(self.spatial(torch.stack([x.mean(1), x.amax(1)], 1)))
+
+
+class BayesianBackbone(Backbone):
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__()
+        self.resnet = ResNetStem(has_third_stage=True)
+        self.attention = nn.Identity() if config.attention == "none" else ConvolutionalBlockAttention("cbam")
+
+    def forward(self, pixels: Tensor, word_embeddings: Tensor | None = None) -> Features:
+        images, features = self.convert_pixels(pixels)
+        fifth_block, sixth_block = self.resnet.stages[2].children()
+        return features | {"last": sixth_block(self.attention(fifth_block(self.resnet(images)[1])))}
+
+
+class BayesianHead(Head):
+    attention_width = _WIDTH
+
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__()
+        self.object_side = config.object_side
+        self.attention = None
+        if config.attention != "none":
+            self.attention = ConvolutionalBlockAttention(config.attention, config.weibull_shape)
+        self.decoder = nn.Sequential(nn.Conv2d(_WIDTH, 128, 1), nn.ReLU(), nn.Conv2d(128, 1, 1))
+
+    def decode_density(self, embedding: Tensor, quantiles: Tensor | None = None) -> Tensor:
+        """Return the density (B, H / 4, W / 4)."""
+        x = self.attention(embedding, quantiles) if self.attention else embedding
+        density = F.softplus(self.decoder(x).float() - 4) / 10
+        return resize_map(density, (2 * x.shape[2], 2 * x.shape[3]))[:, 0]
+
+    def forward(
+        self, features: Features, embedding: Tensor, mask: Tensor, reference: Reference | None
+    ) -> DecoderOutput:
+        return DecoderOutput.from_density(
+            self.decode_density(embedding), self.object_side, embedding, mask.new_zeros(0)
+        )
+
+    def sample_score_logits(self, output: DecoderOutput, cells: Cells, quantiles: Tensor) -> Tensor:
+        densities = (self.decode_density(output.hidden, draw) for draw in quantiles)
+        outputs = (DecoderOutput.from_density(d, self.object_side, output.hidden, quantiles) for d in densities)
+        return torch.stack([sample.score_logits[cells] for sample in outputs], 1)
