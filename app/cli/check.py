@@ -39,7 +39,7 @@ def run_command(
     if statistics:
         _print_statistics(directory, project, as_json)
         return
-    with show_progress("Checking") as on_progress:
+    with show_progress("checking") as on_progress:
         factory = None if no_model else partial(create_counter, model, device, seed)
         report = check_directory(directory, factory, project=project, on_progress=on_progress)
     if not report.summaries and not report.failures:
@@ -70,9 +70,11 @@ def load_project(directory: Path, assume_finished: bool) -> Project:
 
 
 def create_counter(model: Path | None, device: Device, seed: int) -> ProposalSource:
+    from maskcount.app.cli.downloads import show_downloads
     from maskcount.inference.counter import Counter  # It imports torch.
 
-    return Counter(model, device.value, seed)
+    with show_downloads() as on_download:
+        return Counter(model, device, seed, on_download=on_download)
 
 
 def print_skipped_images(skipped: Sequence[SkippedImage], description: str) -> None:

@@ -73,6 +73,7 @@ class ImageView(QWidget):
         add_shortcut(self, ("+", "="), lambda: self.canvas.zoom_by(1.5))
         add_shortcut(self, ("-",), lambda: self.canvas.zoom_by(1 / 1.5))
         state.summaries_changed.connect(self._reload_annotation)
+        state.scan_finished.connect(self._show_lock_holder)
         state.cleared.connect(self._read_pixels.cache_clear)
         self.show_placeholder("")
 
@@ -140,14 +141,17 @@ class ImageView(QWidget):
         except FileError as error:
             self._show_failure(str(error))
             return
-        holder_name = ImageLock(self.record).get_holder_name()
-        self.notice.setText(f"Read-only: {holder_name} has this image open.")
-        self.notice.setVisible(holder_name is not None)
+        self._show_lock_holder()
         self._edit_button.setEnabled(self.record in self._state.summaries)
         self.canvas.annotation = annotation
         self.canvas.update()
         self._update_layers(annotation)
         self.annotation_changed.emit()
+
+    def _show_lock_holder(self) -> None:
+        holder_name = ImageLock(self.record).get_holder_name() if self.record and self.annotation else None
+        self.notice.setText(f"Read-only: {holder_name} has this image open.")
+        self.notice.setVisible(holder_name is not None)
 
     def _show_failure(self, text: str) -> None:
         self.annotation = None
