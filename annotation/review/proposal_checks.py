@@ -134,7 +134,7 @@ class _UnmarkedCandidates:
             spurious,
             kind=FindingKind.MISPLACED,
             score=float(1 - (1 - spurious.score) * (1 - scores[index])),
-            message=f"{spurious.message}, but an unmarked one {distances[index] * self._object_sides[index]:.0f} px away",
+            message=f"{spurious.message}, but an unmarked one nearby",
             destination=destination,
         )
 
