@@ -1,5 +1,7 @@
 """The state and services that the workspaces share."""
 
+import hashlib
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -88,6 +90,10 @@ class WindowContext(QObject):
 
     def list_recent_directories(self) -> list[Path]:
         return [Path(name) for name in self.read_list_setting("recent_directories")]
+
+    def get_directory_key(self, name: str) -> str:
+        """Return the key in `settings` of the value `name` that belongs to the open directory."""
+        return f"directories/{hashlib.sha256(os.fsencode(self.directory or '')).hexdigest()[:16]}/{name}"
 
     def read_list_setting(self, key: str) -> list[str]:
         value = self.settings.value(key) or []

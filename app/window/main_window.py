@@ -1,5 +1,6 @@
 """The main window: the menus and the three workspaces."""
 
+import importlib
 import pkgutil
 from functools import partial
 from pathlib import Path
@@ -41,6 +42,8 @@ _WORKSPACE_CLASSES = {
     "Review": "maskcount.app.window.review.workspace:ReviewWorkspace",
 }
 _DATASET_DIALOGS = "maskcount.app.window.datasets.dialogs"
+# Importing these when the first proposal arrives would stall the window.
+_PRELOADED_MODULES = ("scipy.spatial", "maskcount.inference.calibration", "maskcount.inference.rescoring")
 _MESSAGE_MILLISECONDS = 8000
 _DEFAULT_SIZE = QSize(1500, 950)
 
@@ -56,7 +59,7 @@ class MainWindow(QMainWindow):
         self.setWindowIcon(load_icon("application"))
         self.setAcceptDrops(True)
         self.setContextMenuPolicy(Qt.ContextMenuPolicy.NoContextMenu)
-        self._executor = BackgroundExecutor("demo")
+        self._executor = BackgroundExecutor("main-window")
         self._is_shut_down = False
         self.notices = NoticeBar()
         self.model_menu = ModelMenu(context, self)
@@ -120,6 +123,8 @@ class MainWindow(QMainWindow):
         request = self.context.worker.load_model()
         request.value_received.connect(lambda notice: self.notices.set_notice("gpu", notice or ""))
         request.failed.connect(self._download_bar.hide)
+        for name in _PRELOADED_MODULES:
+            self._executor.submit(partial(importlib.import_module, name))
 
     def report_error(self, message: str) -> None:
         self.context.flush_edits()

@@ -1,7 +1,5 @@
 """The Model menu: fine-tuning, choosing a model, and importing pretrained files."""
 
-import hashlib
-import os
 from functools import partial
 from pathlib import Path
 
@@ -82,14 +80,11 @@ class ModelMenu(QMenu):
             self.training_dialog.reject()
         self._executor.shut_down()
 
-    def _get_setting_key(self) -> str:
-        return f"models/{hashlib.sha256(os.fsencode(self._context.directory or '')).hexdigest()[:16]}"
-
     def _remember_model(self) -> None:
-        self._context.settings.setValue(self._get_setting_key(), str(self._context.model_path or ""))
+        self._context.settings.setValue(self._context.get_directory_key("model"), str(self._context.model_path or ""))
 
     def _restore_model(self) -> None:
-        name = str(self._context.settings.value(self._get_setting_key(), ""))
+        name = str(self._context.settings.value(self._context.get_directory_key("model"), ""))
         if not self._is_model_fixed:
             self._context.set_model_path(Path(name) if name and Path(name).is_file() else None)
 

@@ -122,12 +122,15 @@ class TrainingDialog(QDialog):
         self._progress_bar.hide()
         self.plot.setVisible(bool(self.plot.losses))
         self._buttons.setStandardButtons(QDialogButtonBox.StandardButton.Close)
-        if exit_code or exit_status != QProcess.ExitStatus.NormalExit:
+        # The exit status is also 1 when training succeeded without an unreadable image, so the output decides.
+        output_lines = bytes(self.process.readAllStandardOutput().data()).splitlines()
+        if not output_lines or exit_status != QProcess.ExitStatus.NormalExit:
             self.status_label.setText("The model was not changed.")
             self.detail_label.setText(self._failure.removeprefix("error: ") or "Training stopped unexpectedly.")
             return
-        result = json.loads(bytes(self.process.readAllStandardOutput().data()).splitlines()[-1])
-        self.detail_label.setText(describe_comparison(result))
+        result = json.loads(output_lines[-1])
+        note = f"\n\nLeft out: {self._failure.removeprefix('error: ')}" if exit_code else ""
+        self.detail_label.setText(describe_comparison(result) + note)
         if result["is_better"]:
             write_atomically(self._model_path, read_bytes(self._output_path), create_parents=True)
             self._context.library_changed.emit()

@@ -82,6 +82,9 @@ class ExemplarCarrier(QObject):
     def remove_inherited(self, exemplar: Exemplar) -> None:
         self._replace_inherited([other for other in self._inherited if other is not exemplar])
 
+    def remove_label(self, label: str) -> None:
+        self._replace_inherited([other for other in self._inherited if other.label != label])
+
     def rename_label(self, old_label: str, new_label: str) -> None:
         self._replace_inherited(
             [replace(other, label=new_label) if other.label == old_label else other for other in self._inherited]

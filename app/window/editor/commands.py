@@ -90,6 +90,7 @@ class EditorCommands:
             None,
             Command("Add &Label…", prompts.add_label, ("Ctrl+L",)),
             Command("Re&name Label…", lambda: prompts.rename_label(session.active_label), ("Ctrl+E",)),
+            Command("Re&move Label", prompts.remove_label),
         ]
 
     def _list_tool_commands(self) -> list[Command | None]:

@@ -10,10 +10,8 @@ from maskcount.annotation.errors import FileError
 from maskcount.annotation.review.project import Project, update_project
 from maskcount.annotation.review.workflow import add_comment
 from maskcount.app.window.canvas.viewport import Point
-from maskcount.app.window.editor.proposer import BACKGROUND_WORDS_SETTING
 from maskcount.app.window.editor.region_tool import replace_region
 from maskcount.app.window.editor.tools import Tool
-from maskcount.inference.model_info import read_background_words
 
 if TYPE_CHECKING:
     from maskcount.app.window.editor.workspace import AnnotateWorkspace
@@ -58,6 +56,17 @@ class Prompts:
                 )
             self._session.activate_label(name)
 
+    def remove_label(self) -> None:
+        """Remove the active label from the list. Other images keep their objects."""
+        label = self._session.active_label
+        if label in self._session.annotation.objects.label_names:
+            self._session.message_posted.emit(f"Delete or relabel the objects labelled “{label}” first.")
+            return
+        self._session.remove_label(label)
+        self._workspace.carrier.remove_label(label)
+        if self._session.project and label in self._session.project.labels:
+            self.change_project(lambda project: _set_labels(project, [old for old in project.labels if old != label]))
+
     def rename_region(self, index: int) -> None:
         region = self._session.annotation.regions[index]
         name = self._ask_text("Rename Region", "Name of the region:", region.name)
@@ -73,13 +82,12 @@ class Prompts:
         self._workspace.canvas.set_tool(Tool.POINT)
 
     def edit_background_words(self) -> None:
-        words = self._context.read_list_setting(BACKGROUND_WORDS_SETTING) or read_background_words()
-        prompt = "One per line. The word that fits the image best is used.\nClear the list to restore the built-in one."
-        text, is_accepted = QInputDialog.getMultiLineText(self._workspace, "Background Words", prompt, "\n".join(words))
-        if is_accepted:
-            edited = list(dict.fromkeys(filter(None, map(str.strip, text.splitlines()))))
-            self._context.settings.setValue(BACKGROUND_WORDS_SETTING, edited)
-            self._workspace.proposer.request_if_incomplete()
+        from maskcount.app.window.editor.background_words_dialog import BackgroundWordsDialog
+
+        dialog = BackgroundWordsDialog(self._context, self._session, self._workspace)
+        dialog.accepted.connect(self._workspace.proposer.request_if_incomplete)
+        dialog.finished.connect(dialog.deleteLater)
+        dialog.open()
 
 
 def _set_labels(project: Project, labels: Sequence[str]) -> Project:

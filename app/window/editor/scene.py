@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from maskcount.annotation.document_edits import Selection, mask_unconfirmed_objects
-from maskcount.annotation.objects import FloatArray, Objects
+from maskcount.annotation.objects import FloatArray, Objects, compute_box_sides
 from maskcount.app.window.canvas.markers import BoxLayer, Layer, MarkerLayer, MarkerShape, compute_marker_radius
 from maskcount.app.window.canvas.viewport import Point
 from maskcount.app.window.editor.session import EditorSession
@@ -76,8 +76,10 @@ def find_hit(session: EditorSession, point: Point, scale: float) -> Hit | None:
     distance, index, table_index = min((*_find_nearest(points, point), order) for order, points in enumerate(centers))
 
     corner_distance, corner_index = _find_nearest(corners, point)
-    if corner_distance * scale <= _HANDLE_RADIUS and corner_distance < distance:
-        box_index = corner_index // 4
+    box_index = corner_index // 4
+    # The handles of a small box shrink with it, since a box on the neighboring object starts close to them.
+    handle_radius = min(_HANDLE_RADIUS / scale, compute_box_sides(boxes)[box_index] / 7) if len(boxes) else 0
+    if corner_distance <= handle_radius and corner_distance < distance:
         if box_index < len(box_rows):
             selection = Selection(rows=box_rows[[box_index]])
         else:

@@ -160,6 +160,10 @@ class EditorSession(QObject):
         self.apply_edit(edits.rename_label(self.annotation, old_label, new_label))
         self._refresh()
 
+    def remove_label(self, label: str) -> None:
+        self._added_labels = tuple(other for other in self._added_labels if other != label)
+        self.set_proposal(None)
+
     def select(self, selection: Selection) -> None:
         if selection or self.selection:
             self.selection = selection

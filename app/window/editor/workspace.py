@@ -142,6 +142,7 @@ class AnnotateWorkspace(QWidget):
             self.canvas.set_image(pixels, annotation.image_size)
             self._warned_record = self.return_to_origin = None
             self.files.open_document(record, document, failure)
+            self.context.settings.setValue(self.context.get_directory_key("image"), str(record.image_path))
         self.canvas.setFocus()
         if position is not None:
             self.canvas.focus_point(position)
@@ -219,7 +220,8 @@ class AnnotateWorkspace(QWidget):
 
     def _open_first_image(self) -> None:
         if self._is_active and self.session.record is None and self.context.records:
-            self.open_record(self.context.records[0])
+            records, name = self.context.records, self.context.settings.value(self.context.get_directory_key("image"))
+            self.open_record(next((record for record in records if str(record.image_path) == name), records[0]))
 
     def _answer_completeness(self, is_complete: bool) -> None:
         self.prompts.change_project(lambda project: replace(project, external_files_complete=is_complete))

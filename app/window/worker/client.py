@@ -111,6 +111,10 @@ class WorkerClient(QObject):
         """Load the model ahead. The value is a notice about an unused GPU, or None."""
         return self._submit(Priority.PROPOSAL, process.load_model)
 
+    def suggest_words(self, record: ImageRecord, labels: Sequence[str], model_name: str) -> WorkerRequest:
+        """The value is the background words that the vision-language model `model_name` sees in the image."""
+        return self._submit(Priority.PROPOSAL, process.suggest_words, record, labels, model_name)
+
     def run_job(self, job: Callable[..., Iterator[Any]], *arguments: object) -> WorkerRequest:
         """Run the module-level generator function `job(counter, *arguments)` with the current `model_path`.
 

@@ -185,6 +185,12 @@ def prepare_image(worker: Worker, record: ImageRecord, carried_exemplars: Sequen
     yield None
 
 
+def suggest_words(worker: Worker, record: ImageRecord, labels: Sequence[str], model_name: str) -> Steps:
+    from maskcount.inference.vision_language import suggest_background_words
+
+    yield suggest_background_words(worker.read_pixels(record, record.read_annotation())[0], labels, model_name)
+
+
 def load_model(worker: Worker) -> Steps:
     """Load the model, and yield a notice if an NVIDIA GPU is present but unused, else None."""
     from maskcount.inference.devices import describe_unused_gpu

@@ -142,8 +142,4 @@ def counted_driver(driver, fakes):
 
 @pytest.fixture
 def set_dialog_answer(monkeypatch):
-    def set_answer(text):
-        for name in ("getText", "getMultiLineText"):
-            monkeypatch.setattr(QInputDialog, name, lambda *_, **__: (text, True))
-
-    return set_answer
+    return lambda text: monkeypatch.setattr(QInputDialog, "getText", lambda *_, **__: (text, True))

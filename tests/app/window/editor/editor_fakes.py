@@ -11,6 +11,7 @@ import numpy as np
 
 from maskcount.annotation.errors import DownloadError, OperationCancelledError
 from maskcount.annotation.proposal import Proposal
+from maskcount.inference.config import ModelConfig
 
 IMAGE_SIZE = (640, 480)
 DISC_SIDE = 24
@@ -33,7 +34,7 @@ class DiscCounter:
     While the file `control` exists beside the data directory, its text selects a fault: pause, crash or offline.
     """
 
-    device, exemplars, needs_exemplars, batch_size = SimpleNamespace(type="cpu"), (), True, 1
+    config, device, exemplars, needs_exemplars = ModelConfig(), SimpleNamespace(type="cpu"), (), True
 
     def __init__(self, model_path, device, seed, *, on_download):
         self._control_path = Path(os.environ["MASKCOUNT_DATA_DIRECTORY"]).with_name("control")

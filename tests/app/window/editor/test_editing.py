@@ -53,6 +53,16 @@ def test_box_and_lasso_selection_relabel_and_flag(marked, set_dialog_answer, ima
     marked.press("Q")
     assert marked.read_saved().objects.is_unsure.tolist() == [False, False, False, True]
 
+    marked.editor.prompts.remove_label()
+    assert "first" in marked.hint
+    set_dialog_answer("ripe")
+    marked.press("Ctrl+E")
+    set_dialog_answer("mistake")
+    marked.press("Ctrl+L")
+    marked.editor.prompts.remove_label()
+    assert marked.session.labels == read_project(image_directory).labels == ("object", "ripe")
+    assert marked.read_saved().counts == {"object": 2, "ripe": 2}
+
 
 def test_erase_stroke_is_one_undo_step(marked):
     marked.press("E")

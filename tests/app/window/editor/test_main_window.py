@@ -23,6 +23,7 @@ if sys.argv[1] == "fail":
     sys.exit("error: no finished image")
 pathlib.Path(sys.argv[sys.argv.index("--output") + 1]).write_text("weights")
 print(sys.argv[1])
+sys.exit("error: broken.jpg: truncated")
 """
 
 
@@ -38,6 +39,7 @@ def test_window_switches_only_to_a_better_model(driver, monkeypatch, open_window
     result = {"before": before, "after": after, "is_better": is_better, "validation_image_count": 2}
     dialog = start_training(driver, monkeypatch, json.dumps(result))
     driver.wait_until(lambda: "20.0% before, 10.0% after" in dialog.detail_label.text())
+    assert dialog.detail_label.text().endswith("Left out: broken.jpg: truncated")
     assert dialog.plot.losses == [1, 1 / 2, 1 / 3]
     assert list(driver.context.list_models().values()) == ([driver.context.model_path] if is_better else [])
     assert (driver.context.model_path is not None) == is_better
@@ -87,6 +89,8 @@ def test_drop_opens_an_image_with_its_siblings_and_settings_persist(open_window,
     assert reopened.context.list_recent_directories() == [image_directory]
     assert reopened.window.palette().window().color().lightness() < 60
     assert reopened.editor.side_panel.display_panel.toggles["density"].isChecked()
+    reopened.window.open_path(image_directory)
+    reopened.wait_until(lambda: reopened.session.record == driver.session.record)
 
 
 def test_shortcuts_are_unique_listed_and_inactive_in_other_workspaces(driver):

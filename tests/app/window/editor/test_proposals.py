@@ -9,6 +9,7 @@ from PySide6.QtTest import QTest
 
 from maskcount.annotation.model import Status
 from maskcount.annotation.objects import Origin
+from maskcount.app.window.editor.background_words_dialog import BackgroundWordsDialog
 from maskcount.app.window.editor.image_list import PRIORITY_ORDER
 from maskcount.inference import rescoring
 
@@ -77,7 +78,7 @@ def test_two_labels_a_negative_box_and_a_named_set(driver, fakes, set_dialog_ans
     assert driver.displayed_counts == {"ripe": 18, "unripe": 6}
 
 
-def test_threshold_overlays_background_word_and_uncertain_spots(counted_driver, fakes, set_dialog_answer):
+def test_threshold_overlays_background_word_and_uncertain_spots(counted_driver, fakes):
     driver, panel = counted_driver, counted_driver.editor.side_panel
     driver.wait_until(panel.threshold_slider.isEnabled)
     QTest.mouseClick(panel.threshold_slider, Qt.MouseButton.LeftButton, pos=QPoint(30, 20))
@@ -97,9 +98,21 @@ def test_threshold_overlays_background_word_and_uncertain_spots(counted_driver, 
     assert len(visited) == 3
     assert all(y > 380 for _, y in visited)
 
-    set_dialog_answer("straw\n\nsoil")
     driver.editor.prompts.edit_background_words()
+    dialog = driver.editor.findChild(BackgroundWordsDialog)
+    assert dialog.word_field.toPlainText().startswith("leaves")
+    dialog.word_field.setPlainText("straw\n\nsoil")
+    dialog.accept()
     driver.wait_until(lambda: panel.word_label.text() == "Background word: straw")
+
+
+def test_word_suggestion_runs_in_the_worker_and_reports_its_failure(driver):
+    driver.editor.prompts.edit_background_words()
+    dialog = driver.editor.findChild(BackgroundWordsDialog)
+    driver.session.record.image_path.unlink()
+    dialog.suggest_button.click()
+    driver.wait_until(dialog.suggest_button.isEnabled)
+    assert "a.png" in dialog.status_label.text()
 
 
 def test_rescoring_spares_the_cursor_and_is_undone_with_its_edit(counted_driver, fakes, monkeypatch):
