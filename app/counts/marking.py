@@ -48,13 +48,16 @@ def draw_marked_image(
 
 def _draw_markers(pixels: Pixels, points: FloatArray, radius: float, label_index: int) -> None:
     angles = np.linspace(0, 2 * np.pi, _MARKER_VERTEX_COUNTS[label_index % len(_MARKER_VERTEX_COUNTS)], endpoint=False)
-    # OpenCV puts integer coordinates at pixel centers.
-    vertices = points[:, None] - 0.5 + radius * np.column_stack([np.sin(angles), -np.cos(angles)])
-    polygons = list(np.round(vertices * 2**_FRACTIONAL_BITS).astype(np.int32))
-    thickness = max(round(min(radius / 5, max(pixels.shape) / 250)), 2 if radius >= 5 else 1)
-    if radius >= 8:  # A black outline would drown a smaller marker.
-        cv2.polylines(pixels, polygons, True, (0, 0, 0), thickness + 2, cv2.LINE_AA, _FRACTIONAL_BITS)
-    cv2.polylines(pixels, polygons, True, get_label_color(label_index), thickness, cv2.LINE_AA, _FRACTIONAL_BITS)
+    directions = np.column_stack([np.sin(angles), -np.cos(angles)])
+    thickness = max(round(min(radius / 6, max(pixels.shape) / 300)), 1)
+    # The black outline is outside the marker, where it hides nothing of the object. It would drown a tiny marker.
+    rings = [(radius + thickness, (0, 0, 0))] * (radius >= 4)
+    # An antialiased line of one pixel needs two passes to reach its color.
+    rings += [(radius, get_label_color(label_index))] * (2 if thickness == 1 else 1)
+    for ring_radius, color in rings:
+        vertices = points[:, None] - 0.5 + ring_radius * directions  # OpenCV's integer coordinates are pixel centers.
+        polygons = list(np.round(vertices * 2**_FRACTIONAL_BITS).astype(np.int32))
+        cv2.polylines(pixels, polygons, True, color, thickness, cv2.LINE_AA, _FRACTIONAL_BITS)
 
 
 def _draw_legend(pixels: Pixels, rows: Sequence[tuple[str, int | None]], font_size: int) -> None:

@@ -157,7 +157,9 @@ def estimate_corrected_total(spot_check: SpotCheck, entries: Mapping[str, ImageE
     uncorrected_total = sum(entry.counts[label].estimate.count for entry in covered.values())
     checked = (entry for entry in covered.values() if entry.state is ImageState.CHECKED)
     known_total = int(hand_counts.sum()) + sum(entry.counts[label].estimate.count for entry in checked)
-    low, total, high = (max(uncorrected_total + correction + sign * half_width, known_total) for sign in (-1, 0, 1))
+    # The objects that a person has counted are a lower bound. Raising the estimate to it must not narrow the interval.
+    total = max(uncorrected_total + correction, known_total)
+    low, high = max(total - half_width, known_total), total + half_width
     if all(entry.state is ImageState.CHECKED for entry in covered.values()):
         low = high = total
     groups = {entry.group for entry in covered.values()}

@@ -4,7 +4,19 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, override
 
-from PySide6.QtCore import QAbstractListModel, QModelIndex, QPersistentModelIndex, QPointF, QRect, QSize, Qt, Signal
+from PySide6.QtCore import (
+    QAbstractListModel,
+    QEvent,
+    QModelIndex,
+    QObject,
+    QPersistentModelIndex,
+    QPointF,
+    QRect,
+    QSize,
+    Qt,
+    QTimer,
+    Signal,
+)
 from PySide6.QtGui import QColor, QFont, QKeyEvent, QMouseEvent, QPainter, QPixmap
 from PySide6.QtWidgets import QApplication, QListView, QStyle, QStyledItemDelegate, QStyleOptionViewItem
 
@@ -113,6 +125,16 @@ class _CardDelegate(QStyledItemDelegate):
         return QPixmap.fromImage(convert_to_qimage(draw_entry(view_qimage(image)[..., 2::-1], entry, labels)))
 
 
+class _DoubleClickGuard(QTimer):
+    """Drops mouse presses while it runs. The second click of a double click would add a point in the editor."""
+
+    @override
+    def eventFilter(self, watched: QObject, event: QEvent) -> bool:
+        if not self.isActive():
+            watched.removeEventFilter(self)
+        return self.isActive() and event.type() in (QEvent.Type.MouseButtonPress, QEvent.Type.MouseButtonDblClick)
+
+
 class Gallery(QListView):
     """A click or Enter opens an image; with Ctrl or Shift, a click selects it."""
 
@@ -123,6 +145,7 @@ class Gallery(QListView):
         self.entry_model = GalleryModel()
         self._pressed_entry: ImageEntry | None = None
         self._press_position = QPointF()
+        self._click_guard = _DoubleClickGuard(self, singleShot=True)
         self.setModel(self.entry_model)
         self.setItemDelegate(_CardDelegate(self.entry_model, thumbnails, self))
         self.setViewMode(QListView.ViewMode.IconMode)
@@ -170,6 +193,8 @@ class Gallery(QListView):
         super().mouseReleaseEvent(event)
         entry, self._pressed_entry = self._pressed_entry, None
         if entry and (event.position() - self._press_position).manhattanLength() < QApplication.startDragDistance():
+            self._click_guard.start(QApplication.doubleClickInterval())
+            self.window().windowHandle().installEventFilter(self._click_guard)
             self.entry_opened.emit(entry)
 
     @override

@@ -10,6 +10,7 @@ from PySide6.QtWidgets import QDialog, QHBoxLayout, QMessageBox, QVBoxLayout, QW
 from maskcount.annotation.errors import FileError
 from maskcount.annotation.images import Pixels
 from maskcount.annotation.model import Annotation
+from maskcount.annotation.objects import FloatArray
 from maskcount.annotation.regions import Region, mask_included_points, mask_points_in_boxes, rasterize_regions
 from maskcount.app.counts import spot_check
 from maskcount.app.counts.groups import split_by_group
@@ -20,14 +21,14 @@ from maskcount.app.counts.survey import Survey
 from maskcount.app.counts.wording import describe_spot_check
 from maskcount.app.window.background import BackgroundExecutor
 from maskcount.app.window.canvas.image_canvas import ImageCanvas
-from maskcount.app.window.canvas.markers import MarkerLayer
+from maskcount.app.window.canvas.markers import MarkerLayer, compute_marker_radius
 from maskcount.app.window.canvas.viewport import Box, Point
 from maskcount.app.window.counts.widgets import create_button, create_combo_box, fill_combo_box, resize_dialog
 from maskcount.app.window.theme import create_label, get_label_hex_color
 
 _SHADE_ALPHA = 130
-_REMOVAL_RADIUS = 8
-"""A click within this many widget pixels of a point removes it."""
+_DOUBLE_CLICK_RADIUS = 4
+"""A click within this many widget pixels of a point adds no second one."""
 
 
 class _CellCanvas(ImageCanvas):
@@ -74,7 +75,8 @@ class SpotCheckDialog(QDialog):
         self._instruction_label = create_label(is_wrapped=True)
         self.result_label = create_label(role="warning", is_wrapped=True)
         self.canvas = _CellCanvas()
-        self.canvas.clicked.connect(self.toggle_point)
+        self.canvas.clicked.connect(self._add_point)
+        self.canvas.right_clicked.connect(self._remove_point)
         self._back_button = create_button("Back", lambda: self._show_cell(self._cell_index - 1))
         self.next_button = create_button("", self.confirm_cell, is_primary=True)
         self._discard_button = create_button("Start over…", self._confirm_discard)
@@ -100,16 +102,23 @@ class SpotCheckDialog(QDialog):
         self._open_spot_check()
         self.canvas.setFocus()
 
-    def toggle_point(self, x: float, y: float) -> None:
+    def _measure_distances(self, x: float, y: float) -> FloatArray:
+        """Return the distance to each point, in widget pixels."""
+        return np.asarray(np.hypot(*(np.reshape(self._points, (-1, 2)) - (x, y)).T) * self.canvas.viewport.scale)
+
+    def _add_point(self, x: float, y: float) -> None:
         box, position = self.canvas.cell_box, np.array([[x, y]])
-        if box is None:
+        if box is None or (self._measure_distances(x, y) <= _DOUBLE_CLICK_RADIUS).any():
             return
-        distances = np.hypot(*(np.reshape(self._points, (-1, 2)) - position).T)
-        if len(distances) and distances.min() * self.canvas.viewport.scale <= _REMOVAL_RADIUS:
-            del self._points[int(distances.argmin())]
-        elif (mask_points_in_boxes(position, [box]) & mask_included_points(position, self._regions)).all():
+        if (mask_points_in_boxes(position, [box]) & mask_included_points(position, self._regions)).all():
             self._points.append((x, y))
-        self._show_points()
+            self._show_points()
+
+    def _remove_point(self, x: float, y: float) -> None:
+        distances = self._measure_distances(x, y)
+        if (distances <= 1.5 * compute_marker_radius(self._object_side, self.canvas.viewport.scale)).any():
+            del self._points[int(distances.argmin())]
+            self._show_points()
 
     def confirm_cell(self) -> None:
         updated = self._spot_check.record_hand_points(self._cell_index, self._points)
@@ -156,8 +165,8 @@ class SpotCheckDialog(QDialog):
         else:
             self.progress_label.setText(f"Enough for a result. Close, or count square {index + 1} to narrow the range.")
         self._instruction_label.setText(
-            f"Click every {self._spot_check.label} whose center is inside the white frame. Click a mark to remove it. "
-            "MaskCount's own marks are hidden so that they do not sway you."
+            f"Click every {self._spot_check.label} whose center is inside the white frame. "
+            "Right-click a mark to remove it. MaskCount's own marks are hidden so that they do not sway you."
         )
         entry = self._survey.entries[cells[index].image_name]
         self._executor.submit(

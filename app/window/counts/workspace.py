@@ -9,8 +9,9 @@ from PySide6.QtCore import Qt, QTimer
 from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QDialog, QFileDialog, QHBoxLayout, QProgressBar, QVBoxLayout, QWidget
 
-from maskcount.annotation.dataset import ImageRecord
+from maskcount.annotation.dataset import ImageRecord, find_image_records
 from maskcount.annotation.errors import MaskCountError
+from maskcount.app.counts.counting import CountSetup
 from maskcount.app.counts.model import ImageEntry, ImageState
 from maskcount.app.counts.statistics import list_labels
 from maskcount.app.counts.survey import Survey
@@ -42,6 +43,7 @@ class CountsWorkspace(QWidget):
         self._context = context
         self.survey: Survey | None = None
         self._needs_loading = True
+        self._requested_setup: CountSetup | None = None
         self._edited_records: set[ImageRecord] = set()
         self._loader = ProgressTask("counts-loader", self)
         self.runner = CountRunner(context, self)
@@ -144,7 +146,7 @@ class CountsWorkspace(QWidget):
         self.runner.cancel()
         self._loader.cancel()
         self.error_label.hide()
-        self.survey, self._needs_loading = None, not self.isVisible()
+        self.survey, self._requested_setup, self._needs_loading = None, None, not self.isVisible()
         if directory and self.isVisible():
             self._loader.start(
                 lambda on_progress: Survey(directory, records, on_progress=on_progress),
@@ -159,7 +161,8 @@ class CountsWorkspace(QWidget):
 
     def _set_survey(self, survey: Survey) -> None:
         self.survey = survey
-        self._run_action(lambda: self.source_selector.list_sources(survey))
+        self.source_selector.list_sources(survey)
+        self._run_action(self._count_with_requested_setup)
 
     def _read_changes(self) -> None:
         """Take in what was done in other workspaces, and count again the images that were edited but not finished."""
@@ -187,12 +190,30 @@ class CountsWorkspace(QWidget):
         if self.source_selector.currentIndex() < 0:
             self.draw_exemplars()
             return
-        survey, setup = self.survey, self.source_selector.create_setup()
-        assert survey is not None
+        assert self.survey is not None
+        setup, directory = self.source_selector.create_setup(), self.survey.directory
+        # Images may have been copied into the directory since it was opened.
+        is_recursive = any(record.annotation_path.parent != directory for record in self._context.records)
+        records = find_image_records(directory, recursive=is_recursive)
+        if records != self._context.records:
+            self._context.set_records(directory, records)
+        elif not self.survey.refresh_annotations():
+            self._reload_survey()
+        self._requested_setup = setup
+        self._count_with_requested_setup()
+
+    def _count_with_requested_setup(self) -> None:
+        survey, setup = self.survey, self._requested_setup
+        if survey is None or setup is None:
+            return
+        self._requested_setup = None
         survey.select_setup(setup)
+        self.source_selector.list_sources(survey)
         self.source_selector.activate_setup(setup)
         if records := survey.list_pending_records(self._context.seed):
             self.runner.start(survey, records)
+        else:
+            self._context.post_message("Every image is already counted with these examples, or checked by a person.")
 
     def draw_exemplars(self) -> ExemplarDialog:
         assert self.survey is not None
@@ -234,7 +255,6 @@ class CountsWorkspace(QWidget):
         if self.survey.setup:
             self.source_selector.activate_setup(self.survey.setup)
         self._context.open_in_editor(entry.record)
-        self._context.post_message("Fix any wrong marks and press Enter. Counts then shows the image as checked.")
 
     def _run_action(self, action: Callable[[], object]) -> None:
         self.error_label.hide()

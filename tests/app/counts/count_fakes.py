@@ -58,6 +58,7 @@ def create_exemplars(label="berry"):
 
 
 class FakeCounter:
+    config = ModelConfig()
     exemplars = ()
     needs_exemplars = True
     device = SimpleNamespace(type="cpu")

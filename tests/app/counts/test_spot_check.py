@@ -61,6 +61,16 @@ def test_agreement_does_not_collapse_the_interval(create_entry):
     assert result.interval[0] < result.total == result.uncorrected_total < result.interval[1]
 
 
+def test_lower_bound_does_not_narrow_the_interval(create_entry):
+    truth, entries = simulate_images(create_entry, 1, 0, image_count=1)
+    truth["0"] = truth["0"][::40]
+    results = [
+        spot_check.estimate_corrected_total(count_by_hand(entries, truth, 12, seed), entries) for seed in range(40)
+    ]
+    bounded = [result for result in results if result.total == result.hand_count]
+    assert bounded and all(result.interval[1] > result.total + 5 for result in bounded)
+
+
 def test_too_few_cells_give_no_result(create_entry):
     truth, entries = simulate_images(create_entry, 0.7, 0)
     assert spot_check.estimate_corrected_total(count_by_hand(entries, truth, 4), entries) is None

@@ -2,7 +2,8 @@ import re
 
 import pytest
 from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QAbstractButton, QComboBox, QLabel, QMessageBox
+from PySide6.QtTest import QTest
+from PySide6.QtWidgets import QAbstractButton, QApplication, QComboBox, QLabel, QMessageBox
 
 from maskcount.annotation.model import Status
 from maskcount.app.counts.counting import CountSetup, count_records
@@ -62,6 +63,11 @@ def test_draw_count_cancel_resume_and_correct(qtbot, workspace, context, fakes):
         show_again(workspace)
     assert read_table(workspace)[2] == ("row 2", "11.0", "1")
 
+    fakes.write_image(context.directory / "row 3/0.png", 7, seed=30)
+    with qtbot.waitSignal(workspace.runner.finished, timeout=TIMEOUT):
+        workspace.count_button.click()
+    assert read_table(workspace)[3] == ("row 3", "7.0", "0")
+
 
 def test_second_kind_of_object_and_undo(qtbot, workspace):
     dialog = workspace.draw_exemplars()
@@ -86,6 +92,18 @@ def test_one_click_opens_the_image_with_the_same_exemplars(qtbot, counted_worksp
         qtbot.mouseClick(gallery.viewport(), Qt.MouseButton.LeftButton, pos=position)
     assert signal.args[0] == context.records[1]
     assert context.active_exemplars == counted_workspace.survey.setup.exemplars
+
+
+def test_second_click_of_a_double_click_is_dropped(qtbot, counted_workspace, context):
+    gallery, opened = counted_workspace.results_view.gallery, []
+    context.editor_requested.connect(lambda record, _: opened.append(record))
+    position = gallery.viewport().mapTo(counted_workspace, gallery.visualRect(gallery.model().index(0)).center())
+    interval = QApplication.doubleClickInterval()
+    QApplication.setDoubleClickInterval(TIMEOUT)
+    for _ in range(2):
+        QTest.mouseClick(counted_workspace.windowHandle(), Qt.MouseButton.LeftButton, pos=position)
+    QApplication.setDoubleClickInterval(interval)
+    assert opened == context.records[:1]
 
 
 def test_leaving_out_and_moving_images(counted_workspace):
@@ -118,6 +136,7 @@ def test_spot_check_is_stored_and_continues(qtbot, counted_workspace):
         x1, y1, x2, _ = dialog.canvas.cell_box
         for x in (x1 + 10, x1 + 30, x1 + 30, x2 + 5):
             dialog.canvas.clicked.emit(x, y1 + 10)
+        dialog.canvas.right_clicked.emit(x1 + 31, y1 + 10)
         dialog.next_button.click()
         dialog.accept()
     assert "the corrected total is 4," in counted_workspace.results_view.spot_check_label.text()
