@@ -134,7 +134,10 @@ class Objects:
         if not len(point_indices):
             return is_distinct
         points = self.centers[point_indices]
-        for box_index in np.flatnonzero(self.is_box):
+        box_indices, sorted_x = np.flatnonzero(self.is_box), np.sort(points[:, 0])
+        margins = (self.boxes[box_indices, 2] - self.boxes[box_indices, 0]) * SAME_OBJECT_RADIUS / 2 + 1e-6
+        starts, stops = (np.searchsorted(sorted_x, self.centers[box_indices, 0] + sign * margins) for sign in (-1, 1))
+        for box_index in box_indices[stops > starts]:  # Only boxes with a point in their range of x.
             distances = measure_box_distances(points, self.boxes[box_index])
             nearby = np.flatnonzero(distances <= SAME_OBJECT_RADIUS)
             for index in point_indices[nearby[np.argsort(distances[nearby])]]:

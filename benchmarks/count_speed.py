@@ -92,7 +92,7 @@ def time_stages(counter, record):
     """Return the seconds of one file in the backbone, the head and the mask, and in total."""
     seconds, originals = defaultdict(float), []
     stages = {
-        "backbone": (counter.network.backbone, "forward"),
+        "backbone": (counter.encoder, "_encode_pixels"),
         "head": (counter.network.head, "forward"),
         "mask": (counter, "find_background"),
     }

@@ -16,10 +16,14 @@ from maskcount.inference.background import SceneEncoder, SceneEncoding, Word
 from maskcount.inference.config import ModelConfig
 from maskcount.inference.feature_cache import BoundedCache
 from maskcount.inference.network.backbone import Backbone, Features, concatenate_features
+from maskcount.inference.network.quantization import quantize_transformers, supports_quantization
 from maskcount.inference.source_image import SourceImage
 from maskcount.inference.tiling import TileGrid, compute_scaled_size, render_exemplar
 
 _CACHE_BYTES = 512 * 1024**2
+
+# Smaller images are quick in float32, which is slightly more accurate.
+_MIN_QUANTIZED_TILE_COUNT = 10
 
 
 class FeatureEncoder:
@@ -31,6 +35,14 @@ class FeatureEncoder:
     @cached_property
     def _scene_encoder(self) -> SceneEncoder:
         return SceneEncoder(self._device)
+
+    @cached_property
+    def _quantized_backbone(self) -> Backbone:
+        return quantize_transformers(self._backbone)
+
+    def _select_backbone(self, grid: TileGrid) -> Backbone:
+        is_large = self._config.preset == "default" and len(grid.origins) >= _MIN_QUANTIZED_TILE_COUNT
+        return self._quantized_backbone if is_large and supports_quantization(self._device) else self._backbone
 
     def make_grid(self, image: SourceImage, scale: float) -> TileGrid:
         return TileGrid.fit_image(
@@ -50,7 +62,7 @@ class FeatureEncoder:
         def crop_tiles() -> NDArray[np.uint8]:
             return np.stack([grid.crop_tile(image.get_resized_pixels(grid.size), origin) for origin in origins])
 
-        features = self._encode_pixels((image.key, grid, tuple(origins)), crop_tiles, word)
+        features = self._encode_pixels(self._select_backbone(grid), (image.key, grid, tuple(origins)), crop_tiles, word)
         return {name: level.to(self._dtype) for name, level in features.items()}
 
     def encode_exemplars(
@@ -61,19 +73,23 @@ class FeatureEncoder:
         # On a CPU a further exemplar costs only its own crop. On a GPU one batch is as fast as one crop.
         batches = [[crop] for crop in crops] if self._device.type == "cpu" else [list(crops)]
         parts = [
-            self._encode_pixels(hashlib.sha1(batch.data, usedforsecurity=False).digest(), batch.view, word)
+            self._encode_pixels(
+                self._backbone, hashlib.sha1(batch.data, usedforsecurity=False).digest(), batch.view, word
+            )
             for batch in map(np.stack, batches)
         ]
         features = {name: level.to(self._dtype) for name, level in concatenate_features(parts).items()}
         return features, torch.tensor(np.array(sizes)[None], dtype=torch.float32, device=self._device)
 
-    def _encode_pixels(self, key: Hashable, get_batch: Callable[[], NDArray[np.uint8]], word: Word | None) -> Features:
+    def _encode_pixels(
+        self, backbone: Backbone, key: Hashable, get_batch: Callable[[], NDArray[np.uint8]], word: Word | None
+    ) -> Features:
         """Features are rounded to float16 whether or not they come from the cache, so results do not depend on it."""
         word = word if self._config.preset == "paper" else None  # Only that backbone masks its input.
         key = key, word and word.text
         features: Features | None = self.cache.get_value(key)
         if features is None:
             pixels = torch.from_numpy(get_batch()).to(self._device)
-            features = {name: level.half() for name, level in self._backbone(pixels, word and word.embedding).items()}
+            features = {name: level.half() for name, level in backbone(pixels, word and word.embedding).items()}
             self.cache.store_value(key, features, sum(level.nbytes for level in features.values()))
         return features

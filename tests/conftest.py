@@ -1,8 +1,18 @@
+import json
 import os
+from functools import cache
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import settings
+from PIL import Image
+
+from maskcount.annotation.dataset import get_image_record
+from maskcount.annotation.demo import generate_berry_bush
+from maskcount.annotation.model import Annotation, Status
+from maskcount.annotation.objects import Objects
+from maskcount.app.cli.main import run_command_line
 
 os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
@@ -24,3 +34,60 @@ def shared_directory():
     if not directory.is_dir():
         pytest.skip("the reference data is absent")
     return directory
+
+
+@pytest.fixture(scope="session")
+def counter():
+    """The shipped model on the CPU."""
+    from maskcount.inference.counter import Counter
+
+    return Counter(device="cpu")
+
+
+@pytest.fixture(scope="session")
+def crop_bush():
+    """Return a function that crops a generated bush to its densest window, with its objects and typical boxes."""
+    generate_cached_bush = cache(generate_berry_bush)
+
+    def crop_densest_window(seed=0, size=(320, 240), label="berry"):
+        pixels, objects = generate_cached_bush(seed)
+        origins = (objects.centers - np.divide(size, 2)).clip(0, np.subtract(pixels.shape[1::-1], size)).astype(int)
+        offsets = objects.centers - origins[:, None]
+        is_inside = ((offsets >= 0) & (offsets < size)).all(axis=2)
+        index = is_inside.sum(axis=1).argmax()
+        (x, y), objects = origins[index], objects[is_inside[index]]
+        objects = Objects.from_boxes(objects.boxes - (x, y, x, y), label or objects.labels.tolist())
+        is_cut = (objects.boxes < 0).any(axis=1) | (objects.boxes[:, 2:] > size).any(axis=1)
+        return pixels[y : y + size[1], x : x + size[0]].copy(), objects[np.argsort(100 * is_cut - objects.sides)]
+
+    return crop_densest_window
+
+
+@pytest.fixture(scope="session")
+def write_bush(crop_bush):
+    """Return a function that writes a generated image with three boxes, and points if `is_complete`."""
+
+    def write_image(path, seed=0, *, size=(320, 240), is_complete=True, has_annotation=True):
+        pixels, objects = crop_bush(seed, size)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels).save(path, quality=95)
+        record = get_image_record(path)
+        shapes = [objects[:3], Objects.from_points(objects.centers[3:], "berry")][: 1 + is_complete]
+        if has_annotation:
+            record.write_annotation(Annotation(size, Objects.concatenate(shapes), status=Status.EXTERNAL))
+        return record, objects
+
+    return write_image
+
+
+@pytest.fixture
+def run_maskcount(capsys):
+    """Return a function that runs the command line in this process and returns the status, JSON rows and stderr."""
+
+    def run_arguments(*arguments):
+        with pytest.raises(SystemExit) as exit_info:
+            run_command_line([*map(str, arguments), "--json"])
+        output = capsys.readouterr()
+        return exit_info.value.code, [json.loads(line) for line in output.out.splitlines()], output.err
+
+    return run_arguments

@@ -79,7 +79,8 @@ def train_from_scratch(
     provenance = describe_provenance(training, validation) | asdict(settings)
     provenance |= {"step_count": step_count, "process_count": get_world_size(), "device": device.type}
     save_model(directory / "model.safetensors", network, ModelInfo(config, labels))
-    validation = interleave_groups(validation, settings.seed)[: max(settings.planned_view_count // 20, 2)]
+    validation_count = max(settings.planned_view_count // 20, 2) if settings.validates else 0
+    validation = interleave_groups(validation, settings.seed)[:validation_count]
     with use_all_cores():
         predictions = collect_predictions(Counter(directory / "model.safetensors", device.type), validation, report)
     metrics = None

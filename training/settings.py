@@ -20,6 +20,8 @@ class TrainingSettings:
     """Keep the backbone frozen and train repeatedly on each encoded view, which suits a CPU."""
     max_minutes: float | None = None
     seed: int = 0
+    validates: bool = True
+    """Choose the threshold and calibrate the interval on held-out images."""
     generated_fraction: float = 0.45
     head_learning_rate: float = 2e-3
     adapter_learning_rate: float = 4e-4

@@ -1,0 +1,66 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from maskcount.annotation.model import Status
+from maskcount.inference.model_info import read_model_info
+
+
+@pytest.fixture
+def dataset(write_bush, tmp_path):
+    for seed in range(3):
+        write_bush(tmp_path / "data" / f"{seed}.jpg", seed, size=(200, 160))
+    return tmp_path / "data"
+
+
+def test_fine_tuned_model_counts_without_boxes(run_maskcount, write_bush, dataset, tmp_path):
+    draft = write_bush(dataset / "draft.jpg")[0]
+    draft.write_annotation(draft.read_annotation().record_status(Status.DRAFT))
+    path = tmp_path / "model.safetensors"
+    status, [row], log = run_maskcount("train", dataset, "--output", path, "--steps", 10, "--progress-json")
+    info = read_model_info(path)
+    assert (status, row["validation_image_count"], info.provenance["training_image_count"]) == (0, 1, 2)
+    assert min(row["before"]["f1"], row["after"]["f1"]) > 0.6
+    assert any(json.loads(line)["loss"] for line in log.splitlines() if line.startswith("{"))
+    assert (info.labels, len(info.exemplars)) == (("berry",), 6)
+    record, objects = write_bush(tmp_path / "new.jpg", 4, has_annotation=False)
+    [count_row] = run_maskcount("count", record.image_path, "--model", path)[1]
+    assert count_row["count"] == pytest.approx(len(objects), rel=0.3)
+
+
+@pytest.mark.parametrize("preset", ["paper", "bayesian"])
+def test_preset_trains_saves_loads_and_counts(run_maskcount, write_bush, dataset, tmp_path, preset):
+    path, settings = tmp_path / "model.safetensors", ["--setting", "max_tile_size=192", "--setting", "padding=16"]
+    options = ["--from-scratch", "--preset", preset, "--steps", 3 if preset == "paper" else 25, *settings]
+    assert run_maskcount("train", dataset, "--output", path, *options)[0] == 0
+    assert (read_model_info(path).preset, read_model_info(path).config.padding) == (preset, 16)
+    record = write_bush(tmp_path / "new.jpg", size=(160, 160), is_complete=False, has_annotation=preset == "paper")[0]
+    status, [row], _ = run_maskcount("count", record.image_path, "--model", path)
+    assert (status, row["label"]) == (0, "berry")
+    assert row["count"] >= 3
+
+
+def test_two_processes_train_one_model_from_scratch(run_maskcount, dataset, tmp_path):
+    path = tmp_path / "model.safetensors"
+    launcher = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--standalone",
+        "--local-addr=127.0.0.1",
+        "--nproc-per-node=2",
+    ]
+    arguments = ["train", dataset, "--from-scratch", "--steps", "2", "--output", path, "--setting", "block_count=2"]
+    subprocess.run([*launcher, "-m", "maskcount", *arguments], check=True)
+    assert read_model_info(path).provenance.items() >= {"process_count": 2, "step_count": 2}.items()
+    assert run_maskcount("count", dataset / "0.jpg", "--model", path)[0] == 0
+
+
+def test_training_without_finished_images_is_refused(run_maskcount, write_bush, tmp_path):
+    write_bush(tmp_path / "a.jpg", is_complete=False)
+    status, _, errors = run_maskcount("train", tmp_path, "--output", tmp_path / "model.safetensors")
+    assert status == 1
+    assert "--assume-finished" in errors
+    assert not (tmp_path / "model.safetensors").exists()

@@ -1,0 +1,50 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from maskcount.annotation.errors import ExemplarError
+from maskcount.inference.decoding import DensityMap, crop_mask_tiles
+from maskcount.inference.feature_cache import BoundedCache
+from maskcount.inference.tiling import TileGrid, select_scale
+
+
+@given(width=st.integers(1, 400), height=st.integers(1, 400), padding=st.sampled_from([0, 16, 32]))
+def test_kept_regions_tile_the_image_exactly(width, height, padding):
+    pixels = np.random.default_rng(0).integers(1, 256, (height, width, 3), np.uint8)
+    grid = TileGrid.fit_image((width, height), 128, padding)
+    assert all(length <= 128 and length % 16 == 0 for length in grid.tile_size)
+    stitched = np.zeros((height + 128, width + 128, 3), int)
+    for x, y in grid.origins:
+        kept = grid.crop_tile(pixels, (x, y))[padding : padding + grid.stride[1], padding : padding + grid.stride[0]]
+        stitched[y : y + grid.stride[1], x : x + grid.stride[0]] += kept
+    np.testing.assert_array_equal(stitched[:height, :width], pixels)
+    assert stitched.sum() == pixels.sum(dtype=int)
+
+
+def test_stitched_density_ignores_the_padding():
+    grid = TileGrid.fit_image((256, 128), 128, 32)
+    density_map = DensityMap(grid)
+    density_map.add_tiles(torch.ones(len(grid.origins), 32, 32), grid.origins)
+    assert density_map.values.sum() == 256 * 128 / 16
+
+
+def test_mask_tiles_line_up_with_the_image():
+    grid, mask = TileGrid.fit_image((256, 128), 128, 32), torch.rand(16, 32)
+    tile = crop_mask_tiles(mask, grid, [(64, 64)])[0, 0]
+    torch.testing.assert_close(tile[4:12, 4:12] + 0.5, mask[8:16, 8:16], atol=1e-5, rtol=0)
+
+
+def test_scale_is_quantized_and_limited():
+    assert select_scale((4000, 3000), 32.5) == select_scale((4000, 3000), 33.5)
+    with pytest.raises(ExemplarError, match="too small"):
+        select_scale((15000, 15000), 3)
+
+
+def test_cache_evicts_the_least_recently_used():
+    cache = BoundedCache(100)
+    for key in "abc":
+        cache.get_value("a")
+        cache.store_value(key, key.upper(), 40)
+    assert ([cache.get_value(key) for key in "abc"], cache.byte_count) == (["A", None, "C"], 80)

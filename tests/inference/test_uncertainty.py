@@ -1,0 +1,69 @@
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from maskcount.annotation.dataset import ImageRecord
+from maskcount.annotation.model import Annotation
+from maskcount.annotation.objects import Objects
+from maskcount.annotation.proposal import Calibration, finish_annotation
+from maskcount.inference.calibration import fit_interval_scale, load_calibration, record_observations
+from maskcount.inference.uncertainty import (
+    CountEstimate,
+    compute_uncertainty_map,
+    estimate_count,
+    rank_uncertain_spots,
+    sum_estimates,
+)
+
+
+def test_variance_sums_each_draw_first(make_proposal):
+    samples = np.tile([0.9, 0.9, 0.1, 0.1], (10, 1))  # The draws count 10, 10, 0 and 0 objects.
+    proposal = make_proposal([0.8] * 10, score_samples=samples, calibration=Calibration(2.0, 0.1))
+    estimate = estimate_count(Annotation(proposal.image_size), proposal, "berry")
+    assert estimate.variance == pytest.approx(2**2 * (25 + 10 * 0.8 * 0.2 + (8 - 10) ** 2))
+    assert estimate.bias_deviation == pytest.approx(2 * 0.1 * 8)
+    assert (estimate.count, estimate.low, estimate.high) == (10, 0, 10 + round(1.645 * estimate.deviation))
+
+
+def test_interval_narrows_with_checking_and_collapses_when_finished(make_proposal):
+    proposal = make_proposal([0.6, 0.4] * 30, density_maps=np.full((1, 10, 600), 0.02, np.float32))
+    annotation = Annotation(proposal.image_size)
+    half_checked = replace(annotation, checked_cells=((0, 0, 3000, 100),))
+    states = annotation, half_checked, finish_annotation(annotation, proposal)
+    widths = [(estimate := estimate_count(state, proposal, "berry")).high - estimate.low for state in states]
+    assert widths[0] > widths[1] > widths[2] == 0
+    uncertainty = compute_uncertainty_map(half_checked, proposal)
+    assert uncertainty[:, :440].max() == 0 < uncertainty[:, 460:].max()
+
+
+def test_total_keeps_the_shared_bias():
+    total = sum_estimates([CountEstimate(100, 80, 120, 25.0, 10.0)] * 100)
+    assert total.high - total.count == round(1.6449 * math.sqrt(100 * 25 + 1000**2))
+
+
+def test_spots_are_ordered_by_uncertainty(make_proposal):
+    proposal = make_proposal([0.99, 0.8, 0.5, 0.1])
+    spots = rank_uncertain_spots(Annotation(proposal.image_size), proposal)
+    np.testing.assert_allclose(spots, proposal.points[[2, 1, 3]], atol=4)
+
+
+def test_conformal_scale_covers_ninety_percent():
+    rng = np.random.default_rng(0)
+    coverages = [
+        (np.abs(3 * rng.standard_t(4, 200)) <= 1.645 * fit_interval_scale(np.abs(3 * rng.standard_t(4, 39)), 1)).mean()
+        for _ in range(200)
+    ]
+    assert np.mean(coverages) == pytest.approx(0.9, abs=0.015)
+
+
+def test_recalibrates_after_ten_finished_images(make_proposal, tmp_path):
+    proposal, default = make_proposal([0.95] * 10), Calibration()
+    finished = Annotation(proposal.image_size, Objects.from_points(np.c_[np.arange(30) * 30, np.full(30, 9)], "berry"))
+    for index in range(10):
+        assert load_calibration(None, tmp_path, default) == default
+        record = ImageRecord(tmp_path / f"{index}.jpg", tmp_path / f"{index}.json")
+        record_observations(None, tmp_path, record, proposal, finished)
+    calibrated = replace(proposal, calibration=load_calibration(None, tmp_path, default))
+    assert estimate_count(Annotation(proposal.image_size), calibrated, "berry").high == 30
