@@ -12,7 +12,7 @@ from PIL import Image
 from maskcount.annotation.errors import MaskCountError
 from maskcount.annotation.images import Pixels
 
-DEFAULT_MODEL_NAME = "Qwen/Qwen2.5-VL-3B-Instruct"
+DEFAULT_MODEL_NAME = "Qwen/Qwen2.5-VL-7B-Instruct"
 _MAX_WORD_COUNT = 10
 _MAX_IMAGE_SIDE = 512
 _PROMPT = (
