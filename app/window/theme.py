@@ -64,6 +64,7 @@ QToolButton[role="link"] { color: palette(link); border: none; padding: 0 0 0 6p
 QCheckBox::indicator:unchecked {
     width: 12px; height: 12px; border: 1px solid palette(placeholder-text); border-radius: 2px;
 }
+QDialogButtonBox { dialogbuttonbox-buttons-have-icons: 0; }
 QLabel[role="title"] { font-size: 20pt; font-weight: 600; }
 QLabel[role="heading"] { font-weight: 600; }
 QLabel[role="muted"] { color: palette(placeholder-text); }

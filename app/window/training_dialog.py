@@ -1,6 +1,8 @@
 """“Improve model”: fine-tuning in a subprocess, with progress, a loss plot and a comparison."""
 
+import itertools
 import json
+import os
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -8,7 +10,7 @@ from typing import Any, override
 
 import numpy as np
 from PySide6.QtCore import QPointF, QProcess, Qt
-from PySide6.QtGui import QPainter, QPaintEvent, QPen, QPolygonF
+from PySide6.QtGui import QKeyEvent, QPainter, QPaintEvent, QPen, QPolygonF
 from PySide6.QtWidgets import QDialog, QDialogButtonBox, QProgressBar, QVBoxLayout, QWidget
 
 from maskcount.annotation.storage import get_cache_directory, read_bytes, write_atomically
@@ -35,10 +37,15 @@ class LossPlot(QWidget):
             if len(self.losses) < 2:
                 return
             xs = np.linspace(8, self.width() - 8, len(self.losses))
-            ys = np.interp(self.losses, [min(self.losses), max(self.losses)], [self.height() - 8, 26])
+            averages = list(itertools.accumulate(self.losses, lambda average, loss: 0.85 * average + 0.15 * loss))
             painter.setRenderHint(QPainter.RenderHint.Antialiasing)
-            painter.setPen(QPen(self.palette().highlight(), 1.5))
-            painter.drawPolyline(QPolygonF([QPointF(x, y) for x, y in zip(xs, ys, strict=True)]))
+            for values, pen in (
+                (self.losses, QPen(self.palette().mid(), 1)),
+                (averages, QPen(self.palette().accent(), 2)),
+            ):
+                ys = np.interp(values, [min(0, *self.losses), max(self.losses)], [self.height() - 8, 26])
+                painter.setPen(pen)
+                painter.drawPolyline(QPolygonF([QPointF(x, y) for x, y in zip(xs, ys, strict=True)]))
 
 
 def describe_comparison(result: dict[str, Any]) -> str:
@@ -69,6 +76,7 @@ class TrainingDialog(QDialog):
         self.plot = LossPlot()
         self._progress_bar = QProgressBar(maximum=0, textVisible=False)
         self._buttons = QDialogButtonBox(QDialogButtonBox.StandardButton.Cancel)
+        self._buttons.button(QDialogButtonBox.StandardButton.Cancel).setFocusPolicy(Qt.FocusPolicy.NoFocus)
         self._buttons.rejected.connect(self.reject)
         layout = QVBoxLayout(self)
         layout.setSpacing(10)
@@ -78,6 +86,7 @@ class TrainingDialog(QDialog):
         self.process = QProcess(self)
         self.process.setReadChannel(QProcess.ProcessChannel.StandardError)
         self.process.readyReadStandardError.connect(self._read_progress)
+        self.process.started.connect(self._lower_priority)
         self.process.finished.connect(self._show_result)
         context.flush_edits()
         with suppress(OSError):  # The subprocess reports an unwritable output path.
@@ -100,6 +109,18 @@ class TrainingDialog(QDialog):
             self.process.waitForFinished()
         self._output_path.unlink(missing_ok=True)
         super().reject()
+
+    @override
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        """A key that is meant for the editor must not cancel the training."""
+        if not self.is_running:
+            super().keyPressEvent(event)
+
+    def _lower_priority(self) -> None:
+        """Training must not take CPU time from the window or from its proposals."""
+        if sys.platform != "win32":
+            with suppress(OSError):
+                os.setpriority(os.PRIO_PROCESS, self.process.processId(), 10)
 
     def _read_progress(self) -> None:
         while self.process.canReadLine():

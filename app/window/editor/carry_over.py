@@ -65,7 +65,7 @@ class ExemplarCarrier(QObject):
         return (
             bool(self._session.annotation.objects.is_box.any())
             or any(not exemplar.is_negative for exemplar in self.carried)
-            or (self.model_info is not None and self.model_info.preset == "bayesian")
+            or (self.model_info is not None and not self.model_info.config.needs_exemplars)
         )
 
     def add_model_exemplars(self, exemplars: Sequence[Exemplar]) -> list[Exemplar]:

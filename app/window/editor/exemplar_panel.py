@@ -31,7 +31,9 @@ def _render_thumbnail(exemplar: Exemplar, color: str, *, is_carried: bool) -> QI
     )
     with QPainter(pixmap) as painter:
         painter.drawImage((side - image.width()) // 2, (side - image.height()) // 2, image)
-        painter.setPen(QPen(QColor(color), 4, Qt.PenStyle.DotLine if is_carried else Qt.PenStyle.SolidLine))
+        painter.setPen(
+            QPen(QColor(color), 4, Qt.PenStyle.DotLine if is_carried else Qt.PenStyle.SolidLine, Qt.PenCapStyle.FlatCap)
+        )
         painter.drawRect(QRectF(2, 2, side - 4, side - 4))
         if exemplar.is_negative:
             painter.drawLine(0, side, side, 0)

@@ -114,6 +114,8 @@ class HintBar(QWidget):
             return "Counting… You can keep editing."
         if session.proposal is not None and session.proposal.progress < 1:
             return "Counting stopped before the whole image was done. Press F5 to count again."
+        if session.proposal is not None and not any(session.counts.values()):
+            return "Nothing was found. If the image has objects, drag a box around one; otherwise press Enter."
         if not is_carried and not box_count and session.proposal is None and is_correcting:
             return "Click each object, or drag a box around one to have the others found. Enter finishes the image."
         if not is_carried and not box_count and (session.proposal is None or len(session.labels) > 1):

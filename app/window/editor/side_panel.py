@@ -97,6 +97,7 @@ class SidePanel(QWidget):
         self.exemplar_strip = ExemplarStrip(self._session, workspace.carrier)
         self.exemplar_strip.point_requested.connect(workspace.canvas.focus_point)
         self.set_menu = ExemplarSetMenu(workspace.context, workspace.carrier, self)
+        self._exemplar_section = _Section("", self.exemplar_strip, link=_create_link("Sets…", self.set_menu))
         self.threshold_slider = ThresholdSlider()
         self.threshold_slider.threshold_changed.connect(self._session.set_threshold)
         self.threshold_slider.reset_requested.connect(self._reset_threshold)
@@ -114,7 +115,7 @@ class SidePanel(QWidget):
             _Section(
                 "Count", self.count_display, self.warning_label, link=_create_link("Add label…", prompts.add_label)
             ),
-            _Section("Exemplars", self.exemplar_strip, link=_create_link("Sets…", self.set_menu)),
+            self._exemplar_section,
             _Section("Score threshold", self.threshold_slider, link=self._threshold_label),
             self.regions,
             self.comments,
@@ -162,6 +163,8 @@ class SidePanel(QWidget):
     def refresh(self) -> None:
         session, proposal = self._session, self._session.proposal
         self.exemplar_strip.refresh()
+        is_carried = self._workspace.carrier.carried and not self._workspace.carrier.own
+        self._exemplar_section.heading.setText("Exemplars, carried over" if is_carried else "Exemplars")
         self.threshold_slider.setEnabled(proposal is not None)
         if proposal is None:
             self.threshold_slider.set_scores(np.zeros(0), 0.5)

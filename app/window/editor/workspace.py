@@ -167,13 +167,13 @@ class AnnotateWorkspace(QWidget):
         if not session.check_editable() or not self.check_proposal_settled():
             return
         session.update_proposed()
-        is_new_finish = not session.annotation.is_finished or len(session.proposed) > 0
+        has_new_label = not set(session.annotation.objects.label_names) <= set(session.annotation.finished_labels)
+        is_new_finish = not session.annotation.is_finished or has_new_label or len(session.proposed) > 0
         if is_new_finish and session.annotation.status is not Status.EXCLUDED:
-            is_covered = session.proposal is not None and session.proposal.progress >= 1
-            is_doubtful = not is_covered and (session.proposal is not None or not len(session.annotation.objects))
-            if is_doubtful and self._warned_record != session.record:
+            is_partial = session.proposal is not None and session.proposal.progress < 1
+            if (is_partial or not any(session.counts.values())) and self._warned_record != session.record:
                 self._warned_record = session.record
-                cause = "No object is marked" if session.proposal is None else "Only part of the image was counted"
+                cause = "Only part of the image was counted" if is_partial else "No object is marked"
                 session.message_posted.emit(f"{cause}. Press Enter again to finish it as it is.")
                 return
             labels = session.project.labels if session.project else ()

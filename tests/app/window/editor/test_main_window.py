@@ -6,6 +6,7 @@ import pytest
 from PIL import Image
 from PySide6.QtCore import QMimeData, QPointF, QStandardPaths, Qt, QUrl
 from PySide6.QtGui import QAction, QDragEnterEvent, QDropEvent
+from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QApplication, QLabel, QMessageBox, QTextBrowser
 
 from maskcount.app.window import training_dialog
@@ -58,6 +59,9 @@ def test_training_failure_and_cancel_keep_the_model(driver, monkeypatch):
     driver.wait_until(lambda: dialog.detail_label.text() == "no finished image")
     dialog = start_training(driver, monkeypatch, "hang")
     driver.wait_until(lambda: dialog.plot.losses)
+    for key in (Qt.Key.Key_Return, Qt.Key.Key_Space, Qt.Key.Key_Escape):
+        QTest.keyClick(dialog.focusWidget() or dialog, key)
+    assert dialog.is_running
     dialog.close()
     assert (dialog.is_running, driver.context.model_path, driver.context.list_models()) == (False, None, {})
 
