@@ -41,6 +41,7 @@ class HintBar(QWidget):
         self.progress_bar.setFixedSize(120, 8)
         self.cancel_button = create_tool_button("Cancel counting (Esc)", "close")
         self.cancel_button.clicked.connect(proposer.cancel_request)
+        self.setMinimumWidth(240)  # Showing the progress bar must not change the window's minimum size.
         self.setFixedHeight(self.fontMetrics().height() + 16)
         layout = QHBoxLayout(self)
         layout.setContentsMargins(8, 0, 0, 0)
