@@ -90,10 +90,16 @@ def mask_unconfirmed_objects(annotation: Annotation) -> BoolArray:
     return is_model_point & ~mask_points_in_boxes(objects.centers, annotation.checked_cells)
 
 
-def add_point(annotation: Annotation, point: ArrayLike, label: str, object_side: float) -> Annotation:
+def add_point(
+    annotation: Annotation, point: ArrayLike, label: str, object_side: float, proposed: Objects | None = None
+) -> Annotation:
+    """Add an object. Shown `proposed` points right beside it are confirmed, or it would be taken for one of them."""
     added = Objects.from_points(np.round(np.asarray(point, np.float64), 2), label)
     rejected = _forget_rejections(annotation.rejected, added.centers, object_side)
-    return replace(annotation, objects=_append_rows(annotation.objects, added), rejected=rejected)
+    neighbors = (
+        [] if proposed is None else [proposed[np.hypot(*(proposed.centers - added.centers).T) <= object_side / 2]]
+    )
+    return replace(annotation, objects=_append_rows(annotation.objects, *neighbors, added), rejected=rejected)
 
 
 def add_box(annotation: Annotation, box: ArrayLike, label: str, *, is_negative: bool = False) -> Annotation:

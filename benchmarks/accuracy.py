@@ -19,7 +19,7 @@ from maskcount.annotation.demo import generate_berry_bush
 from maskcount.annotation.exemplars import crop_boxes
 from maskcount.annotation.matching import MatchCounts, count_matches, match_points
 from maskcount.annotation.objects import Objects
-from maskcount.annotation.proposal import Calibration
+from maskcount.annotation.proposal import Calibration, mask_visible_candidates
 from maskcount.inference.counter import Counter
 from maskcount.inference.uncertainty import rank_uncertain_spots
 from maskcount.training.evaluation import predict_samples, select_exemplar_boxes, summarize_predictions
@@ -59,7 +59,9 @@ def measure_spot_recall(predictions):
     """
     found = []
     for prediction in predictions:
-        errors = Objects.concatenate(find_errors(prediction, prediction.start, prediction.proposal)).centers
+        shown = prediction.proposal.select_objects(mask_visible_candidates(prediction.start, prediction.proposal))
+        missing, spurious_rows = find_errors(prediction, prediction.start, shown)
+        errors = np.vstack([missing.centers, shown.centers[spurious_rows - len(prediction.start.objects)]])
         spots = rank_uncertain_spots(prediction.start, prediction.proposal)[
             : round(prediction.estimate_count().count / 5)
         ]

@@ -2,50 +2,51 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 
+from maskcount.annotation.document_edits import Selection, add_point, delete_selection
 from maskcount.annotation.matching import match_points
 from maskcount.annotation.model import Annotation
-from maskcount.annotation.objects import Objects
-from maskcount.annotation.proposal import Proposal, mask_visible_candidates
+from maskcount.annotation.objects import IntArray, Objects, Origin
+from maskcount.annotation.proposal import mask_visible_candidates
 from maskcount.inference.rescoring import rescore_proposal
 from maskcount.training.evaluation import Prediction
 
 
-def find_errors(prediction: Prediction, annotation: Annotation, proposal: Proposal) -> tuple[Objects, Objects]:
-    """Return the true objects that are missing and the visible proposed points that are spurious."""
-    missing, spurious = [], []
-    visible = proposal.select_objects(mask_visible_candidates(annotation, proposal))
+def find_errors(prediction: Prediction, annotation: Annotation, shown: Objects) -> tuple[Objects, IntArray]:
+    """Return the true objects that are missing, and the spurious rows of `annotation.objects` followed by `shown`."""
+    objects, missing, spurious = Objects.concatenate([annotation.objects, shown]), [], []
     for label in prediction.labels:
         expected, radius = prediction.get_true_points(label), prediction.get_match_radius(label)
-        confirmed = annotation.objects.centers[annotation.objects.labels == label]
-        expected = np.delete(expected, match_points(expected, confirmed, radius)[0], axis=0)
-        proposed = visible[visible.labels == label]
-        expected_rows, proposed_rows = match_points(expected, proposed.centers, radius)
-        missing.append(Objects.from_points(np.delete(expected, expected_rows, axis=0), label))
-        spurious.append(proposed[np.delete(np.arange(len(proposed)), proposed_rows)])
-    return Objects.concatenate(missing), Objects.concatenate(spurious)
+        for origin in Origin.USER, Origin.MODEL:  # What the annotator placed is right, so it is matched first.
+            rows = np.flatnonzero((objects.labels == label) & (np.where(objects.is_box, 0, objects.origins) == origin))
+            expected_rows, matched_rows = match_points(expected, objects.centers[rows], radius)
+            expected = np.delete(expected, expected_rows, axis=0)
+        missing.append(Objects.from_points(expected, label))
+        spurious.append(np.delete(rows, matched_rows))
+    return Objects.concatenate(missing), np.concatenate(spurious)
 
 
 def simulate_corrections(prediction: Prediction, seed: int, *, use_rescoring: bool) -> int:
-    """Fix one random error per click until none is left, and return the number of clicks.
+    """Fix one random error per click with the editor's operations until none is left. Return the number of clicks.
 
     Errors that rescoring introduces are fixed and counted like any other.
     """
     rng, annotation, proposal = np.random.default_rng(seed), prediction.start, prediction.proposal
     click_count = 0
     while True:
-        missing, spurious = find_errors(prediction, annotation, proposal)
+        shown = proposal.select_objects(mask_visible_candidates(annotation, proposal))
+        missing, spurious = find_errors(prediction, annotation, shown)
         if not len(missing) + len(spurious):
             return click_count
         index = int(rng.integers(len(missing) + len(spurious)))
         if index < len(missing):
-            annotation = replace(annotation, objects=Objects.concatenate([annotation.objects, missing[[index]]]))
+            label = missing.labels[index]
+            annotation = add_point(annotation, missing.centers[index], label, proposal.get_object_side(label), shown)
+        elif (row := int(spurious[index - len(missing)])) < len(annotation.objects):
+            annotation = delete_selection(annotation, Selection(rows=np.array([row])))
         else:
-            rejected = Objects.concatenate([annotation.rejected, spurious[[index - len(missing)]]])
-            annotation = replace(annotation, rejected=rejected)
+            annotation = delete_selection(annotation, Selection(proposed=shown[[row - len(annotation.objects)]]))
         click_count += 1
         if use_rescoring:
             proposal = rescore_proposal(prediction.proposal, annotation, current=proposal)

@@ -133,3 +133,9 @@ def test_edit_voids_an_approval():
     approved = Annotation(SIZE).record_status(Status.APPROVED)
     edited = edits.add_point(approved, (5, 5), "berry", SIDE)
     assert edits.update_status(approved, edited, is_external_complete=False).status is Status.FINISHED
+
+
+def test_adding_a_point_beside_a_proposed_one_keeps_both():
+    proposed = Objects.from_points([[20, 20], [80, 20]], "berry", Origin.MODEL)
+    annotation = edits.add_point(Annotation((100, 100)), (20 + 0.4 * SIDE, 20), "berry", SIDE, proposed)
+    assert annotation.objects.centers[:, 0].tolist() == [20, 20 + 0.4 * SIDE]

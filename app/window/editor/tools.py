@@ -220,4 +220,4 @@ def handle_click(canvas: EditorCanvas, point: Point, hit: Hit | None, *, is_shif
         session.select(Selection())
     elif is_inside:
         label = session.active_label
-        session.apply_edit(edits.add_point(annotation, point, label, session.get_object_side(label)))
+        session.apply_edit(edits.add_point(annotation, point, label, session.get_object_side(label), session.proposed))
