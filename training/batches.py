@@ -74,7 +74,7 @@ def load_replayed_batches(
         return [_convert_features(encode_batch(backbone, view), torch.float16) for view in views]
 
     for step in count(first_step):
-        rng = np.random.default_rng([seed, step, get_rank(), 1])
+        rng = np.random.default_rng([seed, step, 1 << 21])  # All ranks encode at the same steps, so none waits.
         newest = step * batch_size // (_CHUNK_VIEW_COUNT * REPLAY_FACTOR)
         views = encode_chunk(int(rng.integers(max(newest - _REPLAY_CHUNK_COUNT + 1, 0), newest + 1)))
         rows = rng.choice(len(views), batch_size, replace=batch_size > len(views))

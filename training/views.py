@@ -121,8 +121,9 @@ class ViewSampler:
         self._weights = np.array(weights) / sum(weights)
 
     def make_batch(self, seed: Sequence[int], batch_size: int) -> Batch:
-        rng = np.random.default_rng(seed)
-        size, exemplar_count = select_item(rng, _VIEW_SIZES), int(rng.choice(_EXEMPLAR_COUNTS))
+        """The last element of `seed` is the rank. It does not affect the shapes, so all ranks take equally long."""
+        shared_rng, rng = np.random.default_rng([*seed[:-1], 1 << 20]), np.random.default_rng(seed)
+        size, exemplar_count = select_item(shared_rng, _VIEW_SIZES), select_item(shared_rng, _EXEMPLAR_COUNTS)
         views = [self._make_view(rng, size, exemplar_count) for _ in range(batch_size)]
         return {name: np.stack([view[name] for view in views]) for name in views[0]}
 
