@@ -109,7 +109,9 @@ def main() -> None:
             raise SystemExit(f"error: {report.failures[0] if report.failures else f'{directory}: too few points'}")
         found = count_found_errors(errors, report.findings)
         details = ", ".join(f"{kind} {found[kind]}" for kind in KINDS)
-        print(f"{directory}: {found.total()} of {len(errors)} ({found.total() / len(errors):.0%}); {details}")
+        print(
+            f"{directory}: {found.total()} of {len(errors)} ({found.total() / len(errors):.0%}); {details}", flush=True
+        )
 
 
 if __name__ == "__main__":

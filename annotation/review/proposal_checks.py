@@ -21,7 +21,7 @@ from maskcount.annotation.review.findings import Finding, FindingKind, remove_di
 from maskcount.annotation.review.image_checks import MIN_SCORE, create_object_finding, find_close_pairs
 from maskcount.annotation.review.object_edits import EXPECTED_EXEMPLAR_COUNT, estimate_row_sides
 
-_SPURIOUS_BIAS = -1.5
+_SPURIOUS_BIAS = -2.0
 _SUPPORT_WEIGHT = 1.0
 _SUPPORT_RANK_WEIGHT = 2.0
 _BORDER_WEIGHT = 3.0
@@ -29,10 +29,10 @@ _MAX_SPURIOUS_SUPPORT = 0.5
 # A point with less support is always reported, even among many others like it.
 _NEGLIGIBLE_SUPPORT = 0.1
 
-_MISSING_BIAS = 0.0
-_CROWDING_WEIGHT = 5.0
+_MISSING_BIAS = 0.5
+_CROWDING_WEIGHT = 4.0
 _SIZE_WEIGHT = 3.0
-_MISSING_RANK_WEIGHT = 0.5
+_MISSING_RANK_WEIGHT = 1.0
 
 # The factors on the odds of a duplicate when the model sees one object at the two markers, and two.
 _ONE_OBJECT_FACTOR, _TWO_OBJECT_FACTOR = 2.0, 0.3
