@@ -120,6 +120,7 @@ class _UnmarkedCandidates:
 
     def absorb_into_move(self, spurious: Finding) -> Finding:
         """Return a `misplaced` finding if a probable object is near the point of `spurious`, or else `spurious`."""
+        assert spurious.point is not None
         distances = np.hypot(*(self._candidates.centers - spurious.point).T) / self._object_sides
         nearest, second = self._marker_distances.T
         scores = self._compute_scores(np.where(np.isclose(distances, nearest), second, nearest))
