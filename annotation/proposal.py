@@ -80,7 +80,7 @@ class Proposal:
 
     @cached_property
     def point_labels(self) -> NDArray[np.object_]:
-        return np.array(self.labels, object).take(self.label_indices)
+        return np.asarray(np.array(self.labels, object)[self.label_indices], object)
 
     @cached_property
     def point_tree(self) -> KDTree:

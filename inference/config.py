@@ -63,7 +63,7 @@ class ModelConfig:
                 raise ValueError(f"{field.name} is {value!r}; expected {expected_type.__name__}")
             if field.name in _CHOICES and value not in _CHOICES[field.name]:
                 raise ValueError(f"{field.name} is {value!r}; expected one of {_CHOICES[field.name]}")
-            if expected_type is float and not 0 < value < 1e6:
+            if isinstance(field.default, float) and not 0 < getattr(self, field.name) < 1e6:
                 raise ValueError(f"{field.name} is {value!r}; expected a positive number")
         if 2 * self.tile_padding >= self.max_tile_size:
             raise ValueError(f"padding {self.padding} leaves nothing of max_tile_size {self.max_tile_size}")

@@ -54,7 +54,7 @@ def prepare_sampler(
                 torch.save([projection.state_dict(), *results], file)
         state, *results = torch.load(path, "cpu", weights_only=True)
         projection.load_state_dict(state)
-        return results
+        return list(results)
 
     @torch.no_grad()
     def compute_masks(examples: Sequence[MaskExample]) -> list[torch.Tensor]:

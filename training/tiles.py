@@ -28,7 +28,7 @@ def crop_tile(rng: Generator, sample: Sample, label: str, config: ModelConfig) -
     if config.use_augmentation:
         flips, start = rng.choice([-1, 1], 2), rng.uniform(0, np.maximum(image_size - extent, 0)).round()
     else:
-        flips, start = np.ones(2), rng.integers(np.ceil(image_size / extent)) * extent
+        flips, start = np.ones(2, int), rng.integers(np.ceil(image_size / extent)) * extent
     source = Source(sample, np.diag(flips * scale))
     panel = source.crop_window(label, start + extent / 2, (size, size))
     side = float(np.median(compute_box_sides(panel.boxes))) if len(panel.boxes) else 1.0

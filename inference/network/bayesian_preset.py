@@ -35,7 +35,7 @@ class ConvolutionalBlockAttention(nn.Module):
         else:
             weights = self.channel.compute_weights(self.channel(x), quantiles)
         x = x * weights[..., None, None].to(x)
-        return x * torch.sigmoid(self.spatial(torch.stack([x.mean(1), x.amax(1)], 1)))
+        return torch.mul(x, self.spatial(torch.stack([x.mean(1), x.amax(1)], 1)).sigmoid())
 
 
 class BayesianBackbone(Backbone):
