@@ -62,7 +62,7 @@ def prepare_sampler(
 
     def train_on_images() -> list[Any]:
         # CLIP is slow on a CPU, so a short run gives only some images a mask.
-        subset = shuffled[: settings.planned_view_count // 12 + 1]
+        subset = shuffled[: settings.planned_view_count // 6 + 1]
         scenes = list(encode_scenes(SceneEncoder(device), subset, report))
         examples = [make_mask_example(*pair, config) for pair in zip(subset, scenes, strict=True)]
         train_mask_projection(projection, examples, settings.seed, report)
@@ -71,7 +71,7 @@ def prepare_sampler(
 
     def train_on_tiles() -> list[Any]:
         encoder, rng, examples = SceneEncoder(device), np.random.default_rng(settings.seed), []
-        subset = shuffled[: settings.planned_view_count // 12 + 1]
+        subset = shuffled[: settings.planned_view_count // 6 + 1]
         for sample, scene in zip(subset, list(encode_scenes(encoder, subset, report)), strict=True):
             _, tile, positions = crop_tile(rng, sample, sample.exemplar_labels[0], config)
             tokens = encoder.encode_scene(resize_pixels(tile["pixels"], (CLIP_INPUT_SIZE, CLIP_INPUT_SIZE))).tokens
