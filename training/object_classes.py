@@ -72,7 +72,7 @@ def make_fruit_class(rng: Generator) -> ObjectClass:
         for weight in rng.beta(0.4, 0.7, _VARIANT_COUNT)
     ]
     stretch = 1 + abs(rng.normal(0, 0.12)) + taper
-    return ObjectClass(variants, stretch, rng.normal(0, 0.8), rng.uniform(0.1, 0.8), rng.uniform(0.05, 0.3), True)
+    return ObjectClass(variants, stretch, rng.normal(0, 0.8), rng.uniform(0.1, 0.8), rng.uniform(0.05, 0.42), True)
 
 
 def make_cutout_class(rng: Generator, samples: Sequence[Sample]) -> ObjectClass:
@@ -95,7 +95,7 @@ def make_cutout_class(rng: Generator, samples: Sequence[Sample]) -> ObjectClass:
         colors = np.asarray(cv2.resize(patch, (SPRITE_SIZE, SPRITE_SIZE), interpolation=cv2.INTER_CUBIC), np.float32)
         is_lit = material.ambient > 0.55
         variants.append((shade_sprite if is_lit else add_shadow)(coverage, colors, material))
-    return ObjectClass(variants, 1 + abs(rng.normal(0, 0.1)), 0, np.pi, rng.uniform(0.05, 0.25), True)
+    return ObjectClass(variants, 1 + abs(rng.normal(0, 0.1)), 0, np.pi, rng.uniform(0.05, 0.42), True)
 
 
 def _make_part(rng: Generator, radii: ArrayLike, center: FloatArray, angle: float) -> FloatArray:

@@ -152,7 +152,9 @@ class ViewSampler:
         for index, (x, y, width, height) in enumerate(_split_view(rng, size, np.abs(source.linear) @ source.size)):
             panel_source, panel_label = source, first_label
             if index:
-                panel_source, panel_label = self._select_source(rng, anchor, label, object_side, rng.random() < 0.35)
+                # Near and far objects in one image differ in size by more than those of one training image.
+                panel_side = object_side * np.exp(rng.normal(0.05, 0.35) * (kind != "unknown_scale"))
+                panel_source, panel_label = self._select_source(rng, anchor, label, panel_side, rng.random() < 0.35)
             panel = panel_source.crop_panel(rng, panel_label, (width, height))
             pixels[y : y + height, x : x + width] = panel.pixels
             row, column = y // EMBEDDING_STRIDE, x // EMBEDDING_STRIDE
