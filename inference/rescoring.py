@@ -13,16 +13,18 @@ from maskcount.annotation.model import Annotation
 from maskcount.annotation.objects import BoolArray, FloatArray, IntArray, Objects, Origin
 from maskcount.annotation.proposal import Proposal, find_claimed_candidates
 from maskcount.annotation.regions import mask_points_in_boxes
+from maskcount.inference.descriptors import compute_part_distances
 
 # Prior variances of the shift in log odds: for the whole image, and for candidates that look alike.
 _GLOBAL_VARIANCE = 0.1
-_APPEARANCE_VARIANCE = 3.0
-_APPEARANCE_SHARPNESS = 6.0
+_APPEARANCE_VARIANCE = 2.0
+# How fast similarity falls with the squared distance in features and in color.
+_PART_SHARPNESS = np.array([2.5, 5.0], np.float32)
 _MAX_EXAMPLE_COUNT = 400
 _NEWTON_STEP_COUNT = 6
 
 # Candidates within this many object sides of an edit have been looked at, so they do not change.
-_WORKED_RADIUS = 1.5
+_WORKED_RADIUS = 1.0
 
 
 def rescore_proposal(
@@ -67,8 +69,8 @@ def rescore_proposal(
 
 def _compute_similarities(proposal: Proposal, rows: IntArray) -> FloatArray:
     """Return the appearance kernel (N, len(rows)), from 0 to 1."""
-    descriptors = proposal.descriptors.astype(np.float32)
-    return np.asarray(np.exp(_APPEARANCE_SHARPNESS * (descriptors @ descriptors[rows].T - 1).clip(max=0)))
+    distances = compute_part_distances(proposal.descriptors, proposal.descriptors[rows])
+    return np.asarray(np.exp(-distances @ _PART_SHARPNESS))
 
 
 def _fit_shifts(similarities: FloatArray, logits: FloatArray, rows: IntArray, is_positive: BoolArray) -> FloatArray:

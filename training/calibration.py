@@ -12,7 +12,7 @@ from maskcount.inference.calibration import compute_standardized_error, fit_inte
 from maskcount.inference.config import ModelConfig
 from maskcount.training.evaluation import ImageScore, Prediction, summarize_scores
 
-_THRESHOLDS = (0.35, 0.4, 0.45, 0.5, 0.55)
+_THRESHOLDS = (0.3, 0.35, 0.4, 0.45, 0.5, 0.55, 0.6, 0.65, 0.7)
 
 
 def apply_threshold(prediction: Prediction, threshold: float) -> Prediction:

@@ -25,7 +25,7 @@ def test_adding_raises_similar_candidates(make_proposal):
 
 def test_checked_worked_and_protected_areas_keep_their_scores(make_proposal):
     proposal = make_proposal([0.75] * 8, kinds=[0] * 6 + [1] * 2)
-    proposal.points[1] = proposal.points[0] + 15
+    proposal.points[1] = proposal.points[0] + 12
     annotation = Annotation(
         proposal.image_size,
         rejected=Objects.from_points(proposal.points[0], "berry"),
