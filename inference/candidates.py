@@ -96,7 +96,7 @@ def extract_candidates(
     candidates = Candidates(
         points=(points / scale).clip(0, np.array(image_size) - 0.5).round(1),
         logits=logits[:, 0],
-        sides=sides[:, 0] / scale.mean(),
+        sides=sides[:, 0] / np.sqrt(scale.prod()),
         descriptors=descriptors.astype(np.float16),
         logit_samples=samples,
         label_indices=np.full(len(points), label_index),

@@ -175,7 +175,7 @@ class Counter:
         """Return `query` with the typical side of its objects in `image`, found by detecting them at any size."""
         for _ in range(_PROBE_ROUND_COUNT):
             scale = select_scale(image.size, query.object_side)
-            encoded = self._decoder.encode_query(query, 0, scale, background.word, is_scale_known=False)
+            encoded = self._decoder.encode_query(query, 0, (scale, scale), background.word, is_scale_known=False)
             log_sides, weights = np.zeros(0), np.zeros(0)
             grid = self.encoder.make_grid(image, scale)
             for _, [(candidates, _)] in self._decode_grid(image, grid, background, [encoded], None, is_cancelled):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import geometric_mean
 
 import numpy as np
 import torch
@@ -21,7 +22,7 @@ from maskcount.inference.network.backbone import Features
 from maskcount.inference.network.head import Head, PrototypeHead, Reference
 from maskcount.inference.queries import Query
 from maskcount.inference.source_image import SourceImage
-from maskcount.inference.tiling import TileGrid
+from maskcount.inference.tiling import Scale, TileGrid
 
 _ATTENTION_SAMPLE_COUNT = 16
 
@@ -71,7 +72,7 @@ class TileDecoder:
         self._quantiles = torch.from_numpy(quantiles).to(device)
 
     def encode_query(
-        self, query: Query, label_index: int, scale: float, word: Word | None, *, is_scale_known: bool = True
+        self, query: Query, label_index: int, scale: Scale, word: Word | None, *, is_scale_known: bool = True
     ) -> EncodedQuery:
         if not isinstance(self._head, PrototypeHead):
             return EncodedQuery(label_index, None, np.zeros((0, 0)), np.zeros((0, 0)))
@@ -79,7 +80,9 @@ class TileDecoder:
         reference = self._head.compute_reference(features, sizes, torch.tensor([is_scale_known], device=self._device))
         positives = self._describe_crops(features)
         negatives = (
-            self._describe_negatives(query.negatives, scale * query.object_side, word) if query.negatives else None
+            self._describe_negatives(query.negatives, geometric_mean(scale) * query.object_side, word)
+            if query.negatives
+            else None
         )
         return EncodedQuery(label_index, reference, positives, positives[:0] if negatives is None else negatives)
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cached_property
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from maskcount.annotation.exemplars import Exemplar
@@ -44,7 +44,7 @@ class FeatureEncoder:
         is_large = self._config.preset == "default" and len(grid.origins) >= _MIN_QUANTIZED_TILE_COUNT
         return self._quantized_backbone if is_large and supports_quantization(self._device) else self._backbone
 
-    def make_grid(self, image: SourceImage, scale: float) -> TileGrid:
+    def make_grid(self, image: SourceImage, scale: ArrayLike) -> TileGrid:
         return TileGrid.fit_image(
             compute_scaled_size(image.size, scale), self._config.max_tile_size, self._config.tile_padding
         )
@@ -66,7 +66,7 @@ class FeatureEncoder:
         return {name: level.to(self._dtype) for name, level in features.items()}
 
     def encode_exemplars(
-        self, exemplars: Sequence[Exemplar], scales: Sequence[float], word: Word | None
+        self, exemplars: Sequence[Exemplar], scales: Iterable[ArrayLike], word: Word | None
     ) -> tuple[Features, Tensor]:
         """Return the features of the K crops, each at its scale, and the box sizes (1, K, 2) in them."""
         crops, sizes = zip(*map(render_exemplar, exemplars, scales), strict=True)

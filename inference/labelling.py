@@ -19,7 +19,7 @@ _PRIOR_DISTANCES = np.array([0.5, 0.015])
 
 
 def _fit_part_weights(example_sets: Sequence[FloatArray]) -> FloatArray:
-    """Weigh features and color by how little each varies within a set, so that color decides only where it is steady."""
+    """Weigh features and color by how little each varies within a set: color decides only where it is steady."""
     total = sum(compute_part_distances(examples, examples).sum(axis=(0, 1)) / 2 for examples in example_sets)
     pair_count = sum(len(examples) * (len(examples) - 1) / 2 for examples in example_sets)
     return np.asarray(_PART_GAINS * (pair_count + 2) / (total + 2 * _PRIOR_DISTANCES))

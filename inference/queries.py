@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean, geometric_mean
 
+import numpy as np
+
 from maskcount.annotation.errors import ExemplarError
 from maskcount.annotation.exemplars import Exemplar
 from maskcount.annotation.limits import MAX_EXEMPLARS_PER_LABEL
+from maskcount.annotation.objects import FloatArray
 from maskcount.inference.config import ModelConfig
-from maskcount.inference.tiling import select_scale
+from maskcount.inference.tiling import SCALE_STEP, Scale, select_scale
 
 # With this many boxes in the image itself, exemplars from other images add nothing.
 _SUFFICIENT_EXEMPLAR_COUNT = 3
 _MAX_SIDE_RATIO_PER_SCALE = 1.5
+_MIN_STRETCHED_LOG_RATIO = math.log(3.5)
 
 
 @dataclass(frozen=True)
@@ -30,10 +35,17 @@ class Query:
     def exemplars(self) -> tuple[Exemplar, ...]:
         return (*self.own, *self.carried)
 
-    def compute_exemplar_scales(self, image_scale: float) -> list[float]:
-        """Return the factor for each exemplar. A carried one is resized to this image's object side."""
-        carried_scales = [image_scale * self.object_side / exemplar.source_side for exemplar in self.carried]
-        return [image_scale] * len(self.own) + carried_scales
+    def compute_exemplar_scales(self, image_scale: Scale) -> FloatArray:
+        """Return the factors (K, 2) of the exemplars. A carried one is resized to this image's object side."""
+        return np.outer([1] * len(self.own) + [self.object_side / e.source_side for e in self.carried], image_scale)
+
+    def compute_stretch(self) -> float:
+        """Return the factor for y, and the divisor for x, that makes stacked thin objects wide enough to separate."""
+        log_ratios = [math.log((x2 - x1) / (y2 - y1)) for x1, y1, x2, y2 in (e.box for e in self.exemplars)]
+        log_ratio = fmean(log_ratios)
+        if len(log_ratios) < 2 or abs(log_ratio) < _MIN_STRETCHED_LOG_RATIO or min(log_ratios) * max(log_ratios) < 0:
+            return 1.0
+        return float(SCALE_STEP ** round(0.4 * log_ratio / math.log(SCALE_STEP)))
 
 
 def build_queries(exemplars: Sequence[Exemplar], carried_exemplars: Sequence[Exemplar]) -> list[Query]:
@@ -55,18 +67,20 @@ def build_queries(exemplars: Sequence[Exemplar], carried_exemplars: Sequence[Exe
     return queries
 
 
-def assign_scales(queries: Sequence[Query], image_size: tuple[int, int], config: ModelConfig) -> dict[float, list[int]]:
+def assign_scales(queries: Sequence[Query], image_size: tuple[int, int], config: ModelConfig) -> dict[Scale, list[int]]:
     """Return the indices of the queries per working scale. Labels of similar size share the backbone's work."""
     if not config.rescales_to_exemplars:
         scale = config.max_tile_size / max(image_size) if config.crop_mode == "resize" else 1.0
-        return {scale: list(range(len(queries)))}
+        return {(scale, scale): list(range(len(queries)))}
     groups: list[list[int]] = []
     for index in sorted(range(len(queries)), key=lambda index: queries[index].object_side):
         if not groups or queries[index].object_side > _MAX_SIDE_RATIO_PER_SCALE * queries[groups[-1][0]].object_side:
             groups.append([])
         groups[-1].append(index)
-    indices_by_scale: dict[float, list[int]] = {}
+    indices_by_scale: dict[Scale, list[int]] = {}
     for group in groups:
         scale = select_scale(image_size, geometric_mean(queries[index].object_side for index in group))
-        indices_by_scale.setdefault(scale, []).extend(group)
+        for index in group:
+            stretch = queries[index].compute_stretch()
+            indices_by_scale.setdefault((scale / stretch, scale * stretch), []).append(index)
     return indices_by_scale

@@ -7,12 +7,16 @@ from dataclasses import dataclass
 
 import cv2
 import numpy as np
+from numpy.typing import ArrayLike
 
 from maskcount.annotation.errors import ExemplarError
 from maskcount.annotation.exemplars import Exemplar
 from maskcount.annotation.images import Pixels
 from maskcount.annotation.objects import FloatArray
 from maskcount.inference.config import EXEMPLAR_CROP_SIZE, TILE_MULTIPLE
+
+type Scale = tuple[float, float]
+"""Resizing factors for x and y."""
 
 # Scales are powers of this step, so that a further exemplar rarely invalidates the cached features.
 SCALE_STEP = 2**0.25
@@ -43,8 +47,10 @@ def resize_pixels(pixels: Pixels, size: tuple[int, int]) -> Pixels:
     return np.asarray(cv2.resize(pixels, size, interpolation=cv2.INTER_LINEAR), np.uint8)
 
 
-def compute_scaled_size(image_size: tuple[int, ...], scale: float) -> tuple[int, int]:
-    return max(round(image_size[0] * scale), 1), max(round(image_size[1] * scale), 1)
+def compute_scaled_size(image_size: tuple[int, ...], scale: ArrayLike) -> tuple[int, int]:
+    """`scale` is one factor, or one per axis."""
+    width, height = np.multiply(image_size, scale).round().clip(1).astype(int).tolist()
+    return width, height
 
 
 def crop_with_padding(pixels: Pixels, origin: tuple[int, int], size: tuple[int, int]) -> Pixels:
@@ -57,11 +63,13 @@ def crop_with_padding(pixels: Pixels, origin: tuple[int, int], size: tuple[int, 
     return window
 
 
-def render_exemplar(exemplar: Exemplar, scale: float) -> tuple[Pixels, FloatArray]:
+def render_exemplar(exemplar: Exemplar, scale: ArrayLike) -> tuple[Pixels, FloatArray]:
     """Return a crop centered on the exemplar, at `scale` times its source size, and the box's (width, height) in it."""
     corners = np.reshape(exemplar.box, (2, 2))
     stored_size = exemplar.pixels.shape[1::-1]
-    size = compute_scaled_size(stored_size, scale * exemplar.source_side / math.sqrt(np.prod(corners[1] - corners[0])))
+    size = compute_scaled_size(
+        stored_size, np.multiply(scale, exemplar.source_side / math.sqrt(np.prod(corners[1] - corners[0])))
+    )
     corners = corners * size / stored_size
     x, y = np.round(corners.mean(axis=0) - EXEMPLAR_CROP_SIZE / 2).astype(int).tolist()
     crop = crop_with_padding(resize_pixels(exemplar.pixels, size), (x, y), (EXEMPLAR_CROP_SIZE, EXEMPLAR_CROP_SIZE))

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count, islice, zip_longest
 from pathlib import Path
+from statistics import geometric_mean
 
 import numpy as np
 import torch
@@ -28,6 +29,7 @@ from maskcount.inference.network.model import use_channels_last
 from maskcount.inference.pretrained import DownloadCallback
 from maskcount.inference.queries import Query, assign_scales, build_queries
 from maskcount.inference.source_image import SourceImage
+from maskcount.inference.tiling import Scale
 from maskcount.training.calibration import calibrate_interval
 from maskcount.training.evaluation import collect_predictions, select_exemplar_boxes, summarize_predictions
 from maskcount.training.loop import Schedule, optimize
@@ -178,12 +180,14 @@ def _encode_sample(
                 tile_boxes = boxes * np.tile(np.divide(grid.size, image.size), 2) - np.tile(origin, 2) + grid.padding
                 centers = compute_box_centers(tile_boxes)
                 rows = ((centers >= 0) & (centers < grid.tile_size)).all(axis=1)
-                targets = make_targets(tile_boxes[rows], is_drawn[rows], grid.tile_size, scale * query.object_side / 2)
+                targets = make_targets(
+                    tile_boxes[rows], is_drawn[rows], grid.tile_size, geometric_mean(scale) * query.object_side / 2
+                )
                 tiles.append(_Tile(features[index], masks[[index]], torch.from_numpy(targets)[None].to(counter.device)))
             yield _LabelledImage(query.label, tiles, query.own, *_encode_exemplars(counter, query, scale))
 
 
-def _encode_exemplars(counter: Counter, query: Query, scale: float) -> tuple[Features, Tensor]:
+def _encode_exemplars(counter: Counter, query: Query, scale: Scale) -> tuple[Features, Tensor]:
     features, sizes = counter.encoder.encode_exemplars(query.exemplars, query.compute_exemplar_scales(scale), None)
     return {name: level.float() for name, level in features.items()}, sizes
 
