@@ -2,28 +2,31 @@
 
 from __future__ import annotations
 
-import cv2
+import math
+
 import numpy as np
 
 from maskcount.annotation.exemplars import Exemplar
 from maskcount.annotation.objects import FloatArray
 from maskcount.inference.queries import Query
-from maskcount.inference.tiling import render_exemplar
+from maskcount.inference.tiling import compute_scaled_size, resize_pixels
 
 _MIN_RELIABLE_SIDE = 10.0
 _MAX_SIDE_RATIO = 3.0
 _MIN_AGREEMENT = 0.3
-_MIN_SHARPNESS = 0.1
+_MIN_SHARPNESS = 0.42  # Reached at a Gaussian blur of about a tenth of the object side.
 _SHARPNESS_SIDE = 24
 
 
 def measure_sharpness(exemplar: Exemplar) -> float:
-    """Return the ratio of fine to coarse detail around an exemplar, at a fixed object size."""
-    crop = render_exemplar(exemplar, _SHARPNESS_SIDE / exemplar.source_side)[0]
-    start = len(crop) // 2 - _SHARPNESS_SIDE // 2
-    gray = crop[start : start + _SHARPNESS_SIDE, start : start + _SHARPNESS_SIDE].mean(axis=2, dtype=np.float32)
-    slightly_blurred, blurred = (np.asarray(cv2.GaussianBlur(gray, (0, 0), sigma)) for sigma in (1, 4))
-    return float((gray - slightly_blurred).std() / ((gray - blurred).std() + 1e-3))
+    """Return the ratio of second to first differences in an exemplar, at a fixed object size."""
+    side = math.sqrt((exemplar.box[2] - exemplar.box[0]) * (exemplar.box[3] - exemplar.box[1]))
+    crop = resize_pixels(
+        exemplar.thumbnail, compute_scaled_size(exemplar.thumbnail.shape[1::-1], _SHARPNESS_SIDE / side)
+    )
+    gray = crop.mean(axis=2, dtype=np.float32)
+    curvature, slope = (sum(np.abs(np.diff(gray, order, axis)).sum() for axis in (0, 1)) for order in (2, 1))
+    return float(curvature / (slope + 1e-3))
 
 
 def describe_problems(query: Query, descriptors: FloatArray) -> list[str]:

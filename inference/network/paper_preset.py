@@ -34,6 +34,8 @@ def _load_frozen_resnet() -> nn.Module:
         module = resnet.get_submodule(module_name)
         delattr(module, attribute)
         module.register_buffer(attribute, tensors[name].to(tensor.dtype), persistent=False)
+        if isinstance(module, nn.BatchNorm2d):
+            module.track_running_stats = False  # Otherwise loading a state adds a key for the batch counter.
     return resnet.eval()
 
 

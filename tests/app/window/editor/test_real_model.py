@@ -23,9 +23,9 @@ def test_three_boxes_a_correction_each_way_and_labelme_reads_the_count(open_wind
     assert matches.precision > 0.8
     assert matches.matched_count > 0.6 * len(ripe)
 
-    deleted_point = driver.session.proposed.centers[0]
+    deleted_point, leaf_point = driver.session.proposed.centers[0], (900, 160)
     driver.right_click(deleted_point)
-    driver.click((15, 15))
+    driver.click(leaf_point)
     driver.wait_for_proposal()
     expected_count = 3 + 1 + len(driver.session.proposed)
     assert driver.displayed_counts == {"object": expected_count}
@@ -35,5 +35,5 @@ def test_three_boxes_a_correction_each_way_and_labelme_reads_the_count(open_wind
     shapes = label_file.read_label_file(filename=str(record.annotation_path)).shapes
     points = np.array([shape["points"][0] for shape in shapes if shape["shape_type"] == "point"])
     assert (len(shapes), len(points)) == (expected_count, expected_count - 3)
-    assert np.hypot(*(points - (15, 15)).T).min() < 1
+    assert np.hypot(*(points - leaf_point).T).min() < 1
     assert np.hypot(*(points - deleted_point).T).min() > 1
