@@ -91,7 +91,7 @@ class TileDecoder:
         return self._describe_crops(self._encoder.encode_exemplars(exemplars, scales, word)[0])
 
     def _describe_crops(self, features: Features) -> FloatArray:
-        indices = torch.arange(len(features["fine"]), device=self._device)
+        indices = torch.arange(len(features["color"]), device=self._device)
         centers = torch.full_like(indices, EXEMPLAR_CROP_SIZE // OUTPUT_STRIDE // 2)
         return (
             describe_positions(features, self._head.embed_features(features), indices, centers, centers).cpu().numpy()
