@@ -13,10 +13,10 @@ import torch
 from scipy.special import expit
 from torch import Tensor
 
-from maskcount.annotation.errors import ExemplarError, OperationCancelledError
-from maskcount.annotation.exemplars import Exemplar
+from maskcount.annotation.errors import OperationCancelledError
+from maskcount.annotation.exemplars import Exemplar, crop_boxes
 from maskcount.annotation.images import Pixels
-from maskcount.annotation.objects import DEFAULT_LABEL
+from maskcount.annotation.objects import DEFAULT_LABEL, Objects, make_square_boxes
 from maskcount.annotation.proposal import Proposal
 from maskcount.inference.background import Background, select_background_word
 from maskcount.inference.candidates import Candidates
@@ -41,6 +41,9 @@ _PROGRESS_INTERVAL_SECONDS = 0.25
 _PROBE_DETECTION_COUNT = 25
 _PROBE_ROUND_COUNT = 3
 _PROBE_TOLERANCE = 1.25
+_MIN_PROBED_SIDE = 8.0
+_ADOPTED_COUNT = 3
+_MIN_ADOPTED_LOGIT = 1.0
 
 
 class Counter:
@@ -109,7 +112,7 @@ class Counter:
         queries = self._build_queries(exemplars, carried_exemplars or self.exemplars)
         background = self.find_background(image, queries, background_words or self._background_words)
         if self.config.rescales_to_exemplars:
-            queries = [q if q.own else self._estimate_object_side(image, q, background, is_cancelled) for q in queries]
+            queries = [q if q.own else self._adapt_query(image, q, background, is_cancelled) for q in queries]
         passes = []
         for scale, indices in assign_scales(queries, image.size, self.config).items():
             encoded = [self._decoder.encode_query(queries[index], index, scale, background.word) for index in indices]
@@ -169,31 +172,32 @@ class Counter:
             del origins[: len(batch)]
             yield batch, results
 
-    def _estimate_object_side(
+    def _adapt_query(
         self, image: SourceImage, query: Query, background: Background, is_cancelled: CancellationCheck
     ) -> Query:
-        """Return `query` with the typical side of its objects in `image`, found by detecting them at any size."""
+        """Return a query from other images with the object side in `image` and its surest objects as exemplars."""
         for _ in range(_PROBE_ROUND_COUNT):
-            scale = select_scale(image.size, query.object_side)
-            encoded = self._decoder.encode_query(query, 0, (scale, scale), background.word, is_scale_known=False)
-            log_sides, weights = np.zeros(0), np.zeros(0)
-            grid = self.encoder.make_grid(image, scale)
-            for _, [(candidates, _)] in self._decode_grid(image, grid, background, [encoded], None, is_cancelled):
-                detected = candidates[candidates.logits > -1]
-                log_sides, weights = (
-                    np.r_[log_sides, np.log(detected.sides)],
-                    np.r_[weights, expit(detected.logits) ** 2],
-                )
-                if len(weights) >= _PROBE_DETECTION_COUNT:
-                    break
-            if not len(weights):
+            detected = self._probe_objects(image, query, background, is_cancelled)
+            if not len(detected.points):
                 break
-            side = float(np.exp(np.average(log_sides, weights=weights)))
-            if 1 / _PROBE_TOLERANCE < side / query.object_side < _PROBE_TOLERANCE:
-                break
-            try:
-                select_scale(image.size, side)
-            except ExemplarError:
+            side = float(np.exp(np.average(np.log(detected.sides), weights=expit(detected.logits) ** 2)))
+            if 1 / _PROBE_TOLERANCE < side / query.object_side < _PROBE_TOLERANCE or side < _MIN_PROBED_SIDE:
                 break
             query = replace(query, object_side=side)
-        return query
+        surest = detected[np.argsort(-detected.logits)[:_ADOPTED_COUNT]]
+        surest = surest[(surest.logits > _MIN_ADOPTED_LOGIT) & (surest.sides > _MIN_PROBED_SIDE)]
+        boxes = Objects.from_boxes(make_square_boxes(surest.points, surest.sides), query.label)
+        return replace(query, carried=(*query.carried, *crop_boxes(image.pixels, boxes)))
+
+    def _probe_objects(
+        self, image: SourceImage, query: Query, background: Background, is_cancelled: CancellationCheck
+    ) -> Candidates:
+        """Detect objects at any size, in as many central tiles as it takes to find enough of them."""
+        scale, parts = select_scale(image.size, query.object_side), []
+        encoded = self._decoder.encode_query(query, 0, (scale, scale), background.word, is_scale_known=False)
+        grid = self.encoder.make_grid(image, scale)
+        for _, [(candidates, _)] in self._decode_grid(image, grid, background, [encoded], None, is_cancelled):
+            parts.append(candidates[candidates.logits > -1])
+            if sum(len(part.points) for part in parts) >= _PROBE_DETECTION_COUNT:
+                break
+        return Candidates.concatenate(parts)

@@ -20,6 +20,8 @@ _GLOBAL_VARIANCE = 0.1
 _APPEARANCE_VARIANCE = 2.0
 # How fast similarity falls with the squared distance in features and in color.
 _PART_SHARPNESS = np.array([2.5, 5.0], np.float32)
+# Smaller shifts are noise: they flip as many borderline candidates the wrong way as the right way.
+_DEAD_ZONE = 0.5
 _MAX_EXAMPLE_COUNT = 400
 _NEWTON_STEP_COUNT = 6
 
@@ -83,7 +85,8 @@ def _fit_shifts(similarities: FloatArray, logits: FloatArray, rows: IntArray, is
         weights = np.maximum(probabilities * (1 - probabilities), 0.1)
         system = np.eye(len(rows)) + weights[:, None] * kernel
         coefficients = np.linalg.solve(system, weights * shifts + is_positive - probabilities)
-    return np.asarray(covariances @ coefficients.astype(np.float32))
+    shifts = covariances @ coefficients.astype(np.float32)
+    return np.asarray(shifts - shifts.clip(-_DEAD_ZONE, _DEAD_ZONE))
 
 
 def _vote_labels(
