@@ -11,6 +11,7 @@ from maskcount.annotation.objects import Objects
 from maskcount.annotation.synthetic.canvas import Canvas
 from maskcount.annotation.synthetic.sprites import Material, convert_hsv, render_fruit
 from maskcount.inference.counter import Counter
+from maskcount.inference.queries import assign_scales, build_queries
 from maskcount.inference.source_image import SourceImage
 from maskcount.inference.tiling import resize_pixels, select_scale
 
@@ -159,3 +160,14 @@ def test_cuda_agrees_with_the_cpu(counter, crop_bush):
     assert next(cuda_counter.network.head.parameters()).dtype == torch.float16
     expected, actual = (get_visible_points(model.propose(pixels, exemplars)) for model in (counter, cuda_counter))
     assert len(actual) == pytest.approx(len(expected), rel=0.015)
+
+
+def test_stacked_thin_objects_stretch_the_image(counter, crop_bush):
+    pixels = crop_bush()[0]
+    books, mixed = ([[10, 10, 20, 90], second] for second in ([30, 10, 40, 90], [30, 10, 110, 20]))
+    [(x_scale, y_scale)], [mixed_scale] = (
+        assign_scales(build_queries(crop_boxes(pixels, Objects.from_boxes(boxes, "a")), ()), (320, 240), counter.config)
+        for boxes in (books, mixed)
+    )
+    assert x_scale > 4 * y_scale
+    assert mixed_scale[0] == mixed_scale[1]
