@@ -49,7 +49,7 @@ def resize_pixels(pixels: Pixels, size: tuple[int, int]) -> Pixels:
 
 def compute_scaled_size(image_size: tuple[int, ...], scale: ArrayLike) -> tuple[int, int]:
     """`scale` is one factor, or one per axis."""
-    width, height = np.multiply(image_size, scale).round().clip(1).astype(int).tolist()
+    width, height = (np.asarray(scale, float) * image_size).round().clip(1).astype(int).tolist()
     return width, height
 
 
@@ -67,9 +67,8 @@ def render_exemplar(exemplar: Exemplar, scale: ArrayLike) -> tuple[Pixels, Float
     """Return a crop centered on the exemplar, at `scale` times its source size, and the box's (width, height) in it."""
     corners = np.reshape(exemplar.box, (2, 2))
     stored_size = exemplar.pixels.shape[1::-1]
-    size = compute_scaled_size(
-        stored_size, np.multiply(scale, exemplar.source_side / math.sqrt(np.prod(corners[1] - corners[0])))
-    )
+    stored_side = math.sqrt(np.prod(corners[1] - corners[0]))
+    size = compute_scaled_size(stored_size, np.asarray(scale, float) * exemplar.source_side / stored_side)
     corners = corners * size / stored_size
     x, y = np.round(corners.mean(axis=0) - EXEMPLAR_CROP_SIZE / 2).astype(int).tolist()
     crop = crop_with_padding(resize_pixels(exemplar.pixels, size), (x, y), (EXEMPLAR_CROP_SIZE, EXEMPLAR_CROP_SIZE))
