@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from maskcount.inference.config import ModelConfig
@@ -64,7 +63,8 @@ class BayesianHead(Head):
     def decode_density(self, embedding: Tensor, quantiles: Tensor | None = None) -> Tensor:
         """Return the density (B, H / 4, W / 4)."""
         x = self.attention(embedding, quantiles) if self.attention else embedding
-        density = F.softplus(self.decoder(x).float() - 4) / 10
+        # The Bayesian loss first drives the density down. Behind ReLU or softplus it would stay at zero.
+        density = self.decoder(x).float().abs() / 100
         return resize_map(density, (2 * x.shape[2], 2 * x.shape[3]))[:, 0]
 
     def forward(
