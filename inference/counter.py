@@ -187,7 +187,7 @@ class Counter:
         surest = detected[np.argsort(-detected.logits)[:_ADOPTED_COUNT]]
         surest = surest[(surest.logits > _MIN_ADOPTED_LOGIT) & (surest.sides > _MIN_PROBED_SIDE)]
         boxes = Objects.from_boxes(make_square_boxes(surest.points, surest.sides), query.label)
-        return replace(query, carried=(*query.carried, *crop_boxes(image.pixels, boxes)))
+        return replace(query, adopted=tuple(crop_boxes(image.pixels, boxes)))
 
     def _probe_objects(
         self, image: SourceImage, query: Query, background: Background, is_cancelled: CancellationCheck

@@ -30,18 +30,23 @@ class Query:
     negatives: tuple[Exemplar, ...]
     object_side: float
     """In pixels of the image to count. Without own exemplars it starts as the side in their source image."""
+    adopted: tuple[Exemplar, ...] = ()
+    """Detections in this image. They help to find objects but not to label them: they may be of another label."""
 
     @property
     def exemplars(self) -> tuple[Exemplar, ...]:
-        return (*self.own, *self.carried)
+        return (*self.own, *self.carried, *self.adopted)
 
     def compute_exemplar_scales(self, image_scale: Scale) -> FloatArray:
         """Return the factors (K, 2) of the exemplars. A carried one is resized to this image's object side."""
-        return np.outer([1] * len(self.own) + [self.object_side / e.source_side for e in self.carried], image_scale)
+        return np.outer(
+            [1] * len(self.own) + [self.object_side / e.source_side for e in (*self.carried, *self.adopted)],
+            image_scale,
+        )
 
     def compute_stretch(self) -> float:
         """Return the factor for y, and the divisor for x, that makes stacked thin objects wide enough to separate."""
-        log_ratios = [math.log((x2 - x1) / (y2 - y1)) for x1, y1, x2, y2 in (e.box for e in self.exemplars)]
+        log_ratios = [math.log((x2 - x1) / (y2 - y1)) for x1, y1, x2, y2 in (e.box for e in (*self.own, *self.carried))]
         log_ratio = fmean(log_ratios)
         if len(log_ratios) < 2 or abs(log_ratio) < _MIN_STRETCHED_LOG_RATIO or min(log_ratios) * max(log_ratios) < 0:
             return 1.0

@@ -110,8 +110,8 @@ class PatchEmbedding(FrozenLayer):
             if len(self._resampled_positions) > 16:
                 self._resampled_positions.clear()
             with torch.inference_mode(False):  # Training may reuse the result.
-                positions = F.interpolate(self.positions.float(), grid_size, mode="bicubic", antialias=True)
-                self._resampled_positions[grid_size] = positions.flatten(2).mT.contiguous()
+                positions = F.interpolate(self.positions.cpu().float(), grid_size, mode="bicubic", antialias=True)
+                self._resampled_positions[grid_size] = positions.flatten(2).mT.contiguous().to(self.positions.device)
         return self._resampled_positions[grid_size]
 
     def forward(self, images: Tensor) -> Tensor:

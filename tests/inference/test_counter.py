@@ -85,15 +85,19 @@ def test_image_without_the_object_counts_zero(counter, crop_bush):
     assert not len(get_visible_points(counter.propose(pixels, [], crop_boxes(reference, objects[:3]))))
 
 
-def test_labels_that_differ_only_in_color(counter, crop_bush):
+@pytest.mark.parametrize("is_carried", [False, True])
+def test_labels_that_differ_only_in_color(counter, crop_bush, is_carried):
     pixels, objects = crop_bush(label=None, size=(400, 300))
     boxes = Objects.concatenate(objects[objects.labels == label][:3] for label in ("ripe", "unripe"))
-    proposal = counter.propose(pixels, crop_boxes(pixels, boxes))
+    own, carried = crop_boxes(pixels, boxes), []
+    if is_carried:
+        own, carried, (pixels, objects) = [], own, crop_bush(1, label=None, size=(400, 300))
+    proposal = counter.propose(pixels, own, carried)
     visible = proposal.select_objects(proposal.scores >= proposal.threshold)
     rows, true_rows = match_points(visible.centers, objects.centers, 16)
     assert len(rows) > 0.75 * len(objects)
     assert len(visible) < 1.15 * len(objects)
-    assert (visible.labels[rows] == objects.labels[true_rows]).mean() >= 0.9
+    assert (visible.labels[rows] == objects.labels[true_rows]).mean() >= 0.95
 
 
 def test_negative_exemplars_remove_similar_objects(counter, crop_bush):

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from maskcount.annotation.model import Status
-from maskcount.inference.model_info import read_model_info
+from maskcount.inference.model_info import SHIPPED_MODEL_PATH, read_model_info
 
 
 @pytest.fixture
@@ -56,6 +56,17 @@ def test_two_processes_train_one_model_from_scratch(run_maskcount, dataset, tmp_
     subprocess.run([*launcher, "-m", "maskcount", *arguments], check=True)
     assert read_model_info(path).provenance.items() >= {"process_count": 2, "step_count": 2}.items()
     assert run_maskcount("count", dataset / "0.jpg", "--model", path)[0] == 0
+
+
+def test_killed_training_leaves_the_annotations_and_the_earlier_model(dataset, tmp_path):
+    path = tmp_path / "model.safetensors"
+    path.write_bytes(SHIPPED_MODEL_PATH.read_bytes())
+    files = {file: file.read_bytes() for file in [path, *dataset.iterdir()]}
+    command = [sys.executable, "-m", "maskcount", "train", dataset, "--output", path, "--progress-json"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        assert any('"stage": "training"' in line for line in process.stderr)
+        process.kill()
+    assert {file: file.read_bytes() for file in tmp_path.rglob("*") if file.is_file()} == files
 
 
 def test_training_without_finished_images_is_refused(run_maskcount, write_bush, tmp_path):
