@@ -22,7 +22,7 @@ def select_device(name: str = "auto") -> torch.device:
         return torch.device("cuda", index)
     if name == "cpu" or (name == "mps" and torch.backends.mps.is_available()):
         return torch.device(name)
-    raise MaskCountError(f"device {name!r} is not available. {describe_unused_gpu() or 'Use --device cpu.'}")
+    raise MaskCountError(f"device '{name}' is not available. {describe_unused_gpu() or 'Use --device cpu.'}")
 
 
 def describe_unused_gpu() -> str | None:
