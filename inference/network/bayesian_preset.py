@@ -10,7 +10,7 @@ from maskcount.inference.network.backbone import Backbone, Features
 from maskcount.inference.network.bayesian_attention import BayesianChannelAttention
 from maskcount.inference.network.decoder import DecoderOutput
 from maskcount.inference.network.head import Cells, Head, Reference
-from maskcount.inference.network.layers import resize_map
+from maskcount.inference.network.layers import NormalizedConvolution, resize_map
 from maskcount.inference.network.resnet import ResNetStem
 
 _WIDTH = 256
@@ -23,7 +23,8 @@ class ConvolutionalBlockAttention(nn.Module):
         super().__init__()
         self.kind = kind
         self.channel = BayesianChannelAttention(_WIDTH, weibull_shape)
-        self.spatial = nn.Conv2d(2, 1, 7, padding=3)
+        # Without normalization the sigmoid can saturate at zero early in training, and it does not recover.
+        self.spatial = NormalizedConvolution(2, 1, 7, has_relu=False)
 
     def forward(self, x: Tensor, quantiles: Tensor | None = None) -> Tensor:
         """`quantiles` (C,) select one draw of the Bayesian weights."""
