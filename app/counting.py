@@ -34,6 +34,9 @@ from maskcount.inference.source_image import SourceImage
 if TYPE_CHECKING:
     from maskcount.inference.counter import Counter
 
+# No image recurs in a batch, so the cache only has to hold the tiles of one 12 MP image between its two passes.
+_BATCH_CACHE_BYTES = 192 * 1024**2
+
 
 @lru_cache(1)
 def load_counter(model_path: Path | str | None = None, device: str = "auto", seed: int = 0) -> Counter:
@@ -114,7 +117,9 @@ def count_paths(
     def get_counter() -> Counter:
         from maskcount.inference.counter import Counter
 
-        return Counter(model_path, device, seed, background_words=background_words, on_download=on_download)
+        counter = Counter(model_path, device, seed, background_words=background_words, on_download=on_download)
+        counter.encoder.cache.max_bytes = _BATCH_CACHE_BYTES
+        return counter
 
     outcomes = _count_records(get_counter, selected, carried, outputs)
     for completed_count, outcome in enumerate(outcomes, 1):
