@@ -78,7 +78,7 @@ class TileDecoder:
             return EncodedQuery(label_index, None, np.zeros((0, 0)), np.zeros((0, 0)))
         features, sizes = self._encoder.encode_exemplars(query.exemplars, query.compute_exemplar_scales(scale), word)
         reference = self._head.compute_reference(features, sizes, torch.tensor([is_scale_known], device=self._device))
-        positives = self._describe_crops(features)[: len(query.own) + len(query.carried)]
+        positives = self._describe_crops(features)[: len(query.drawn_exemplars)]
         negatives = (
             self._describe_negatives(query.negatives, geometric_mean(scale) * query.object_side, word)
             if query.negatives

@@ -34,8 +34,12 @@ class Query:
     """Detections in this image. They help to find objects but not to label them: they may be of another label."""
 
     @property
+    def drawn_exemplars(self) -> tuple[Exemplar, ...]:
+        return (*self.own, *self.carried)
+
+    @property
     def exemplars(self) -> tuple[Exemplar, ...]:
-        return (*self.own, *self.carried, *self.adopted)
+        return (*self.drawn_exemplars, *self.adopted)
 
     def compute_exemplar_scales(self, image_scale: Scale) -> FloatArray:
         """Return the factors (K, 2) of the exemplars. A carried one is resized to this image's object side."""
@@ -46,7 +50,7 @@ class Query:
 
     def compute_stretch(self) -> float:
         """Return the factor for y, and the divisor for x, that makes stacked thin objects wide enough to separate."""
-        log_ratios = [math.log((x2 - x1) / (y2 - y1)) for x1, y1, x2, y2 in (e.box for e in (*self.own, *self.carried))]
+        log_ratios = [math.log((x2 - x1) / (y2 - y1)) for x1, y1, x2, y2 in (e.box for e in self.drawn_exemplars)]
         log_ratio = fmean(log_ratios)
         if len(log_ratios) < 2 or abs(log_ratio) < _MIN_STRETCHED_LOG_RATIO or min(log_ratios) * max(log_ratios) < 0:
             return 1.0

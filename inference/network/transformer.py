@@ -110,6 +110,7 @@ class PatchEmbedding(FrozenLayer):
             if len(self._resampled_positions) > 16:
                 self._resampled_positions.clear()
             with torch.inference_mode(False):  # Training may reuse the result.
+                # On the CPU, so that no other backend needs to support antialiased resizing.
                 positions = F.interpolate(self.positions.cpu().float(), grid_size, mode="bicubic", antialias=True)
                 self._resampled_positions[grid_size] = positions.flatten(2).mT.contiguous().to(self.positions.device)
         return self._resampled_positions[grid_size]
