@@ -6,7 +6,9 @@ Each name is imported on first use, so importing this package loads neither torc
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+from .annotation.version import VERSION
+
+__version__ = VERSION
 
 _MODULE_NAMES = {
     "Annotation": "annotation.model",
@@ -16,9 +18,9 @@ _MODULE_NAMES = {
     "MaskCountError": "annotation.errors",
     "ModelConfig": "inference.config",
     "Objects": "annotation.objects",
-    "Survey": "app.counts.survey",
-    "check_directory": "annotation.review.check",
-    "compare_directories": "annotation.review.comparison",
+    "Survey": "inference.survey.survey",
+    "check_directory": "inference.review.check",
+    "compare_directories": "inference.review.comparison",
     "count_image": "app.counting",
     "count_paths": "app.counting",
     "download_models": "inference.pretrained",
@@ -29,31 +31,31 @@ _MODULE_NAMES = {
     "read_labelme_annotation": "annotation.labelme",
     "train_model": "training.run",
     "write_labelme_annotation": "annotation.labelme",
-    "write_report": "app.counts.report",
+    "write_report": "app.reports.report",
 }
 
 if TYPE_CHECKING:
-    from maskcount.annotation.dataset import find_image_records as find_image_records
-    from maskcount.annotation.errors import FileError as FileError
-    from maskcount.annotation.errors import MaskCountError as MaskCountError
-    from maskcount.annotation.formats.exporting import export_dataset as export_dataset
-    from maskcount.annotation.formats.importing import import_dataset as import_dataset
-    from maskcount.annotation.formats.options import ExportOptions as ExportOptions
-    from maskcount.annotation.labelme import read_labelme_annotation as read_labelme_annotation
-    from maskcount.annotation.labelme import write_labelme_annotation as write_labelme_annotation
-    from maskcount.annotation.model import Annotation as Annotation
-    from maskcount.annotation.objects import Objects as Objects
-    from maskcount.annotation.review.check import check_directory as check_directory
-    from maskcount.annotation.review.comparison import compare_directories as compare_directories
-    from maskcount.app.counting import count_image as count_image
-    from maskcount.app.counting import count_paths as count_paths
-    from maskcount.app.counts.report import write_report as write_report
-    from maskcount.app.counts.survey import Survey as Survey
-    from maskcount.inference.config import ModelConfig as ModelConfig
-    from maskcount.inference.counter import Counter as Counter
-    from maskcount.inference.pretrained import download_models as download_models
-    from maskcount.training.directory_evaluation import evaluate_directory as evaluate_directory
-    from maskcount.training.run import train_model as train_model
+    from .annotation.dataset import find_image_records as find_image_records
+    from .annotation.errors import FileError as FileError
+    from .annotation.errors import MaskCountError as MaskCountError
+    from .annotation.formats.exporting import export_dataset as export_dataset
+    from .annotation.formats.importing import import_dataset as import_dataset
+    from .annotation.formats.options import ExportOptions as ExportOptions
+    from .annotation.labelme import read_labelme_annotation as read_labelme_annotation
+    from .annotation.labelme import write_labelme_annotation as write_labelme_annotation
+    from .annotation.model import Annotation as Annotation
+    from .annotation.objects import Objects as Objects
+    from .app.counting import count_image as count_image
+    from .app.counting import count_paths as count_paths
+    from .app.reports.report import write_report as write_report
+    from .inference.config import ModelConfig as ModelConfig
+    from .inference.counter import Counter as Counter
+    from .inference.pretrained import download_models as download_models
+    from .inference.review.check import check_directory as check_directory
+    from .inference.review.comparison import compare_directories as compare_directories
+    from .inference.survey.survey import Survey as Survey
+    from .training.directory_evaluation import evaluate_directory as evaluate_directory
+    from .training.run import train_model as train_model
 
 
 def __getattr__(name: str) -> Any:

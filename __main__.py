@@ -1,4 +1,4 @@
-from maskcount.app.cli.main import run_command_line
+from .app.cli.main import run_command_line
 
 if __name__ == "__main__":
     run_command_line()

@@ -11,12 +11,12 @@ from dataclasses import dataclass
 from itertools import chain, count
 from pathlib import Path, PureWindowsPath
 
-from maskcount.annotation.errors import FileError, describe_os_error
-from maskcount.annotation.images import IMAGE_SUFFIXES, Pixels, read_image, read_image_header
-from maskcount.annotation.labelme import encode_labelme_annotation, read_labelme_annotation
-from maskcount.annotation.model import Annotation
-from maskcount.annotation.orientation import align_annotation
-from maskcount.annotation.storage import read_json, write_atomically
+from .errors import FileError, describe_os_error
+from .images import IMAGE_SUFFIXES, Pixels, read_image, read_image_header
+from .labelme import encode_labelme_annotation, read_labelme_annotation
+from .model import Annotation
+from .orientation import align_annotation
+from .storage import read_json, write_atomically
 
 EXPORT_MANIFEST_NAME = "maskcount-manifest.json"
 OVERLAY_SUFFIX = ".overlay.jpg"

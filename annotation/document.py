@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from maskcount.annotation.model import Annotation
-from maskcount.annotation.objects import IntArray, Objects
+from .model import Annotation
+from .objects import IntArray, Objects
 
 
 @dataclass(frozen=True)

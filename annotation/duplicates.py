@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from maskcount.annotation.dataset import ImageRecord
+from .dataset import ImageRecord
 
 type Fingerprint = NDArray[np.uint8]
 """A (64, 64) gray thumbnail."""

@@ -13,13 +13,13 @@ from typing import Any
 import cv2
 import numpy as np
 
-from maskcount.annotation.dataset import get_image_record
-from maskcount.annotation.errors import ExemplarError, FileError
-from maskcount.annotation.images import Pixels, read_image
-from maskcount.annotation.limits import MAX_EXEMPLAR_ASPECT_RATIO, MAX_EXEMPLARS_PER_LABEL, MIN_EXEMPLAR_SIDE
-from maskcount.annotation.model import Annotation
-from maskcount.annotation.objects import Objects
-from maskcount.annotation.storage import read_json, write_atomically
+from .dataset import get_image_record
+from .errors import ExemplarError, FileError
+from .images import Pixels, read_image
+from .limits import MAX_EXEMPLAR_ASPECT_RATIO, MAX_EXEMPLARS_PER_LABEL, MIN_EXEMPLAR_SIDE
+from .model import Annotation
+from .objects import Objects
+from .storage import read_json, write_atomically
 
 EXEMPLAR_SET_VERSION = 1
 _VERSION_KEY = "maskcount_exemplar_set"

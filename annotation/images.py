@@ -17,8 +17,8 @@ import pillow_heif
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from maskcount.annotation.errors import FileError, describe_os_error
-from maskcount.annotation.limits import MAX_IMAGE_FILE_BYTES, MAX_IMAGE_PIXELS
+from .errors import FileError, describe_os_error
+from .limits import MAX_IMAGE_FILE_BYTES, MAX_IMAGE_PIXELS
 
 type Pixels = NDArray[np.uint8]
 """(height, width, 3) RGB, upright."""

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from maskcount.annotation.errors import FileError
-from maskcount.annotation.labelme_compatibility import (
+from .errors import FileError
+from .labelme_compatibility import (
     JsonObject,
     get_original_values,
     repair_attributes,
@@ -21,11 +21,11 @@ from maskcount.annotation.labelme_compatibility import (
     repair_other_shape,
     replace_values,
 )
-from maskcount.annotation.labelme_extension import EXTENSION_KEY, decode_extension, encode_extension
-from maskcount.annotation.limits import MAX_COORDINATE, MAX_SHAPE_COUNT
-from maskcount.annotation.model import Annotation, Status
-from maskcount.annotation.objects import BoolArray, FloatArray, Objects
-from maskcount.annotation.storage import read_json, write_atomically
+from .labelme_extension import EXTENSION_KEY, decode_extension, encode_extension
+from .limits import MAX_COORDINATE, MAX_SHAPE_COUNT
+from .model import Annotation, Status
+from .objects import BoolArray, FloatArray, Objects
+from .storage import read_json, write_atomically
 
 LABELME_VERSION = "7.9.1"
 UNSURE_FLAG = "unsure"

@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from maskcount.annotation.errors import FileError
-from maskcount.annotation.images import open_image
-from maskcount.annotation.labelme_extension import EXTENSION_KEY
-from maskcount.annotation.limits import MAX_COORDINATE
+from .errors import FileError
+from .images import open_image
+from .labelme_extension import EXTENSION_KEY
+from .limits import MAX_COORDINATE
 
 type JsonObject = dict[str, Any]
 

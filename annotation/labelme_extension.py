@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from maskcount.annotation.limits import MAX_COORDINATE
-from maskcount.annotation.model import Annotation, Comment, Status, StatusEvent
-from maskcount.annotation.objects import BoolArray, FloatArray, Objects, Origin
-from maskcount.annotation.regions import Region
+from .limits import MAX_COORDINATE
+from .model import Annotation, Comment, Status, StatusEvent
+from .objects import BoolArray, FloatArray, Objects, Origin
+from .regions import Region
 
 EXTENSION_KEY = "maskcount"
 FORMAT_VERSION = 1

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from maskcount.annotation.objects import FloatArray, IntArray, Objects
+from .objects import FloatArray, IntArray, Objects
 
 if TYPE_CHECKING:
     from scipy.spatial import KDTree

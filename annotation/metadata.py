@@ -11,8 +11,8 @@ from typing import Any
 
 from PIL.ExifTags import GPS, IFD, Base
 
-from maskcount.annotation.errors import FileError
-from maskcount.annotation.images import open_image, read_exif
+from .errors import FileError
+from .images import open_image, read_exif
 
 
 @dataclass(frozen=True)

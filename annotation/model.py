@@ -13,8 +13,8 @@ from enum import StrEnum
 from functools import cached_property
 from typing import Any
 
-from maskcount.annotation.objects import BoolArray, Objects
-from maskcount.annotation.regions import Region, mask_included_points
+from .objects import BoolArray, Objects
+from .regions import Region, mask_included_points
 
 
 class Status(StrEnum):

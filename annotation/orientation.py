@@ -7,12 +7,12 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from maskcount.annotation.images import ImageHeader
-from maskcount.annotation.labelme import LABELME_VERSION
-from maskcount.annotation.labelme_compatibility import is_x_anylabeling_file, repair_other_shape
-from maskcount.annotation.labelme_extension import EXTENSION_KEY
-from maskcount.annotation.model import Annotation
-from maskcount.annotation.objects import FloatArray, Objects
+from .images import ImageHeader
+from .labelme import LABELME_VERSION
+from .labelme_compatibility import is_x_anylabeling_file, repair_other_shape
+from .labelme_extension import EXTENSION_KEY
+from .model import Annotation
+from .objects import FloatArray, Objects
 
 
 def orient_points(points: ArrayLike, header: ImageHeader) -> FloatArray:

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from enum import StrEnum
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
-from maskcount.annotation.matching import build_point_tree, estimate_object_side, match_points
-from maskcount.annotation.model import Annotation, Status
-from maskcount.annotation.objects import (
+from .matching import build_point_tree, estimate_object_side, match_points
+from .model import Annotation, Status
+from .objects import (
     SAME_OBJECT_RADIUS,
     BoolArray,
     FloatArray,
@@ -22,12 +23,21 @@ from maskcount.annotation.objects import (
     make_square_boxes,
     measure_box_distances,
 )
-from maskcount.annotation.regions import mask_included_points, mask_points_in_boxes
+from .regions import mask_included_points, mask_points_in_boxes
 
 if TYPE_CHECKING:
     from scipy.spatial import KDTree
 
 ESTIMATED_BOX_COUNT = 3
+
+
+class Match(StrEnum):
+    """Which objects the exemplars stand for."""
+
+    KIND = "kind"
+    """Every object of the exemplars' kind, such as berries at any stage of ripeness."""
+    APPEARANCE = "appearance"
+    """Only the objects that look like the exemplars, such as the ripe berries."""
 
 
 @dataclass(frozen=True)
@@ -57,8 +67,8 @@ class Proposal:
     """(N,) probabilities."""
     label_indices: IntArray
     """(N,) indices into `labels`."""
-    sides: FloatArray
-    """(N,) estimated object sides."""
+    sizes: FloatArray
+    """(N, 2) estimated widths and heights of the objects' boxes, which are centered on `points`."""
     descriptors: FloatArray
     """(N, D) unit appearance vectors."""
     score_samples: FloatArray
@@ -74,9 +84,29 @@ class Proposal:
     """Sentences in plain words on why the result may be unreliable."""
     progress: float = 1.0
     """The fraction of the tiles that are decoded."""
+    match: Match = Match.KIND
+    """The meaning of `scores`."""
+    other_match_scores: FloatArray | None = None
+    """(N,) the scores under the other value of `match`. None for a model that does not distinguish the two."""
+    size_maps: FloatArray | None = None
+    """(len(labels), height, width, 2) the width and height of an object centered in each cell."""
 
     def __len__(self) -> int:
         return len(self.points)
+
+    @cached_property
+    def sides(self) -> FloatArray:
+        """(N,) estimated object sides."""
+        return np.asarray(np.sqrt(self.sizes.prod(axis=1)))
+
+    def estimate_sizes(self, points: FloatArray, label: str) -> FloatArray:
+        """Return the widths and heights (M, 2) of objects of `label` at `points` (M, 2), which need no candidate."""
+        if self.size_maps is None or label not in self.labels:
+            return np.full((len(points), 2), self.get_object_side(label))
+        size_map = self.size_maps[self.labels.index(label)]
+        grid_size = np.array(size_map.shape[1::-1])
+        columns, rows = (points / self.image_size * grid_size).astype(int).clip(0, grid_size - 1).T
+        return np.asarray(size_map[rows, columns], np.float64)
 
     @cached_property
     def point_labels(self) -> NDArray[np.object_]:

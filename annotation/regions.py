@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from maskcount.annotation.objects import BoolArray, FloatArray
+from .objects import BoolArray, FloatArray
 
 
 @dataclass(frozen=True)

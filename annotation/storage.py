@@ -13,8 +13,8 @@ from typing import IO, Any
 
 import platformdirs
 
-from maskcount.annotation.errors import FileError, describe_os_error
-from maskcount.annotation.limits import MAX_ANNOTATION_FILE_BYTES
+from .errors import FileError, describe_os_error
+from .limits import MAX_ANNOTATION_FILE_BYTES
 
 
 def get_data_directory() -> Path:

@@ -12,17 +12,17 @@ from pathlib import Path
 
 import cv2
 
-from maskcount.annotation.dataset import OVERLAY_SUFFIX, ImageRecord, get_image_record, pair_files
-from maskcount.annotation.errors import FileError
-from maskcount.annotation.exemplars import Exemplar, encode_exemplars
-from maskcount.annotation.labelme import read_labelme_annotation
-from maskcount.annotation.labelme_extension import EXTENSION_KEY
-from maskcount.annotation.matching import estimate_object_side
-from maskcount.annotation.model import Annotation, Status
-from maskcount.annotation.objects import DEFAULT_LABEL
-from maskcount.annotation.storage import write_atomically
-from maskcount.inference.batch import ImageResult
-from maskcount.inference.model_info import compute_model_digest
+from ..annotation.dataset import OVERLAY_SUFFIX, ImageRecord, get_image_record, pair_files
+from ..annotation.errors import FileError
+from ..annotation.exemplars import Exemplar, encode_exemplars
+from ..annotation.labelme import read_labelme_annotation
+from ..annotation.labelme_extension import EXTENSION_KEY
+from ..annotation.matching import estimate_object_side
+from ..annotation.model import Annotation, Status
+from ..annotation.objects import DEFAULT_LABEL
+from ..annotation.storage import write_atomically
+from ..inference.batch import ImageResult
+from ..inference.model_info import compute_model_digest
 
 
 @dataclass(frozen=True)
@@ -119,7 +119,7 @@ class CountOutputs:
 
     def write_result(self, result: ImageResult) -> None:
         """Write the overlay, then the LabelMe file, whose presence marks the image as done."""
-        from maskcount.app.counts.marking import draw_marked_image
+        from .reports.marking import draw_marked_image
 
         assert result.record is not None
         path, annotation = self._get_path(result.record), result.counted_annotation

@@ -11,14 +11,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike
 
-from maskcount.annotation.dataset import ImageRecord, find_image_records, get_image_record
-from maskcount.annotation.errors import ExemplarError, FileError
-from maskcount.annotation.exemplars import Exemplar, crop_exemplars, read_exemplars
-from maskcount.annotation.images import Pixels
-from maskcount.annotation.model import Annotation
-from maskcount.annotation.objects import DEFAULT_LABEL, Objects
-from maskcount.app.count_outputs import CountOutputs, LabelCount, describe_result
-from maskcount.inference.batch import (
+from ..annotation.dataset import ImageRecord, find_image_records, get_image_record
+from ..annotation.errors import ExemplarError, FileError
+from ..annotation.exemplars import Exemplar, crop_exemplars, read_exemplars
+from ..annotation.images import Pixels
+from ..annotation.model import Annotation
+from ..annotation.objects import DEFAULT_LABEL, Objects
+from ..inference.batch import (
     CountingInput,
     ImageResult,
     count_images,
@@ -27,12 +26,13 @@ from maskcount.inference.batch import (
     read_input,
     select_thread_count,
 )
-from maskcount.inference.pretrained import DownloadCallback
-from maskcount.inference.ranks import get_rank, get_world_size
-from maskcount.inference.source_image import SourceImage
+from ..inference.pretrained import DownloadCallback
+from ..inference.ranks import get_rank, get_world_size
+from ..inference.source_image import SourceImage
+from .count_outputs import CountOutputs, LabelCount, describe_result
 
 if TYPE_CHECKING:
-    from maskcount.inference.counter import Counter
+    from ..inference.counter import Counter
 
 # No image recurs in a batch, so the cache only has to hold the tiles of one 12 MP image between its two passes.
 _BATCH_CACHE_BYTES = 192 * 1024**2
@@ -41,7 +41,7 @@ _BATCH_CACHE_BYTES = 192 * 1024**2
 @lru_cache(1)
 def load_counter(model_path: Path | str | None = None, device: str = "auto", seed: int = 0) -> Counter:
     """Return a counter, reusing the latest one if the arguments are the same."""
-    from maskcount.inference.counter import Counter
+    from ..inference.counter import Counter
 
     return Counter(model_path, device, seed)
 
@@ -115,7 +115,7 @@ def count_paths(
 
     @cache
     def get_counter() -> Counter:
-        from maskcount.inference.counter import Counter
+        from ..inference.counter import Counter
 
         counter = Counter(model_path, device, seed, background_words=background_words, on_download=on_download)
         counter.encoder.cache.max_bytes = _BATCH_CACHE_BYTES

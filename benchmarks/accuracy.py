@@ -15,7 +15,6 @@ from pathlib import Path
 
 import numpy as np
 
-from maskcount.annotation.demo import generate_berry_bush
 from maskcount.annotation.exemplars import crop_boxes
 from maskcount.annotation.matching import MatchCounts, count_matches, match_points
 from maskcount.annotation.objects import Objects
@@ -26,6 +25,7 @@ from maskcount.training.evaluation import predict_samples, select_exemplar_boxes
 from maskcount.training.fine_tuning import fine_tune_model
 from maskcount.training.samples import load_samples
 from maskcount.training.simulation import find_errors, simulate_corrections
+from maskcount.training.synthetic.demo import generate_berry_bush
 
 TRAINING_IMAGE_COUNT = 5
 SETTINGS = ["own", "no_mask", "carried", "rescaled", "fine_tuned"]

@@ -24,13 +24,13 @@ import torch.nn.functional as F
 from PIL import Image
 
 from maskcount.annotation.dataset import get_image_record
-from maskcount.annotation.demo import generate_berry_bush
 from maskcount.annotation.exemplars import crop_boxes
 from maskcount.annotation.model import Annotation
 from maskcount.annotation.objects import Objects
 from maskcount.inference.batch import count_images
 from maskcount.inference.counter import Counter
 from maskcount.inference.tiling import crop_with_padding, resize_pixels
+from maskcount.training.synthetic.demo import generate_berry_bush
 
 # Name: image size and object side.
 CASES = {

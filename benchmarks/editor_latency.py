@@ -28,7 +28,6 @@ from PySide6.QtGui import QMouseEvent
 from PySide6.QtWidgets import QApplication
 
 from maskcount.annotation.dataset import ImageRecord
-from maskcount.annotation.demo import generate_berry_bush
 from maskcount.annotation.model import Annotation, Status
 from maskcount.annotation.objects import Objects, make_square_boxes
 from maskcount.annotation.proposal import Proposal
@@ -36,6 +35,7 @@ from maskcount.app.cli.output import ResultPrinter
 from maskcount.app.window.context import WindowContext
 from maskcount.app.window.launch import SWITCH_INTERVAL_SECONDS
 from maskcount.app.window.main_window import MainWindow
+from maskcount.training.synthetic.demo import generate_berry_bush
 
 IMAGE_SIZE = (4000, 3000)
 WINDOW_SIZE = (1600, 1000)
@@ -209,7 +209,7 @@ def measure_extended_actions(driver, create_image, points):
     session.apply_edit(Annotation(IMAGE_SIZE, session.annotation.objects, status=Status.DRAFT))
     candidates = np.concatenate([points, generate_points(len(points), seed=1)])
     scores, count = np.repeat([0.9, 0.1], len(points)), len(candidates)
-    columns = np.zeros(count, int), np.full(count, OBJECT_SIDE), np.ones((count, 1)), scores[:, None].repeat(8, 1)
+    columns = np.zeros(count, int), np.full((count, 2), OBJECT_SIDE), np.ones((count, 1)), scores[:, None].repeat(8, 1)
     session.set_proposal(
         Proposal(IMAGE_SIZE, (LABEL,), (OBJECT_SIDE,), candidates, scores, *columns, np.ones((1, 3, 4)))
     )

@@ -20,8 +20,8 @@ from maskcount.annotation.dataset import ImageRecord, find_image_records
 from maskcount.annotation.matching import estimate_object_side
 from maskcount.annotation.model import Annotation
 from maskcount.annotation.objects import FloatArray, Objects
-from maskcount.annotation.review.check import check_directory
-from maskcount.annotation.review.findings import Finding
+from maskcount.inference.review.check import check_directory
+from maskcount.inference.review.findings import Finding
 
 KINDS = ("deleted", "duplicated", "misplaced")
 MAX_DUPLICATE_OFFSET = 0.25

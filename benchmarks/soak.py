@@ -20,11 +20,11 @@ from PySide6.QtCore import QEvent, Qt
 from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QApplication
 
-from maskcount.annotation.demo import generate_berry_bush
 from maskcount.app.cli.output import ResultPrinter
 from maskcount.app.window.context import WindowContext
 from maskcount.app.window.main_window import MainWindow
 from maskcount.app.window.worker.client import DEFAULT_COUNTER_FACTORY
+from maskcount.training.synthetic.demo import generate_berry_bush
 
 CROP_WIDTH, CROP_HEIGHT = 480, 360
 TIMEOUT_SECONDS = 300

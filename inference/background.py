@@ -10,13 +10,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from maskcount.annotation.images import Pixels
-from maskcount.annotation.objects import FloatArray
-from maskcount.inference.background_words import get_word_embeddings
-from maskcount.inference.model_info import read_background_words
-from maskcount.inference.network.model import prepare_for_inference
-from maskcount.inference.network.transformer import ClipEncoder
-from maskcount.inference.pretrained import CLIP, fetch_pretrained_file
+from ..annotation.images import Pixels
+from ..annotation.objects import FloatArray
+from .background_words import get_word_embeddings
+from .model_info import read_background_words
+from .network.model import prepare_for_inference
+from .network.transformer import ClipEncoder
+from .pretrained import CLIP, fetch_pretrained_file
 
 # A word describes the exemplars when it matches their patches better than this fraction of all patches.
 _EXEMPLAR_QUANTILE = 0.7

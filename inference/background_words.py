@@ -12,8 +12,8 @@ import torch.nn.functional as F
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from maskcount.inference.model_info import RESOURCE_DIRECTORY, read_background_words
-from maskcount.inference.pretrained import CLIP, fetch_pretrained_file
+from .model_info import RESOURCE_DIRECTORY, read_background_words
+from .pretrained import CLIP, fetch_pretrained_file
 
 _EMBEDDINGS_PATH: Path = RESOURCE_DIRECTORY / "background_words.safetensors"
 _TEMPLATES = ("a photo of {}.", "a close-up photo of {}.", "{} in the background.")

@@ -10,20 +10,20 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
-from maskcount.annotation.dataset import ImageRecord
-from maskcount.annotation.errors import ExemplarError, FileError
-from maskcount.annotation.exemplars import Exemplar, crop_exemplars
-from maskcount.annotation.images import Pixels
-from maskcount.annotation.model import Annotation, Status
-from maskcount.annotation.objects import FloatArray, Origin
-from maskcount.annotation.proposal import Proposal, accept_candidates
-from maskcount.inference.config import ModelConfig
-from maskcount.inference.rescoring import rescore_proposal
-from maskcount.inference.source_image import SourceImage
-from maskcount.inference.uncertainty import CountEstimate, estimate_count
+from ..annotation.dataset import ImageRecord
+from ..annotation.errors import ExemplarError, FileError
+from ..annotation.exemplars import Exemplar, crop_exemplars
+from ..annotation.images import Pixels
+from ..annotation.model import Annotation, Status
+from ..annotation.objects import FloatArray, Origin
+from ..annotation.proposal import Proposal, accept_candidates
+from .config import ModelConfig
+from .rescoring import rescore_proposal
+from .source_image import SourceImage
+from .uncertainty import CountEstimate, estimate_count
 
 if TYPE_CHECKING:
-    from maskcount.inference.counter import Counter
+    from .counter import Counter
 
 _MAX_DECODING_THREADS = 12
 

@@ -9,14 +9,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from maskcount.annotation.dataset import ImageRecord
-from maskcount.annotation.errors import FileError
-from maskcount.annotation.model import Annotation
-from maskcount.annotation.objects import Origin
-from maskcount.annotation.proposal import Calibration, Proposal
-from maskcount.annotation.storage import get_data_directory, read_json, write_atomically
-from maskcount.inference.model_info import compute_model_digest
-from maskcount.inference.uncertainty import CONFIDENCE_LEVEL, INTERVAL_DEVIATIONS, CountEstimate, estimate_count
+from ..annotation.dataset import ImageRecord
+from ..annotation.errors import FileError
+from ..annotation.model import Annotation
+from ..annotation.objects import Origin
+from ..annotation.proposal import Calibration, Proposal
+from ..annotation.storage import get_data_directory, read_json, write_atomically
+from .model_info import compute_model_digest
+from .uncertainty import CONFIDENCE_LEVEL, INTERVAL_DEVIATIONS, CountEstimate, estimate_count
 
 MIN_OBSERVATION_COUNT = 10
 _OBSERVATION_FILE_VERSION = 1

@@ -11,12 +11,12 @@ import torch.nn.functional as F
 from scipy.spatial import KDTree
 from torch import Tensor
 
-from maskcount.annotation.objects import BoolArray, FloatArray, IntArray
-from maskcount.inference.config import NOMINAL_OBJECT_SIDE, OUTPUT_STRIDE
-from maskcount.inference.network.backbone import Features
-from maskcount.inference.network.decoder import DecoderOutput
-from maskcount.inference.network.head import Head
-from maskcount.inference.tiling import TileGrid
+from ..annotation.objects import BoolArray, FloatArray, IntArray
+from .config import NOMINAL_OBJECT_SIDE, OUTPUT_STRIDE
+from .network.backbone import Features
+from .network.decoder import DecoderOutput
+from .network.head import Head
+from .tiling import TileGrid
 
 _MIN_SCORE_LOGIT = -4.0
 

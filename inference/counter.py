@@ -13,24 +13,24 @@ import torch
 from scipy.special import expit
 from torch import Tensor
 
-from maskcount.annotation.errors import OperationCancelledError
-from maskcount.annotation.exemplars import Exemplar, crop_boxes
-from maskcount.annotation.images import Pixels
-from maskcount.annotation.objects import DEFAULT_LABEL, Objects, make_square_boxes
-from maskcount.annotation.proposal import Proposal
-from maskcount.inference.background import Background, select_background_word
-from maskcount.inference.candidates import Candidates
-from maskcount.inference.decoding import EncodedQuery, TileDecoder
-from maskcount.inference.devices import select_device
-from maskcount.inference.encoding import FeatureEncoder
-from maskcount.inference.model_file import load_model
-from maskcount.inference.network.head import Head
-from maskcount.inference.network.model import prepare_for_inference
-from maskcount.inference.pretrained import DownloadCallback
-from maskcount.inference.proposal_builder import ProposalBuilder
-from maskcount.inference.queries import Query, assign_scales, build_queries
-from maskcount.inference.source_image import SourceImage
-from maskcount.inference.tiling import TileGrid, select_scale
+from ..annotation.errors import OperationCancelledError
+from ..annotation.exemplars import Exemplar, crop_boxes
+from ..annotation.images import Pixels
+from ..annotation.objects import DEFAULT_LABEL, Objects, make_square_boxes
+from ..annotation.proposal import Match, Proposal
+from .background import Background, select_background_word
+from .candidates import Candidates
+from .decoding import EncodedQuery, TileDecoder
+from .devices import select_device
+from .encoding import FeatureEncoder
+from .model_file import load_model
+from .network.head import Head
+from .network.model import prepare_for_inference
+from .pretrained import DownloadCallback
+from .proposal_builder import ProposalBuilder
+from .queries import Query, assign_scales, build_queries
+from .source_image import SourceImage
+from .tiling import TileGrid, select_scale
 
 type CancellationCheck = Callable[[], bool] | None
 
@@ -96,6 +96,7 @@ class Counter:
         exemplars: Sequence[Exemplar],
         carried_exemplars: Sequence[Exemplar] = (),
         *,
+        match: Match = Match.KIND,
         key: Hashable = None,
         viewport: tuple[float, float, float, float] | None = None,
         background_words: Sequence[str] = (),

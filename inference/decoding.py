@@ -12,17 +12,17 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from maskcount.annotation.exemplars import Exemplar
-from maskcount.annotation.objects import FloatArray
-from maskcount.inference.background import Background, Word
-from maskcount.inference.candidates import Candidates, describe_positions, extract_candidates
-from maskcount.inference.config import EMBEDDING_STRIDE, EXEMPLAR_CROP_SIZE, OUTPUT_STRIDE
-from maskcount.inference.encoding import FeatureEncoder
-from maskcount.inference.network.backbone import Features
-from maskcount.inference.network.head import Head, PrototypeHead, Reference
-from maskcount.inference.queries import Query
-from maskcount.inference.source_image import SourceImage
-from maskcount.inference.tiling import Scale, TileGrid
+from ..annotation.exemplars import Exemplar
+from ..annotation.objects import FloatArray
+from .background import Background, Word
+from .candidates import Candidates, describe_positions, extract_candidates
+from .config import EMBEDDING_STRIDE, EXEMPLAR_CROP_SIZE, OUTPUT_STRIDE
+from .encoding import FeatureEncoder
+from .network.backbone import Features
+from .network.head import Head, PrototypeHead, Reference
+from .queries import Query
+from .source_image import SourceImage
+from .tiling import Scale, TileGrid
 
 _ATTENTION_SAMPLE_COUNT = 16
 

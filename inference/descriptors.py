@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from maskcount.annotation.objects import FloatArray
+from ..annotation.objects import FloatArray
 
 COLOR_WIDTH = 6
 """A descriptor ends with this many color values; the rest are network features."""

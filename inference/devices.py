@@ -7,7 +7,7 @@ import shutil
 
 import torch
 
-from maskcount.annotation.errors import MaskCountError
+from ..annotation.errors import MaskCountError
 
 
 def select_device(name: str = "auto") -> torch.device:

@@ -11,14 +11,14 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-from maskcount.annotation.exemplars import Exemplar
-from maskcount.inference.background import SceneEncoder, SceneEncoding, Word
-from maskcount.inference.config import ModelConfig
-from maskcount.inference.feature_cache import BoundedCache
-from maskcount.inference.network.backbone import Backbone, Features, concatenate_features
-from maskcount.inference.network.quantization import quantize_transformers, supports_quantization
-from maskcount.inference.source_image import SourceImage
-from maskcount.inference.tiling import TileGrid, compute_scaled_size, render_exemplar
+from ..annotation.exemplars import Exemplar
+from .background import SceneEncoder, SceneEncoding, Word
+from .config import ModelConfig
+from .feature_cache import BoundedCache
+from .network.backbone import Backbone, Features, concatenate_features
+from .network.quantization import quantize_transformers, supports_quantization
+from .source_image import SourceImage
+from .tiling import TileGrid, compute_scaled_size, render_exemplar
 
 _CACHE_BYTES = 512 * 1024**2
 

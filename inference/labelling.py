@@ -7,9 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from maskcount.annotation.objects import FloatArray, IntArray
-from maskcount.inference.candidates import Candidates
-from maskcount.inference.descriptors import compute_part_distances
+from ..annotation.objects import FloatArray, IntArray
+from .candidates import Candidates
+from .descriptors import compute_part_distances
 
 _UNDETECTED_LOGIT = -4.0
 

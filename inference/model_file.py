@@ -8,11 +8,11 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 
-from maskcount.annotation.errors import FileError
-from maskcount.annotation.storage import write_atomically
-from maskcount.inference.model_info import SHIPPED_MODEL_PATH, ModelInfo, read_model_info
-from maskcount.inference.network.model import CountingNetwork
-from maskcount.inference.pretrained import DownloadCallback, fetch_pretrained_file, list_required_files
+from ..annotation.errors import FileError
+from ..annotation.storage import write_atomically
+from .model_info import SHIPPED_MODEL_PATH, ModelInfo, read_model_info
+from .network.model import CountingNetwork
+from .pretrained import DownloadCallback, fetch_pretrained_file, list_required_files
 
 
 def save_model(path: Path, network: CountingNetwork, info: ModelInfo) -> None:

@@ -11,10 +11,10 @@ from typing import Any
 
 from safetensors import SafetensorError, safe_open
 
-from maskcount.annotation.errors import FileError, describe_os_error
-from maskcount.annotation.exemplars import Exemplar, decode_exemplars, encode_exemplars
-from maskcount.annotation.storage import read_bytes
-from maskcount.inference.config import ModelConfig
+from ..annotation.errors import FileError, describe_os_error
+from ..annotation.exemplars import Exemplar, decode_exemplars, encode_exemplars
+from ..annotation.storage import read_bytes
+from .config import ModelConfig
 
 RESOURCE_DIRECTORY = Path(__file__).resolve().parents[1] / "resources"
 SHIPPED_MODEL_PATH = RESOURCE_DIRECTORY / "maskcount.safetensors"

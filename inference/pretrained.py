@@ -11,9 +11,9 @@ from pathlib import Path
 
 import platformdirs
 
-from maskcount.annotation.errors import DownloadError, FileError, describe_os_error
-from maskcount.annotation.storage import open_atomically
-from maskcount.inference.config import ModelConfig
+from ..annotation.errors import DownloadError, FileError, describe_os_error
+from ..annotation.storage import open_atomically
+from .config import ModelConfig
 
 type DownloadCallback = Callable[[str, int, int], None]
 """Called with the file's name, the completed bytes and the total bytes."""

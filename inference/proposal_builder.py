@@ -9,16 +9,16 @@ import numpy as np
 from scipy.special import expit
 from torch import Tensor
 
-from maskcount.annotation.objects import FloatArray
-from maskcount.annotation.proposal import Calibration, Proposal
-from maskcount.inference.background import Background
-from maskcount.inference.candidates import Candidates, suppress_duplicates
-from maskcount.inference.config import ModelConfig
-from maskcount.inference.decoding import DensityMap, EncodedQuery
-from maskcount.inference.labelling import assign_labels
-from maskcount.inference.queries import Query
-from maskcount.inference.reliability import describe_problems
-from maskcount.inference.tiling import TileGrid
+from ..annotation.objects import FloatArray
+from ..annotation.proposal import Calibration, Proposal
+from .background import Background
+from .candidates import Candidates, suppress_duplicates
+from .config import ModelConfig
+from .decoding import DensityMap, EncodedQuery
+from .labelling import assign_labels
+from .queries import Query
+from .reliability import describe_problems
+from .tiling import TileGrid
 
 
 class ProposalBuilder:
@@ -73,7 +73,7 @@ class ProposalBuilder:
             points=candidates.points,
             scores=expit(candidates.logits),
             label_indices=candidates.label_indices,
-            sides=candidates.sides,
+            sizes=np.stack([candidates.sides] * 2, 1),
             descriptors=candidates.descriptors,
             score_samples=expit(candidates.logit_samples),
             density_maps=self._stack_density_maps(),

@@ -9,12 +9,12 @@ from statistics import fmean, geometric_mean
 
 import numpy as np
 
-from maskcount.annotation.errors import ExemplarError
-from maskcount.annotation.exemplars import Exemplar
-from maskcount.annotation.limits import MAX_EXEMPLARS_PER_LABEL
-from maskcount.annotation.objects import FloatArray
-from maskcount.inference.config import ModelConfig
-from maskcount.inference.tiling import SCALE_STEP, Scale, select_scale
+from ..annotation.errors import ExemplarError
+from ..annotation.exemplars import Exemplar
+from ..annotation.limits import MAX_EXEMPLARS_PER_LABEL
+from ..annotation.objects import FloatArray
+from .config import ModelConfig
+from .tiling import SCALE_STEP, Scale, select_scale
 
 # With this many boxes in the image itself, exemplars from other images add nothing.
 _SUFFICIENT_EXEMPLAR_COUNT = 3

@@ -6,10 +6,10 @@ import math
 
 import numpy as np
 
-from maskcount.annotation.exemplars import Exemplar
-from maskcount.annotation.objects import FloatArray
-from maskcount.inference.queries import Query
-from maskcount.inference.tiling import compute_scaled_size, resize_pixels
+from ..annotation.exemplars import Exemplar
+from ..annotation.objects import FloatArray
+from .queries import Query
+from .tiling import compute_scaled_size, resize_pixels
 
 _MIN_RELIABLE_SIDE = 10.0
 _MAX_SIDE_RATIO = 3.0

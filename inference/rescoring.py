@@ -9,11 +9,11 @@ import numpy as np
 from scipy.spatial import KDTree
 from scipy.special import expit, logit
 
-from maskcount.annotation.model import Annotation
-from maskcount.annotation.objects import BoolArray, FloatArray, IntArray, Objects, Origin
-from maskcount.annotation.proposal import Proposal, find_claimed_candidates
-from maskcount.annotation.regions import mask_points_in_boxes
-from maskcount.inference.descriptors import compute_part_distances
+from ..annotation.model import Annotation
+from ..annotation.objects import BoolArray, FloatArray, IntArray, Objects, Origin
+from ..annotation.proposal import Proposal, find_claimed_candidates
+from ..annotation.regions import mask_points_in_boxes
+from .descriptors import compute_part_distances
 
 # Prior variances of the shift in log odds: for the whole image, and for candidates that look alike.
 _GLOBAL_VARIANCE = 0.1

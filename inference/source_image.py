@@ -8,11 +8,11 @@ from collections.abc import Hashable, Sequence
 import cv2
 import numpy as np
 
-from maskcount.annotation.exemplars import Exemplar
-from maskcount.annotation.images import Pixels
-from maskcount.inference.config import ModelConfig
-from maskcount.inference.queries import assign_scales, build_queries
-from maskcount.inference.tiling import compute_scaled_size, resize_pixels
+from ..annotation.exemplars import Exemplar
+from ..annotation.images import Pixels
+from .config import ModelConfig
+from .queries import assign_scales, build_queries
+from .tiling import compute_scaled_size, resize_pixels
 
 _CLIP_PATCH_SIZE = 16
 _CLIP_PATCH_COUNT = 256

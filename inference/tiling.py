@@ -9,11 +9,11 @@ import cv2
 import numpy as np
 from numpy.typing import ArrayLike
 
-from maskcount.annotation.errors import ExemplarError
-from maskcount.annotation.exemplars import Exemplar
-from maskcount.annotation.images import Pixels
-from maskcount.annotation.objects import FloatArray
-from maskcount.inference.config import EXEMPLAR_CROP_SIZE, TILE_MULTIPLE
+from ..annotation.errors import ExemplarError
+from ..annotation.exemplars import Exemplar
+from ..annotation.images import Pixels
+from ..annotation.objects import FloatArray
+from .config import EXEMPLAR_CROP_SIZE, TILE_MULTIPLE
 
 type Scale = tuple[float, float]
 """Resizing factors for x and y."""

@@ -10,10 +10,10 @@ from statistics import NormalDist
 import cv2
 import numpy as np
 
-from maskcount.annotation.model import Annotation
-from maskcount.annotation.objects import BoolArray, FloatArray
-from maskcount.annotation.proposal import Proposal, mask_open_candidates
-from maskcount.annotation.regions import rasterize_regions
+from ..annotation.model import Annotation
+from ..annotation.objects import BoolArray, FloatArray
+from ..annotation.proposal import Proposal, mask_open_candidates
+from ..annotation.regions import rasterize_regions
 
 CONFIDENCE_LEVEL = 0.9
 INTERVAL_DEVIATIONS = NormalDist().inv_cdf((1 + CONFIDENCE_LEVEL) / 2)

@@ -9,8 +9,8 @@ from typing import Any
 
 from PIL import Image
 
-from maskcount.annotation.errors import MaskCountError
-from maskcount.annotation.images import Pixels
+from ..annotation.errors import MaskCountError
+from ..annotation.images import Pixels
 
 DEFAULT_MODEL_NAME = "Qwen/Qwen2.5-VL-7B-Instruct"
 _MAX_WORD_COUNT = 10

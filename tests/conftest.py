@@ -9,10 +9,10 @@ from hypothesis import settings
 from PIL import Image
 
 from maskcount.annotation.dataset import get_image_record
-from maskcount.annotation.demo import generate_berry_bush
 from maskcount.annotation.model import Annotation, Status
 from maskcount.annotation.objects import Objects
 from maskcount.app.cli.main import run_command_line
+from maskcount.training.synthetic.demo import generate_berry_bush
 
 os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)

@@ -8,8 +8,8 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from maskcount.annotation.images import Pixels
-from maskcount.annotation.objects import FloatArray
+from ..annotation.images import Pixels
+from ..annotation.objects import FloatArray
 
 _LEVELS = np.arange(256.0)
 

@@ -14,14 +14,14 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset
 
-from maskcount.inference.network.backbone import concatenate_features
-from maskcount.inference.network.model import prepare_for_inference
-from maskcount.inference.ranks import get_rank, get_world_size
-from maskcount.training.distributed import count_available_cores
-from maskcount.training.objective import EncodedBatch, encode_batch
-from maskcount.training.settings import REPLAY_FACTOR
-from maskcount.training.tiles import TileSampler
-from maskcount.training.views import Batch, ViewSampler
+from ..inference.network.backbone import concatenate_features
+from ..inference.network.model import prepare_for_inference
+from ..inference.ranks import get_rank, get_world_size
+from .distributed import count_available_cores
+from .objective import EncodedBatch, encode_batch
+from .settings import REPLAY_FACTOR
+from .tiles import TileSampler
+from .views import Batch, ViewSampler
 
 _CHUNK_VIEW_COUNT = 8
 _REPLAY_CHUNK_COUNT = 48

@@ -8,9 +8,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from maskcount.inference.calibration import compute_standardized_error, fit_interval_scale
-from maskcount.inference.config import ModelConfig
-from maskcount.training.evaluation import ImageScore, Prediction, summarize_scores
+from ..inference.calibration import compute_standardized_error, fit_interval_scale
+from ..inference.config import ModelConfig
+from .evaluation import ImageScore, Prediction, summarize_scores
 
 _THRESHOLDS = (0.3, 0.35, 0.4, 0.45, 0.5, 0.55, 0.6, 0.65, 0.7)
 

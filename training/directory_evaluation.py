@@ -6,12 +6,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from maskcount.annotation.errors import FileError
-from maskcount.annotation.exemplars import read_exemplars
-from maskcount.inference.counter import Counter
-from maskcount.training.evaluation import ImageScore, Metrics, predict_samples, summarize_scores
-from maskcount.training.samples import load_samples, raise_failure
-from maskcount.training.simulation import simulate_corrections
+from ..annotation.errors import FileError
+from ..annotation.exemplars import read_exemplars
+from ..inference.counter import Counter
+from .evaluation import ImageScore, Metrics, predict_samples, summarize_scores
+from .samples import load_samples, raise_failure
+from .simulation import simulate_corrections
 
 
 @dataclass(frozen=True)

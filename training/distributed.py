@@ -10,7 +10,7 @@ from datetime import timedelta
 import torch
 import torch.distributed
 
-from maskcount.inference.ranks import get_rank, get_world_size
+from ..inference.ranks import get_rank, get_world_size
 
 # The other ranks wait while rank 0 prepares the data.
 _TIMEOUT = timedelta(hours=6)

@@ -8,19 +8,19 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from maskcount.annotation.errors import ExemplarError, FileError
-from maskcount.annotation.exemplars import Exemplar
-from maskcount.annotation.matching import MatchCounts, count_matches, estimate_object_side
-from maskcount.annotation.model import Annotation
-from maskcount.annotation.objects import FloatArray, Objects
-from maskcount.annotation.proposal import Proposal, accept_candidates
-from maskcount.inference.batch import CountingInput, map_ahead, prepare_input, select_thread_count
-from maskcount.inference.uncertainty import CountEstimate, estimate_count, sum_estimates
-from maskcount.training.progress import Progress, ProgressCallback
-from maskcount.training.samples import Sample
+from ..annotation.errors import ExemplarError, FileError
+from ..annotation.exemplars import Exemplar
+from ..annotation.matching import MatchCounts, count_matches, estimate_object_side
+from ..annotation.model import Annotation
+from ..annotation.objects import FloatArray, Objects
+from ..annotation.proposal import Proposal, accept_candidates
+from ..inference.batch import CountingInput, map_ahead, prepare_input, select_thread_count
+from ..inference.uncertainty import CountEstimate, estimate_count, sum_estimates
+from .progress import Progress, ProgressCallback
+from .samples import Sample
 
 if TYPE_CHECKING:
-    from maskcount.inference.counter import Counter
+    from ..inference.counter import Counter
 
 _EXEMPLAR_COUNT = 3
 

@@ -15,29 +15,29 @@ import torch
 from numpy.random import Generator
 from torch import Tensor, nn
 
-from maskcount.annotation.errors import ExemplarError, FileError, MaskCountError
-from maskcount.annotation.exemplars import Exemplar, crop_exemplars
-from maskcount.annotation.model import Annotation
-from maskcount.annotation.objects import compute_box_centers
-from maskcount.inference.config import OUTPUT_STRIDE, TILE_MULTIPLE
-from maskcount.inference.counter import Counter
-from maskcount.inference.decoding import crop_mask_tiles
-from maskcount.inference.model_file import load_model, save_model
-from maskcount.inference.model_info import ModelInfo, compute_model_digest
-from maskcount.inference.network.backbone import Features, concatenate_features
-from maskcount.inference.network.model import use_channels_last
-from maskcount.inference.pretrained import DownloadCallback
-from maskcount.inference.queries import Query, assign_scales, build_queries
-from maskcount.inference.source_image import SourceImage
-from maskcount.inference.tiling import Scale
-from maskcount.training.calibration import calibrate_interval
-from maskcount.training.evaluation import collect_predictions, select_exemplar_boxes, summarize_predictions
-from maskcount.training.loop import Schedule, optimize
-from maskcount.training.objective import DefaultObjective, EncodedBatch
-from maskcount.training.progress import Progress, ProgressCallback, ignore_progress
-from maskcount.training.result import TrainingResult, describe_provenance
-from maskcount.training.samples import Sample
-from maskcount.training.targets import DENSITY, make_targets
+from ..annotation.errors import ExemplarError, FileError, MaskCountError
+from ..annotation.exemplars import Exemplar, crop_exemplars
+from ..annotation.model import Annotation
+from ..annotation.objects import compute_box_centers
+from ..inference.config import OUTPUT_STRIDE, TILE_MULTIPLE
+from ..inference.counter import Counter
+from ..inference.decoding import crop_mask_tiles
+from ..inference.model_file import load_model, save_model
+from ..inference.model_info import ModelInfo, compute_model_digest
+from ..inference.network.backbone import Features, concatenate_features
+from ..inference.network.model import use_channels_last
+from ..inference.pretrained import DownloadCallback
+from ..inference.queries import Query, assign_scales, build_queries
+from ..inference.source_image import SourceImage
+from ..inference.tiling import Scale
+from .calibration import calibrate_interval
+from .evaluation import collect_predictions, select_exemplar_boxes, summarize_predictions
+from .loop import Schedule, optimize
+from .objective import DefaultObjective, EncodedBatch
+from .progress import Progress, ProgressCallback, ignore_progress
+from .result import TrainingResult, describe_provenance
+from .samples import Sample
+from .targets import DENSITY, make_targets
 
 _VALIDATION_FRACTION = 0.2
 _MAX_VALIDATION_COUNT = 40

@@ -12,10 +12,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from maskcount.annotation.storage import open_atomically
-from maskcount.inference.ranks import get_rank
-from maskcount.training.distributed import broadcast_value
-from maskcount.training.progress import Progress, ProgressCallback
+from ..annotation.storage import open_atomically
+from ..inference.ranks import get_rank
+from .distributed import broadcast_value
+from .progress import Progress, ProgressCallback
 
 _WARM_UP_FRACTION = 0.04
 _CHECKPOINT_INTERVAL_SECONDS = 30

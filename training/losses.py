@@ -6,9 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from maskcount.inference.network.decoder import DecoderOutput
-from maskcount.inference.network.mask import TEMPERATURE
-from maskcount.training.targets import DENSITY, HAS_SIDE, HEAT, LOG_SIDE, OFFSET_X, OFFSET_Y, OWNER
+from ..inference.network.decoder import DecoderOutput
+from ..inference.network.mask import TEMPERATURE
+from .targets import DENSITY, HAS_SIDE, HEAT, LOG_SIDE, OFFSET_X, OFFSET_Y, OWNER
 
 # Each view's loss is divided by its object count plus this, so that sparse and empty views still matter.
 _COUNT_OFFSET = 10.0

@@ -14,16 +14,16 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from maskcount.annotation.objects import DEFAULT_LABEL, FloatArray
-from maskcount.inference.background import SceneEncoder, SceneEncoding, select_background_word
-from maskcount.inference.config import ModelConfig
-from maskcount.inference.network.mask import MaskProjection
-from maskcount.inference.source_image import reduce_for_clip
-from maskcount.training.distributed import count_available_cores
-from maskcount.training.loop import Schedule, optimize
-from maskcount.training.losses import compute_mask_loss
-from maskcount.training.progress import Progress, ProgressCallback
-from maskcount.training.samples import Sample
+from ..annotation.objects import DEFAULT_LABEL, FloatArray
+from ..inference.background import SceneEncoder, SceneEncoding, select_background_word
+from ..inference.config import ModelConfig
+from ..inference.network.mask import MaskProjection
+from ..inference.source_image import reduce_for_clip
+from .distributed import count_available_cores
+from .loop import Schedule, optimize
+from .losses import compute_mask_loss
+from .progress import Progress, ProgressCallback
+from .samples import Sample
 
 _BATCH_SIZE = 32
 _MAX_STEP_COUNT = 400

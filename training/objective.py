@@ -8,21 +8,21 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from maskcount.inference.config import OUTPUT_STRIDE, ModelConfig
-from maskcount.inference.network.backbone import Features
-from maskcount.inference.network.bayesian_preset import BayesianHead
-from maskcount.inference.network.default_head import DefaultHead
-from maskcount.inference.network.head import Head, Reference
-from maskcount.inference.network.model import CountingNetwork
-from maskcount.inference.network.paper_preset import PaperHead
-from maskcount.training.losses import (
+from ..inference.config import OUTPUT_STRIDE, ModelConfig
+from ..inference.network.backbone import Features
+from ..inference.network.bayesian_preset import BayesianHead
+from ..inference.network.default_head import DefaultHead
+from ..inference.network.head import Head, Reference
+from ..inference.network.model import CountingNetwork
+from ..inference.network.paper_preset import PaperHead
+from .losses import (
     compute_bayesian_loss,
     compute_contrastive_loss,
     compute_density_loss,
     compute_detection_loss,
     sample_background_features,
 )
-from maskcount.training.targets import DENSITY, HEAT
+from .targets import DENSITY, HEAT
 
 _CONTRASTIVE_WEIGHT = 0.01
 _DIVERGENCE_WEIGHT = 0.02

@@ -10,26 +10,26 @@ from typing import Any
 import numpy as np
 import torch
 
-from maskcount.annotation.storage import open_atomically
-from maskcount.inference.background import SceneEncoder
-from maskcount.inference.config import ModelConfig
-from maskcount.inference.network.mask import MaskProjection
-from maskcount.inference.network.paper_preset import CLIP_INPUT_SIZE
-from maskcount.inference.tiling import resize_pixels
-from maskcount.training.distributed import count_available_cores
-from maskcount.training.mask_training import (
+from ..annotation.storage import open_atomically
+from ..inference.background import SceneEncoder
+from ..inference.config import ModelConfig
+from ..inference.network.mask import MaskProjection
+from ..inference.network.paper_preset import CLIP_INPUT_SIZE
+from ..inference.tiling import resize_pixels
+from .distributed import count_available_cores
+from .mask_training import (
     MaskExample,
     encode_scenes,
     find_unrelated_groups,
     make_mask_example,
     train_mask_projection,
 )
-from maskcount.training.progress import Progress, ProgressCallback
-from maskcount.training.samples import Sample, interleave_groups
-from maskcount.training.scenes import generate_scene_pairs
-from maskcount.training.settings import TrainingSettings
-from maskcount.training.tiles import TileSampler, crop_tile
-from maskcount.training.views import ViewSampler
+from .progress import Progress, ProgressCallback
+from .samples import Sample, interleave_groups
+from .settings import TrainingSettings
+from .synthetic.scenes import generate_scene_pairs
+from .tiles import TileSampler, crop_tile
+from .views import ViewSampler
 
 _MAX_SCENE_PAIR_COUNT = 4000
 

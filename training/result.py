@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import maskcount
-from maskcount.annotation.model import get_current_time
-from maskcount.training.evaluation import Metrics
-from maskcount.training.samples import Sample
+from ..annotation.model import get_current_time
+from ..annotation.version import VERSION
+from .evaluation import Metrics
+from .samples import Sample
 
 # How much relative error a unit of F1 is worth. F1 is the steadier figure on a few images.
 _F1_WEIGHT = 3.0
@@ -37,7 +37,7 @@ def describe_provenance(training: Sequence[Sample], validation: Sequence[Sample]
     """Name directories without their paths, since model files are passed on to other people."""
     return {
         "created": get_current_time(),
-        "maskcount_version": maskcount.__version__,
+        "maskcount_version": VERSION,
         "training_image_count": len(training),
         "validation_image_count": len(validation),
         "images_per_directory": dict(Counter(sample.group.resolve().name for sample in training)),

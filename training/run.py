@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from maskcount.annotation.errors import FileError, MaskCountError
-from maskcount.inference.config import ModelConfig
-from maskcount.inference.devices import select_device
-from maskcount.inference.pretrained import RESNET18, DownloadCallback, fetch_pretrained_file, list_required_files
-from maskcount.inference.ranks import get_rank
-from maskcount.training.fine_tuning import fine_tune_model
-from maskcount.training.progress import ProgressCallback, ignore_progress
-from maskcount.training.result import TrainingResult
-from maskcount.training.samples import load_samples, raise_failure
-from maskcount.training.scratch import train_from_scratch
-from maskcount.training.settings import TrainingSettings
+from ..annotation.errors import FileError, MaskCountError
+from ..inference.config import ModelConfig
+from ..inference.devices import select_device
+from ..inference.pretrained import RESNET18, DownloadCallback, fetch_pretrained_file, list_required_files
+from ..inference.ranks import get_rank
+from .fine_tuning import fine_tune_model
+from .progress import ProgressCallback, ignore_progress
+from .result import TrainingResult
+from .samples import load_samples, raise_failure
+from .scratch import train_from_scratch
+from .settings import TrainingSettings
 
 
 def train_model(

@@ -11,14 +11,14 @@ from pathlib import Path
 
 import numpy as np
 
-from maskcount.annotation.dataset import ImageRecord, find_image_records
-from maskcount.annotation.errors import FileError
-from maskcount.annotation.images import Pixels
-from maskcount.annotation.matching import estimate_object_side
-from maskcount.annotation.model import Annotation, Status
-from maskcount.annotation.objects import BoolArray, FloatArray, Objects, make_square_boxes
-from maskcount.annotation.regions import rasterize_regions
-from maskcount.annotation.review.project import read_project
+from ..annotation.dataset import ImageRecord, find_image_records
+from ..annotation.errors import FileError
+from ..annotation.images import Pixels
+from ..annotation.matching import estimate_object_side
+from ..annotation.model import Annotation, Status
+from ..annotation.objects import BoolArray, FloatArray, Objects, make_square_boxes
+from ..annotation.project import read_project
+from ..annotation.regions import rasterize_regions
 
 _VALIDATION_FRACTION = 0.08
 

@@ -14,34 +14,34 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from maskcount.annotation.errors import MaskCountError
-from maskcount.annotation.objects import compute_box_sides
-from maskcount.annotation.storage import get_cache_directory
-from maskcount.inference.config import ModelConfig
-from maskcount.inference.counter import Counter
-from maskcount.inference.model_file import save_model
-from maskcount.inference.model_info import ModelInfo
-from maskcount.inference.network.model import CountingNetwork, use_channels_last
-from maskcount.inference.network.resnet import ResNetStem
-from maskcount.inference.pretrained import RESNET18, fetch_pretrained_file
-from maskcount.inference.ranks import get_rank, get_world_size
-from maskcount.training.batches import load_replayed_batches, load_view_batches
-from maskcount.training.calibration import apply_threshold, calibrate_interval, select_threshold
-from maskcount.training.distributed import (
+from ..annotation.errors import MaskCountError
+from ..annotation.objects import compute_box_sides
+from ..annotation.storage import get_cache_directory
+from ..inference.config import ModelConfig
+from ..inference.counter import Counter
+from ..inference.model_file import save_model
+from ..inference.model_info import ModelInfo
+from ..inference.network.model import CountingNetwork, use_channels_last
+from ..inference.network.resnet import ResNetStem
+from ..inference.pretrained import RESNET18, fetch_pretrained_file
+from ..inference.ranks import get_rank, get_world_size
+from .batches import load_replayed_batches, load_view_batches
+from .calibration import apply_threshold, calibrate_interval, select_threshold
+from .distributed import (
     join_process_group,
     run_first_rank_first,
     use_all_cores,
 )
-from maskcount.training.evaluation import collect_predictions, summarize_predictions
-from maskcount.training.loop import Schedule, optimize
-from maskcount.training.objective import NetworkObjective, create_head_objective
-from maskcount.training.preparation import prepare_sampler
-from maskcount.training.progress import ProgressCallback, ignore_progress
-from maskcount.training.result import TrainingResult, describe_provenance
-from maskcount.training.samples import Sample, interleave_groups, split_samples
-from maskcount.training.settings import TrainingSettings
-from maskcount.training.tiles import TileSampler
-from maskcount.training.views import ViewSampler
+from .evaluation import collect_predictions, summarize_predictions
+from .loop import Schedule, optimize
+from .objective import NetworkObjective, create_head_objective
+from .preparation import prepare_sampler
+from .progress import ProgressCallback, ignore_progress
+from .result import TrainingResult, describe_provenance
+from .samples import Sample, interleave_groups, split_samples
+from .settings import TrainingSettings
+from .tiles import TileSampler
+from .views import ViewSampler
 
 _OPTIMIZATION_TIME_FRACTION = 0.85
 

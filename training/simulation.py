@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from maskcount.annotation.document_edits import Selection, add_point, delete_selection
-from maskcount.annotation.matching import match_points
-from maskcount.annotation.model import Annotation
-from maskcount.annotation.objects import IntArray, Objects, Origin
-from maskcount.annotation.proposal import mask_visible_candidates
-from maskcount.inference.rescoring import rescore_proposal
-from maskcount.training.evaluation import Prediction
+from ..annotation.edits import Selection, add_point, delete_selection
+from ..annotation.matching import match_points
+from ..annotation.model import Annotation
+from ..annotation.objects import IntArray, Objects, Origin
+from ..annotation.proposal import mask_visible_candidates
+from ..inference.rescoring import rescore_proposal
+from .evaluation import Prediction
 
 
 def find_errors(prediction: Prediction, annotation: Annotation, shown: Objects) -> tuple[Objects, IntArray]:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from maskcount.annotation.objects import BoolArray, FloatArray, compute_box_centers, compute_box_sides
-from maskcount.inference.config import NOMINAL_OBJECT_SIDE, OUTPUT_STRIDE
+from ..annotation.objects import BoolArray, FloatArray, compute_box_centers, compute_box_sides
+from ..inference.config import NOMINAL_OBJECT_SIDE, OUTPUT_STRIDE
 
 HEAT, DENSITY, OWNER, LOG_SIDE, HAS_SIDE, OFFSET_X, OFFSET_Y = range(7)
 _WINDOW = np.stack(np.meshgrid(np.arange(-7, 8), np.arange(-7, 8)), 2).reshape(-1, 2)

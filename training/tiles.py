@@ -7,12 +7,12 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.random import Generator
 
-from maskcount.annotation.objects import FloatArray, compute_box_centers, compute_box_sides
-from maskcount.inference.config import EMBEDDING_STRIDE, EXEMPLAR_CROP_SIZE, ModelConfig
-from maskcount.training.augmentation import select_item
-from maskcount.training.samples import Sample
-from maskcount.training.targets import make_targets
-from maskcount.training.views import Batch, Source
+from ..annotation.objects import FloatArray, compute_box_centers, compute_box_sides
+from ..inference.config import EMBEDDING_STRIDE, EXEMPLAR_CROP_SIZE, ModelConfig
+from .augmentation import select_item
+from .samples import Sample
+from .targets import make_targets
+from .views import Batch, Source
 
 _EXEMPLAR_COUNT = 3
 

@@ -11,13 +11,13 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from maskcount.annotation.images import Pixels
-from maskcount.annotation.objects import BoolArray, FloatArray, compute_box_centers, compute_box_sides
-from maskcount.inference.config import EMBEDDING_STRIDE, EXEMPLAR_CROP_SIZE
-from maskcount.inference.tiling import compute_scaled_size, resize_pixels
-from maskcount.training.augmentation import jitter_appearance, select_item
-from maskcount.training.samples import Sample, group_samples
-from maskcount.training.targets import make_targets
+from ..annotation.images import Pixels
+from ..annotation.objects import BoolArray, FloatArray, compute_box_centers, compute_box_sides
+from ..inference.config import EMBEDDING_STRIDE, EXEMPLAR_CROP_SIZE
+from ..inference.tiling import compute_scaled_size, resize_pixels
+from .augmentation import jitter_appearance, select_item
+from .samples import Sample, group_samples
+from .targets import make_targets
 
 type Batch = dict[str, np.ndarray]
 

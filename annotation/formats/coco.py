@@ -10,8 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from maskcount.annotation.errors import FileError
-from maskcount.annotation.formats.entries import (
+from ..errors import FileError
+from ..limits import MAX_DATASET_FILE_BYTES
+from ..objects import Origin
+from ..storage import parse_json, read_bytes
+from .entries import (
     Entry,
     create_objects,
     create_other_shape,
@@ -21,12 +24,9 @@ from maskcount.annotation.formats.entries import (
     read_annotation_files,
     translate_errors,
 )
-from maskcount.annotation.formats.options import SPLIT_NAMES
-from maskcount.annotation.formats.samples import Sample
-from maskcount.annotation.formats.writer import DatasetWriter, describe_estimated_boxes
-from maskcount.annotation.limits import MAX_DATASET_FILE_BYTES
-from maskcount.annotation.objects import Origin
-from maskcount.annotation.storage import parse_json, read_bytes
+from .options import SPLIT_NAMES
+from .samples import Sample
+from .writer import DatasetWriter, describe_estimated_boxes
 
 _DEFAULT_MAX_DETECTIONS = 100
 _ANNOTATION_TEMPLATE = (

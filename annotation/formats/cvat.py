@@ -10,8 +10,10 @@ from pathlib import Path
 from xml.etree import ElementTree
 from xml.sax.saxutils import escape, quoteattr
 
-from maskcount.annotation.errors import FileError
-from maskcount.annotation.formats.entries import (
+from ..errors import FileError
+from ..limits import MAX_DATASET_FILE_BYTES
+from ..storage import read_bytes, read_text
+from .entries import (
     Entry,
     create_objects,
     create_other_shape,
@@ -20,10 +22,8 @@ from maskcount.annotation.formats.entries import (
     parse_entry,
     read_annotation_files,
 )
-from maskcount.annotation.formats.samples import Sample
-from maskcount.annotation.formats.writer import DatasetWriter
-from maskcount.annotation.limits import MAX_DATASET_FILE_BYTES
-from maskcount.annotation.storage import read_bytes, read_text
+from .samples import Sample
+from .writer import DatasetWriter
 
 _SOURCE_NAME = "MaskCount"
 _OTHER_SHAPE_TYPES = {"polygon": "polygon", "polyline": "linestrip"}

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from maskcount.annotation.objects import FloatArray
+from ..objects import FloatArray
 
 _MIN_SIGMA = 0.25
 _TRUNCATION_SIGMAS = 4

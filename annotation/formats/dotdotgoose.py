@@ -6,8 +6,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from maskcount.annotation.errors import FileError
-from maskcount.annotation.formats.entries import (
+from ..errors import FileError
+from ..objects import Objects
+from ..storage import read_json
+from .entries import (
     CoordinateFrame,
     Entry,
     find_annotation_files,
@@ -16,8 +18,6 @@ from maskcount.annotation.formats.entries import (
     read_annotation_files,
     translate_errors,
 )
-from maskcount.annotation.objects import Objects
-from maskcount.annotation.storage import read_json
 
 
 def read_dotdotgoose_entries(path: Path) -> Iterator[Entry | FileError]:

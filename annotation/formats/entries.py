@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from maskcount.annotation.errors import FileError
-from maskcount.annotation.formats.image_lookup import list_files
-from maskcount.annotation.limits import MAX_COORDINATE, MAX_SHAPE_COUNT
-from maskcount.annotation.objects import FloatArray, Objects
+from ..errors import FileError
+from ..limits import MAX_COORDINATE, MAX_SHAPE_COUNT
+from ..objects import FloatArray, Objects
+from .image_lookup import list_files
 
 
 class CoordinateFrame(Enum):

@@ -10,23 +10,23 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import maskcount
-from maskcount.annotation.dataset import EXPORT_MANIFEST_NAME, ImageRecord, find_image_records
-from maskcount.annotation.errors import FileError
-from maskcount.annotation.formats.coco import CocoWriter
-from maskcount.annotation.formats.cvat import CvatWriter
-from maskcount.annotation.formats.fsc147 import Fsc147Writer
-from maskcount.annotation.formats.labelme_dataset import LabelmeWriter
-from maskcount.annotation.formats.object_table import CsvWriter
-from maskcount.annotation.formats.options import SPLIT_NAMES, ExportFormat, ExportOptions
-from maskcount.annotation.formats.samples import Sample, select_sample
-from maskcount.annotation.formats.splits import assign_splits, read_split_history, write_split_history
-from maskcount.annotation.formats.staging import StagedOutput
-from maskcount.annotation.formats.transfer import Omission, ProgressCallback, TaskRunner, TransferResult, format_count
-from maskcount.annotation.formats.writer import DatasetWriter
-from maskcount.annotation.formats.yolo import YoloWriter
-from maskcount.annotation.model import Status, get_current_time
-from maskcount.annotation.review.project import read_project
+from ..dataset import EXPORT_MANIFEST_NAME, ImageRecord, find_image_records
+from ..errors import FileError
+from ..model import Status, get_current_time
+from ..project import read_project
+from ..version import VERSION
+from .coco import CocoWriter
+from .cvat import CvatWriter
+from .fsc147 import Fsc147Writer
+from .labelme_dataset import LabelmeWriter
+from .object_table import CsvWriter
+from .options import SPLIT_NAMES, ExportFormat, ExportOptions
+from .samples import Sample, select_sample
+from .splits import assign_splits, read_split_history, write_split_history
+from .staging import StagedOutput
+from .transfer import Omission, ProgressCallback, TaskRunner, TransferResult, format_count
+from .writer import DatasetWriter
+from .yolo import YoloWriter
 
 MANIFEST_VERSION = 1
 
@@ -158,7 +158,7 @@ def _write_manifest(
     groups = {"all": samples} | {name: [sample for sample in samples if sample.split == name] for name in SPLIT_NAMES}
     manifest = {
         "maskcount_manifest": MANIFEST_VERSION,
-        "maskcount_version": maskcount.__version__,
+        "maskcount_version": VERSION,
         "time": get_current_time(),
         "format": dataset_format,
         "options": asdict(writer.options),

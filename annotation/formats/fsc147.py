@@ -16,21 +16,21 @@ import numpy as np
 from PIL import Image
 from scipy.spatial import KDTree
 
-from maskcount.annotation.errors import FileError
-from maskcount.annotation.formats.density import compute_density_map
-from maskcount.annotation.formats.entries import (
+from ..errors import FileError
+from ..objects import DEFAULT_LABEL, FloatArray, IntArray, Objects, compute_box_sides
+from ..storage import read_json, read_text
+from .density import compute_density_map
+from .entries import (
     Entry,
     find_annotation_files,
     parse_coordinates,
     parse_entry,
     read_annotation_files,
 )
-from maskcount.annotation.formats.options import SPLIT_NAMES, ExportOptions
-from maskcount.annotation.formats.samples import Sample
-from maskcount.annotation.formats.staging import StagedOutput
-from maskcount.annotation.formats.writer import DatasetWriter, encode_image, read_blanked_pixels
-from maskcount.annotation.objects import DEFAULT_LABEL, FloatArray, IntArray, Objects, compute_box_sides
-from maskcount.annotation.storage import read_json, read_text
+from .options import SPLIT_NAMES, ExportOptions
+from .samples import Sample
+from .staging import StagedOutput
+from .writer import DatasetWriter, encode_image, read_blanked_pixels
 
 IMAGE_HEIGHT = 384
 _LOCA_SIDE = 512

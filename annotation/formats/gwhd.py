@@ -9,17 +9,17 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from maskcount.annotation.errors import FileError
-from maskcount.annotation.formats.entries import (
+from ..errors import FileError
+from ..limits import MAX_ANNOTATION_FILE_BYTES
+from ..objects import Objects
+from ..storage import read_bytes, read_text
+from .entries import (
     Entry,
     find_annotation_files,
     parse_coordinates,
     parse_entry,
     read_annotation_files,
 )
-from maskcount.annotation.limits import MAX_ANNOTATION_FILE_BYTES
-from maskcount.annotation.objects import Objects
-from maskcount.annotation.storage import read_bytes, read_text
 
 LABEL = "wheat head"
 _BOX_COLUMNS = {"imageid": "bbox", "imagename": "boxesstring"}

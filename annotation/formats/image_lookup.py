@@ -11,8 +11,8 @@ from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
 
-from maskcount.annotation.dataset import fold_name, is_image_name, list_directory
-from maskcount.annotation.errors import FileError
+from ..dataset import fold_name, is_image_name, list_directory
+from ..errors import FileError
 
 type Parts = tuple[str, ...]
 

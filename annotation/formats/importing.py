@@ -10,25 +10,25 @@ from pathlib import Path
 
 import numpy as np
 
-from maskcount.annotation.dataset import ImageRecord, fold_name, is_image_name, list_directory, pair_files
-from maskcount.annotation.errors import FileError, describe_os_error
-from maskcount.annotation.formats.coco import read_coco_entries
-from maskcount.annotation.formats.cvat import read_cvat_entries
-from maskcount.annotation.formats.dotdotgoose import read_dotdotgoose_entries
-from maskcount.annotation.formats.entries import CoordinateFrame, Entry, EntryReader, translate_errors
-from maskcount.annotation.formats.fsc147 import read_fsc147_entries
-from maskcount.annotation.formats.gwhd import read_gwhd_entries
-from maskcount.annotation.formats.image_lookup import ImageLookup, ImageMatch, Parts
-from maskcount.annotation.formats.options import ImportFormat
-from maskcount.annotation.formats.transfer import Omission, ProgressCallback, TaskRunner, TransferResult, format_count
-from maskcount.annotation.formats.yolo import read_yolo_entries
-from maskcount.annotation.images import ImageHeader, read_image, read_image_header
-from maskcount.annotation.labelme import normalize_label, normalize_labels
-from maskcount.annotation.limits import MAX_IMAGE_FILE_BYTES
-from maskcount.annotation.model import Annotation, Status
-from maskcount.annotation.objects import Objects
-from maskcount.annotation.orientation import align_annotation, orient_annotation
-from maskcount.annotation.storage import read_bytes, write_atomically
+from ..dataset import ImageRecord, fold_name, is_image_name, list_directory, pair_files
+from ..errors import FileError, describe_os_error
+from ..images import ImageHeader, read_image, read_image_header
+from ..labelme import normalize_label, normalize_labels
+from ..limits import MAX_IMAGE_FILE_BYTES
+from ..model import Annotation, Status
+from ..objects import Objects
+from ..orientation import align_annotation, orient_annotation
+from ..storage import read_bytes, write_atomically
+from .coco import read_coco_entries
+from .cvat import read_cvat_entries
+from .dotdotgoose import read_dotdotgoose_entries
+from .entries import CoordinateFrame, Entry, EntryReader, translate_errors
+from .fsc147 import read_fsc147_entries
+from .gwhd import read_gwhd_entries
+from .image_lookup import ImageLookup, ImageMatch, Parts
+from .options import ImportFormat
+from .transfer import Omission, ProgressCallback, TaskRunner, TransferResult, format_count
+from .yolo import read_yolo_entries
 
 _READERS: dict[ImportFormat, EntryReader] = {
     ImportFormat.FSC147: read_fsc147_entries,

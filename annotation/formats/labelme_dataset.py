@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import PurePosixPath
 
-from maskcount.annotation.formats.samples import Sample
-from maskcount.annotation.formats.writer import DatasetWriter
-from maskcount.annotation.labelme import encode_labelme_annotation
-from maskcount.annotation.regions import mask_included_points
+from ..labelme import encode_labelme_annotation
+from ..regions import mask_included_points
+from .samples import Sample
+from .writer import DatasetWriter
 
 
 class LabelmeWriter(DatasetWriter):

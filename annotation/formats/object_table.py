@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 from pathlib import PurePosixPath
 
-from maskcount.annotation.formats.samples import Sample
-from maskcount.annotation.formats.spreadsheet import encode_spreadsheet
-from maskcount.annotation.formats.writer import DatasetWriter
+from .samples import Sample
+from .spreadsheet import encode_spreadsheet
+from .writer import DatasetWriter
 
 _HEADER = ("image", "image_width", "image_height", "split", "label", "shape", "x", "y", "x1", "y1", "x2", "y2")
 

@@ -9,16 +9,16 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from maskcount.annotation.dataset import ImageRecord
-from maskcount.annotation.duplicates import Fingerprint, compute_image_fingerprint
-from maskcount.annotation.formats.options import ExportOptions
-from maskcount.annotation.formats.transfer import Omission
-from maskcount.annotation.images import ImageHeader, read_image_header
-from maskcount.annotation.matching import estimate_object_side
-from maskcount.annotation.metadata import read_capture_metadata
-from maskcount.annotation.model import Annotation, Status
-from maskcount.annotation.objects import FloatArray, Objects, make_square_boxes
-from maskcount.annotation.regions import mask_included_points
+from ..dataset import ImageRecord
+from ..duplicates import Fingerprint, compute_image_fingerprint
+from ..images import ImageHeader, read_image_header
+from ..matching import estimate_object_side
+from ..metadata import read_capture_metadata
+from ..model import Annotation, Status
+from ..objects import FloatArray, Objects, make_square_boxes
+from ..regions import mask_included_points
+from .options import ExportOptions
+from .transfer import Omission
 
 _STATUS_REASONS = {
     Status.NEW: "not annotated",

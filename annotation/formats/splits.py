@@ -12,11 +12,11 @@ from datetime import datetime, timedelta
 from itertools import accumulate, pairwise
 from pathlib import Path
 
-from maskcount.annotation.duplicates import find_similar_pairs, group_duplicates, group_linked_indices
-from maskcount.annotation.errors import FileError
-from maskcount.annotation.formats.options import SPLIT_NAMES, ExportOptions
-from maskcount.annotation.formats.samples import Sample
-from maskcount.annotation.storage import get_data_directory, read_json, write_atomically
+from ..duplicates import find_similar_pairs, group_duplicates, group_linked_indices
+from ..errors import FileError
+from ..storage import get_data_directory, read_json, write_atomically
+from .options import SPLIT_NAMES, ExportOptions
+from .samples import Sample
 
 _BURST_INTERVAL = timedelta(seconds=2)
 _BURST_SIMILARITY = 0.75

@@ -11,7 +11,7 @@ from datetime import datetime
 from itertools import batched, chain
 from pathlib import Path
 
-from maskcount.annotation.storage import open_atomically
+from ..storage import open_atomically
 
 _FORMULA_PREFIXES = ("=", "+", "-", "@")
 _BATCH_ROW_COUNT = 1000

@@ -10,8 +10,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from maskcount.annotation.dataset import EXPORT_MANIFEST_NAME, list_directory
-from maskcount.annotation.errors import FileError, describe_os_error
+from ..dataset import EXPORT_MANIFEST_NAME, list_directory
+from ..errors import FileError, describe_os_error
 
 _STAGING_SUFFIX = ".maskcount-export"
 

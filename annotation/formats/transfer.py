@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from itertools import batched
 from pathlib import Path
 
-from maskcount.annotation.errors import FileError, OperationCancelledError
+from ..errors import FileError, OperationCancelledError
 
 type ProgressCallback = Callable[[int, int], None]
 """Called with the completed and the total number of steps."""

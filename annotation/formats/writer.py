@@ -11,14 +11,14 @@ from typing import ClassVar
 
 from PIL import Image
 
-from maskcount.annotation.dataset import fold_name
-from maskcount.annotation.formats.options import ExportOptions
-from maskcount.annotation.formats.samples import Sample
-from maskcount.annotation.formats.staging import StagedOutput
-from maskcount.annotation.images import Pixels
-from maskcount.annotation.limits import MAX_IMAGE_FILE_BYTES
-from maskcount.annotation.regions import rasterize_regions
-from maskcount.annotation.storage import read_bytes
+from ..dataset import fold_name
+from ..images import Pixels
+from ..limits import MAX_IMAGE_FILE_BYTES
+from ..regions import rasterize_regions
+from ..storage import read_bytes
+from .options import ExportOptions
+from .samples import Sample
+from .staging import StagedOutput
 
 # Pillow's format name -> the suffixes under which every consumer reads it.
 _PORTABLE_SUFFIXES = {

@@ -12,9 +12,11 @@ from typing import Any
 import numpy as np
 import yaml
 
-from maskcount.annotation.dataset import is_image_name
-from maskcount.annotation.errors import FileError
-from maskcount.annotation.formats.entries import (
+from ..dataset import is_image_name
+from ..errors import FileError
+from ..objects import Objects
+from ..storage import read_json, read_text
+from .entries import (
     CoordinateFrame,
     Entry,
     create_objects,
@@ -22,12 +24,10 @@ from maskcount.annotation.formats.entries import (
     parse_entry,
     translate_errors,
 )
-from maskcount.annotation.formats.image_lookup import Parts, list_files
-from maskcount.annotation.formats.options import SPLIT_NAMES
-from maskcount.annotation.formats.samples import Sample
-from maskcount.annotation.formats.writer import DatasetWriter, describe_estimated_boxes
-from maskcount.annotation.objects import Objects
-from maskcount.annotation.storage import read_json, read_text
+from .image_lookup import Parts, list_files
+from .options import SPLIT_NAMES
+from .samples import Sample
+from .writer import DatasetWriter, describe_estimated_boxes
 
 POINT_LIST_NAME = "estimated-boxes.json"
 _POINT_LIST_KEY = "maskcount_estimated_boxes"

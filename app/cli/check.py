@@ -9,16 +9,16 @@ from typing import Annotated
 
 import typer
 
-from maskcount.annotation.dataset import find_image_records
-from maskcount.annotation.errors import FileError
-from maskcount.annotation.review.check import check_directory
-from maskcount.annotation.review.comparison import SkippedImage
-from maskcount.annotation.review.model_runs import ProposalSource
-from maskcount.annotation.review.project import Project, read_project
-from maskcount.annotation.review.statistics import compute_statistics, format_statistics
-from maskcount.annotation.review.summary import summarize_images
-from maskcount.app.cli.options import AssumeFinishedOption, Device, DeviceOption, JsonOption, ModelOption, SeedOption
-from maskcount.app.cli.output import ResultPrinter, print_note, show_progress
+from ...annotation.dataset import find_image_records
+from ...annotation.errors import FileError
+from ...annotation.project import Project, read_project
+from ...inference.review.check import check_directory
+from ...inference.review.comparison import SkippedImage
+from ...inference.review.model_runs import ProposalSource
+from ...inference.review.statistics import compute_statistics, format_statistics
+from ...inference.review.summary import summarize_images
+from .options import AssumeFinishedOption, Device, DeviceOption, JsonOption, ModelOption, SeedOption
+from .output import ResultPrinter, print_note, show_progress
 
 
 def run_command(
@@ -70,8 +70,8 @@ def load_project(directory: Path, assume_finished: bool) -> Project:
 
 
 def create_counter(model: Path | None, device: Device, seed: int) -> ProposalSource:
-    from maskcount.app.cli.downloads import show_downloads
-    from maskcount.inference.counter import Counter  # It imports torch.
+    from ...inference.counter import Counter  # It imports torch.
+    from .downloads import show_downloads
 
     with show_downloads() as on_download:
         return Counter(model, device, seed, on_download=on_download)

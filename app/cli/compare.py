@@ -6,19 +6,19 @@ from typing import Annotated, Any
 
 import typer
 
-from maskcount.annotation.dataset import find_image_records
-from maskcount.annotation.errors import FileError, MaskCountError
-from maskcount.annotation.review.comparison import (
+from ...annotation.dataset import find_image_records
+from ...annotation.errors import FileError, MaskCountError
+from ...inference.review.comparison import (
     Comparison,
     SkippedImage,
     compare_directories,
     describe_agreement,
     write_overlay,
 )
-from maskcount.annotation.review.model_runs import compare_with_model
-from maskcount.app.cli.check import create_counter, load_project, print_skipped_images
-from maskcount.app.cli.options import AssumeFinishedOption, Device, DeviceOption, JsonOption, ModelOption, SeedOption
-from maskcount.app.cli.output import ResultPrinter, print_note
+from ...inference.review.model_runs import compare_with_model
+from .check import create_counter, load_project, print_skipped_images
+from .options import AssumeFinishedOption, Device, DeviceOption, JsonOption, ModelOption, SeedOption
+from .output import ResultPrinter, print_note
 
 _COLUMNS = ("image", "count_a", "count_b", "count_difference", "precision", "recall", "f1")
 

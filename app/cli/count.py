@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
-from maskcount.annotation.errors import FileError
-from maskcount.app.cli.downloads import show_downloads
-from maskcount.app.cli.options import Device, DeviceOption, ExemplarsOption, JsonOption, ModelOption, SeedOption
-from maskcount.app.cli.output import ResultPrinter, print_note, show_progress
+from ...annotation.errors import FileError
+from .downloads import show_downloads
+from .options import Device, DeviceOption, ExemplarsOption, JsonOption, ModelOption, SeedOption
+from .output import ResultPrinter, print_note, show_progress
 
 
 def run_command(
@@ -24,7 +24,7 @@ def run_command(
     as_json: JsonOption = False,
 ) -> None:
     """Count the objects in images. No input file is changed."""
-    from maskcount.app.counting import count_paths
+    from ..counting import count_paths
 
     with (
         ResultPrinter(["image", "label", "count", "interval"], as_json=as_json) as printer,

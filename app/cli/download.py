@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
-from maskcount.app.cli.downloads import show_downloads
-from maskcount.app.cli.options import Device, DeviceOption, JsonOption, ModelOption, SeedOption
-from maskcount.app.cli.output import ResultPrinter
-from maskcount.inference.pretrained import download_models, import_bundle
+from ...inference.pretrained import download_models, import_bundle
+from .downloads import show_downloads
+from .options import Device, DeviceOption, JsonOption, ModelOption, SeedOption
+from .output import ResultPrinter
 
 
 def run_command(

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import DownloadColumn, Progress, TaskID
 
-from maskcount.app.cli.output import print_note
-from maskcount.inference.pretrained import DownloadCallback
+from ...inference.pretrained import DownloadCallback
+from .output import print_note
 
 
 @contextmanager

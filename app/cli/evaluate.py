@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
-from maskcount.annotation.errors import FileError
-from maskcount.app.cli.downloads import show_downloads
-from maskcount.app.cli.options import (
+from ...annotation.errors import FileError
+from .downloads import show_downloads
+from .options import (
     AssumeFinishedOption,
     Device,
     DeviceOption,
@@ -17,7 +17,7 @@ from maskcount.app.cli.options import (
     ModelOption,
     SeedOption,
 )
-from maskcount.app.cli.output import ResultPrinter, print_note, show_progress
+from .output import ResultPrinter, print_note, show_progress
 
 _COLUMNS = ["directory", "image_count", "mae", "rmse", "relative_error", "f1", "correction_rate", "coverage"]
 _INTERACTIVE_COLUMNS = ["clicks_without_rescoring", "clicks_with_rescoring"]
@@ -36,8 +36,8 @@ def run_command(
     as_json: JsonOption = False,
 ) -> None:
     """Count from each file's rectangles alone and score against all its shapes."""
-    from maskcount.inference.counter import Counter
-    from maskcount.training.directory_evaluation import evaluate_directory
+    from ...inference.counter import Counter
+    from ...training.directory_evaluation import evaluate_directory
 
     with show_downloads() as on_download:
         counter = Counter(model, device, seed, on_download=on_download)

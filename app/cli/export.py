@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
-from maskcount.annotation.formats.options import MIN_TILE_SIZE, ExportFormat, ExportOptions
-from maskcount.app.cli.options import AssumeFinishedOption, Device, DeviceOption, JsonOption, ModelOption, SeedOption
-from maskcount.app.cli.output import show_progress
-from maskcount.app.cli.transfer_output import print_transfer_result
+from ...annotation.formats.options import MIN_TILE_SIZE, ExportFormat, ExportOptions
+from .options import AssumeFinishedOption, Device, DeviceOption, JsonOption, ModelOption, SeedOption
+from .output import show_progress
+from .transfer_output import print_transfer_result
 
 
 def run_command(
@@ -29,7 +29,7 @@ def run_command(
     as_json: JsonOption = False,
 ) -> None:
     """Export the finished images of a directory as a dataset."""
-    from maskcount.annotation.formats.exporting import export_dataset
+    from ...annotation.formats.exporting import export_dataset
 
     if tile_size is not None and dataset_format is not ExportFormat.FSC147:
         raise typer.BadParameter("only the fsc147 format has tiles", param_hint="--tile-size")

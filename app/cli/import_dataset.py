@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
-from maskcount.annotation.formats.options import ImportFormat
-from maskcount.app.cli.options import Device, DeviceOption, JsonOption, ModelOption, SeedOption
-from maskcount.app.cli.output import show_progress
-from maskcount.app.cli.transfer_output import print_transfer_result
+from ...annotation.formats.options import ImportFormat
+from .options import Device, DeviceOption, JsonOption, ModelOption, SeedOption
+from .output import show_progress
+from .transfer_output import print_transfer_result
 
 
 def run_command(
@@ -22,7 +22,7 @@ def run_command(
     as_json: JsonOption = False,
 ) -> None:
     """Import a dataset as images with LabelMe files."""
-    from maskcount.annotation.formats.importing import import_dataset
+    from ...annotation.formats.importing import import_dataset
 
     with show_progress("Importing") as on_progress:
         result = import_dataset(path, dataset_format, output, images, on_progress=on_progress)

@@ -7,8 +7,8 @@ import sys
 
 import typer
 
-import maskcount
-from maskcount.annotation.errors import MaskCountError
+from ...annotation.errors import MaskCountError
+from ...annotation.version import VERSION
 
 # Subcommand -> module in this package that defines `run_command`.
 _MODULE_NAMES = {
@@ -34,7 +34,7 @@ def _select_no_subcommand() -> None:
 def run_command_line(arguments: list[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
     if "--version" in arguments:
-        print(f"maskcount {maskcount.__version__}")
+        print(f"maskcount {VERSION}")
         return
     if arguments[:1] in (["--help"], ["-h"]):
         names = list(_MODULE_NAMES)

@@ -7,8 +7,8 @@ from typing import Annotated
 
 import typer
 
-from maskcount.annotation.errors import FileError, MaskCountError
-from maskcount.app.cli.options import Device, DeviceOption, JsonOption, ModelOption, SeedOption
+from ...annotation.errors import FileError, MaskCountError
+from .options import Device, DeviceOption, JsonOption, ModelOption, SeedOption
 
 
 def run_command(
@@ -22,11 +22,11 @@ def run_command(
     if path is not None and not path.exists():
         raise FileError(path, "no such file or directory; `maskcount --help` lists the commands")
     if model is not None:
-        from maskcount.inference.model_info import read_model_info
+        from ...inference.model_info import read_model_info
 
         read_model_info(model)
     if sys.platform == "linux" and not any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM"))):
         raise MaskCountError("there is no display to open the window on; `maskcount --help` lists the other commands")
-    from maskcount.app.window.launch import open_window
+    from ..window.launch import open_window
 
     open_window(path, model, device.value, seed)

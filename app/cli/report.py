@@ -5,18 +5,18 @@ from typing import Annotated
 
 import typer
 
-from maskcount.annotation.errors import FileError, MaskCountError, describe_os_error
-from maskcount.app.cli.options import AssumeFinishedOption, Device, DeviceOption, JsonOption, ModelOption, SeedOption
-from maskcount.app.cli.output import ResultPrinter, print_note, show_progress
-from maskcount.app.counts import wording
-from maskcount.app.counts.csv_report import encode_summary, write_group_csv
-from maskcount.app.counts.groups import GroupBy, Grouping
-from maskcount.app.counts.marked_images import write_marked_images
-from maskcount.app.counts.model import ImageState
-from maskcount.app.counts.report import REPORT_SUFFIXES, count_pending_images, write_report
-from maskcount.app.counts.spot_check import estimate_corrected_totals
-from maskcount.app.counts.statistics import GroupSummary, summarize_groups
-from maskcount.app.counts.survey import Survey
+from ...annotation.errors import FileError, MaskCountError, describe_os_error
+from ...inference.survey.groups import GroupBy, Grouping
+from ...inference.survey.model import ImageState
+from ...inference.survey.spot_check import estimate_corrected_totals
+from ...inference.survey.statistics import GroupSummary, summarize_groups
+from ...inference.survey.survey import Survey
+from ..reports import messages
+from ..reports.csv_report import encode_summary, write_group_csv
+from ..reports.marked_images import write_marked_images
+from ..reports.report import REPORT_SUFFIXES, count_pending_images, write_report
+from .options import AssumeFinishedOption, Device, DeviceOption, JsonOption, ModelOption, SeedOption
+from .output import ResultPrinter, print_note, show_progress
 
 _COLUMNS = ("group", "label", "mean", "interval", "total", "images", "checked")
 
@@ -80,8 +80,8 @@ def run_command(
 
 
 def _format_row(summary: GroupSummary) -> dict[str, object]:
-    mean, interval = wording.format_mean(summary.mean), wording.format_mean_interval(summary)
-    total, images = wording.format_estimate(summary.total), wording.format_image_count(summary)
+    mean, interval = messages.format_mean(summary.mean), messages.format_mean_interval(summary)
+    total, images = messages.format_estimate(summary.total), messages.format_image_count(summary)
     values = summary.title, summary.label, mean, interval, total, images, summary.checked_count
     return dict(zip(_COLUMNS, values, strict=True))
 
@@ -90,11 +90,11 @@ def _print_notes(survey: Survey) -> None:
     states = [entry.state for entry in survey.entries.values()]
     if duplicate_count := states.count(ImageState.DUPLICATE):
         print_note(
-            f"note: {wording.format_quantity(duplicate_count, 'duplicate image')} left out; the report lists them"
+            f"note: {messages.format_quantity(duplicate_count, 'duplicate image')} left out; the report lists them"
         )
     if pending_count := states.count(ImageState.PENDING):
         print_note(
-            f"note: {wording.format_quantity(pending_count, 'image')} not counted; "
+            f"note: {messages.format_quantity(pending_count, 'image')} not counted; "
             "pass --exemplars FILE.json or a fine-tuned --model to count them"
         )
 

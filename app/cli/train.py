@@ -11,11 +11,11 @@ from typing import Annotated
 
 import typer
 
-from maskcount.app.cli.downloads import show_downloads
-from maskcount.app.cli.options import AssumeFinishedOption, Device, DeviceOption, JsonOption, ModelOption, SeedOption
-from maskcount.app.cli.output import ResultPrinter, print_note
-from maskcount.inference.config import ModelConfig
-from maskcount.training.progress import Progress, ProgressCallback
+from ...inference.config import ModelConfig
+from ...training.progress import Progress, ProgressCallback
+from .downloads import show_downloads
+from .options import AssumeFinishedOption, Device, DeviceOption, JsonOption, ModelOption, SeedOption
+from .output import ResultPrinter, print_note
 
 _NOTE_INTERVAL_SECONDS = 10
 
@@ -51,7 +51,7 @@ def run_command(
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint="--setting") from error
 
-    from maskcount.training.run import train_model
+    from ...training.run import train_model
 
     with ResultPrinter(["output", "model", "image_count", "relative_error", "f1"], as_json=as_json) as printer:
         with show_downloads() as on_download, _show_training_progress(progress_json) as report:

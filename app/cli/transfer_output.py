@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import asdict
 
-from maskcount.annotation.formats.transfer import TransferResult
-from maskcount.app.cli.output import ResultPrinter, print_note
+from ...annotation.formats.transfer import TransferResult
+from .output import ResultPrinter, print_note
 
 
 def print_transfer_result(result: TransferResult, dataset_format: str, *, as_json: bool) -> None:

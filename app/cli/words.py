@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from maskcount.app.cli.options import JsonOption
-from maskcount.app.cli.output import ResultPrinter
-from maskcount.inference.vision_language import DEFAULT_MODEL_NAME, suggest_background_words
+from ...inference.vision_language import DEFAULT_MODEL_NAME, suggest_background_words
+from .options import JsonOption
+from .output import ResultPrinter
 
 
 def run_command(
@@ -17,7 +17,7 @@ def run_command(
     as_json: JsonOption = False,
 ) -> None:
     """Ask a local vision-language model for background words, to pass to `count --background-words`."""
-    from maskcount.annotation.dataset import get_image_record
+    from ...annotation.dataset import get_image_record
 
     words = suggest_background_words(get_image_record(image).read_pixels(), label, model_name)
     with ResultPrinter(["image", "words"], as_json=as_json) as printer:

@@ -6,7 +6,7 @@ from typing import Any
 
 from PySide6.QtCore import QObject, Qt, Signal
 
-from maskcount.annotation.errors import MaskCountError
+from ...annotation.errors import MaskCountError
 
 
 class BackgroundExecutor(QObject):

@@ -8,7 +8,7 @@ from PySide6.QtCore import QObject, Qt
 from PySide6.QtGui import QAction, QKeySequence
 from PySide6.QtWidgets import QDialog, QMenu, QTextBrowser, QVBoxLayout, QWidget
 
-from maskcount.app.window.theme import set_icon
+from .theme import set_icon
 
 _GESTURES = {
     "Add a point, or confirm a proposed one": "Click",

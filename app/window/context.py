@@ -7,12 +7,12 @@ from pathlib import Path
 
 from PySide6.QtCore import QObject, QSettings, Signal
 
-from maskcount.annotation.dataset import ImageRecord, find_image_records, get_image_record
-from maskcount.annotation.exemplars import Exemplar
-from maskcount.annotation.storage import get_data_directory
-from maskcount.app.window import library
-from maskcount.app.window.thumbnails import ThumbnailLoader
-from maskcount.app.window.worker.client import DEFAULT_COUNTER_FACTORY, WorkerClient
+from ...annotation.dataset import ImageRecord, find_image_records, get_image_record
+from ...annotation.exemplars import Exemplar
+from ...annotation.storage import get_data_directory
+from . import library
+from .thumbnails import ThumbnailLoader
+from .worker.client import DEFAULT_COUNTER_FACTORY, WorkerClient
 
 _RECENT_DIRECTORY_COUNT = 8
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from PIL import Image
 
-from maskcount.annotation.demo import generate_berry_bush
-from maskcount.annotation.storage import get_data_directory, write_atomically
+from ...annotation.storage import get_data_directory, write_atomically
+from ...training.synthetic.demo import generate_berry_bush
 
 _IMAGE_COUNT = 3
 

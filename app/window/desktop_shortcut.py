@@ -7,9 +7,9 @@ from pathlib import Path
 
 from PySide6.QtCore import QFile, QStandardPaths
 
-from maskcount.annotation.errors import FileError
-from maskcount.annotation.storage import write_atomically
-from maskcount.inference.model_info import RESOURCE_DIRECTORY
+from ...annotation.errors import FileError
+from ...annotation.storage import write_atomically
+from ...inference.model_info import RESOURCE_DIRECTORY
 
 
 def _quote_desktop_argument(argument: str) -> str:

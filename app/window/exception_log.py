@@ -12,9 +12,9 @@ from typing import override
 
 from PySide6.QtCore import QObject, Qt, Signal
 
-import maskcount
-from maskcount.annotation.errors import MaskCountError
-from maskcount.annotation.storage import get_data_directory
+from ...annotation.errors import MaskCountError
+from ...annotation.storage import get_data_directory
+from ...annotation.version import VERSION
 
 _MAX_LOG_BYTES = 1_000_000
 
@@ -44,7 +44,7 @@ class ExceptionLog(QObject):
         self._handler = _NotifyingHandler(self.path, "a", _MAX_LOG_BYTES, 2, "utf-8", delay=True, errors="replace")
         self._handler.on_record = self._report_received.emit
         self._handler.setLevel(logging.ERROR)
-        environment = f"MaskCount {maskcount.__version__}, Python {platform.python_version()}, {sys.platform}"
+        environment = f"MaskCount {VERSION}, Python {platform.python_version()}, {sys.platform}"
         self._handler.setFormatter(logging.Formatter(f"%(asctime)s {environment}: %(message)s"))
         self._logger = logging.getLogger("maskcount")
         self._logger.addHandler(self._handler)

@@ -7,9 +7,9 @@ from pathlib import Path
 from PySide6.QtCore import QTimer
 from PySide6.QtWidgets import QApplication
 
-from maskcount.app.window.context import WindowContext
-from maskcount.app.window.exception_log import ExceptionLog
-from maskcount.app.window.main_window import MainWindow
+from .context import WindowContext
+from .exception_log import ExceptionLog
+from .main_window import MainWindow
 
 # The main thread waits this long for a background thread to release the interpreter; the default is 5 ms.
 SWITCH_INTERVAL_SECONDS = 0.0005

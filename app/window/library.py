@@ -6,8 +6,8 @@ from datetime import datetime
 from pathlib import Path
 from urllib.parse import quote, unquote
 
-from maskcount.annotation.exemplars import Exemplar, write_exemplar_set
-from maskcount.annotation.storage import get_data_directory
+from ...annotation.exemplars import Exemplar, write_exemplar_set
+from ...annotation.storage import get_data_directory
 
 
 def _get_path(directory_name: str, name: str, suffix: str) -> Path:

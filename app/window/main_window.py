@@ -21,19 +21,19 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
-import maskcount
-from maskcount.annotation.dataset import ImageRecord
-from maskcount.annotation.errors import FileError
-from maskcount.annotation.images import IMAGE_SUFFIXES
-from maskcount.app.window.background import BackgroundExecutor
-from maskcount.app.window.commands import Command, fill_menu, show_shortcut_sheet
-from maskcount.app.window.context import WindowContext
-from maskcount.app.window.desktop_shortcut import create_desktop_shortcut
-from maskcount.app.window.editor.workspace import AnnotateWorkspace
-from maskcount.app.window.model_menu import ModelMenu
-from maskcount.app.window.notices import NoticeBar
-from maskcount.app.window.theme import THEME_NAMES, apply_theme, create_label, escape_mnemonics, load_icon, show_message
-from maskcount.app.window.welcome import WelcomePage
+from ...annotation.dataset import ImageRecord
+from ...annotation.errors import FileError
+from ...annotation.images import IMAGE_SUFFIXES
+from ...annotation.version import VERSION
+from .background import BackgroundExecutor
+from .commands import Command, fill_menu, show_shortcut_sheet
+from .context import WindowContext
+from .desktop_shortcut import create_desktop_shortcut
+from .editor.workspace import AnnotateWorkspace
+from .model_menu import ModelMenu
+from .notices import NoticeBar
+from .theme import THEME_NAMES, apply_theme, create_label, escape_mnemonics, load_icon, show_message
+from .welcome import WelcomePage
 
 WORKSPACE_NAMES = ("Annotate", "Counts", "Review")
 # These are imported on first use, which keeps them out of the start-up time.
@@ -103,7 +103,7 @@ class MainWindow(QMainWindow):
             self.editor.open_record(record)
 
     def open_demo(self) -> None:
-        from maskcount.app.window.demo import create_demo_directory
+        from .demo import create_demo_directory
 
         self.show_workspace("Annotate")
         self.context.post_message("Generating the demo images…")
@@ -181,7 +181,7 @@ class MainWindow(QMainWindow):
             action.setChecked(name == self._theme_name)
             self._window_menu.addAction(action)
         sheet_action = Command("&Keyboard Shortcuts", self._show_shortcuts, ("F1", "?"), "keyboard").create_action(self)
-        about = f"MaskCount {maskcount.__version__}\nMIT license"
+        about = f"MaskCount {VERSION}\nMIT license"
         self._help_menu = fill_menu(
             QMenu("&Help", self), [sheet_action, Command("&About", partial(show_message, self, "About", about))]
         )

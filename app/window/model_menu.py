@@ -6,14 +6,14 @@ from pathlib import Path
 from PySide6.QtGui import QAction
 from PySide6.QtWidgets import QFileDialog, QMenu, QWidget
 
-from maskcount.annotation.errors import FileError
-from maskcount.annotation.storage import read_bytes, write_atomically
-from maskcount.app.window.background import BackgroundExecutor
-from maskcount.app.window.commands import Command, fill_menu
-from maskcount.app.window.context import WindowContext
-from maskcount.app.window.theme import escape_mnemonics, show_message
-from maskcount.app.window.training_dialog import TrainingDialog
-from maskcount.inference.model_info import SHIPPED_MODEL_PATH, read_model_info
+from ...annotation.errors import FileError
+from ...annotation.storage import read_bytes, write_atomically
+from ...inference.model_info import SHIPPED_MODEL_PATH, read_model_info
+from .background import BackgroundExecutor
+from .commands import Command, fill_menu
+from .context import WindowContext
+from .theme import escape_mnemonics, show_message
+from .training_dialog import TrainingDialog
 
 _MODEL_FILTER = "Models (*.safetensors)"
 
@@ -65,7 +65,7 @@ class ModelMenu(QMenu):
             self._context.set_model_path(path)
 
     def import_bundle(self, directory: Path) -> None:
-        from maskcount.inference.pretrained import import_bundle
+        from ...inference.pretrained import import_bundle
 
         def report_success(_: object) -> None:
             show_message(self._window, "Model bundle", "The model files are installed. Counting now works offline.")

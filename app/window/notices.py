@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QFrame, QHBoxLayout, QPushButton, QVBoxLayout, QWidget
 
-from maskcount.app.window.theme import create_label, create_tool_button
+from .theme import create_label, create_tool_button
 
 
 class NoticeBar(QWidget):

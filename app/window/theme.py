@@ -10,8 +10,8 @@ from PySide6.QtGui import QAction, QColor, QIcon, QPainter, QPalette, QPixmap
 from PySide6.QtSvg import QSvgRenderer
 from PySide6.QtWidgets import QAbstractButton, QApplication, QLabel, QMessageBox, QToolButton, QWidget
 
-from maskcount.annotation.model import Status
-from maskcount.annotation.palette import format_hex_color, get_label_color
+from ...annotation.model import Status
+from ...annotation.palette import format_hex_color, get_label_color
 
 THEME_NAMES = ("system", "light", "dark")
 

@@ -7,10 +7,10 @@ import numpy as np
 from PySide6.QtCore import QObject, Signal
 from PySide6.QtGui import QImage, QPixmap
 
-from maskcount.annotation.dataset import ImageRecord
-from maskcount.annotation.errors import FileError
-from maskcount.app.window.background import BackgroundExecutor
-from maskcount.app.window.canvas.pyramid import convert_to_qimage
+from ...annotation.dataset import ImageRecord
+from ...annotation.errors import FileError
+from .background import BackgroundExecutor
+from .canvas.pyramid import convert_to_qimage
 
 _MAX_CACHED_PIXELS = 12_000_000
 _MAX_CACHED_COUNT = 300

@@ -13,10 +13,10 @@ from PySide6.QtCore import QPointF, QProcess, Qt
 from PySide6.QtGui import QKeyEvent, QPainter, QPaintEvent, QPen, QPolygonF
 from PySide6.QtWidgets import QDialog, QDialogButtonBox, QProgressBar, QVBoxLayout, QWidget
 
-from maskcount.annotation.storage import get_cache_directory, read_bytes, write_atomically
-from maskcount.app.window import library
-from maskcount.app.window.context import WindowContext
-from maskcount.app.window.theme import create_label
+from ...annotation.storage import get_cache_directory, read_bytes, write_atomically
+from . import library
+from .context import WindowContext
+from .theme import create_label
 
 TRAIN_COMMAND = (sys.executable, "-P", "-m", "maskcount", "train")
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QHBoxLayout, QListWidget, QListWidgetItem, QPushButton, QVBoxLayout, QWidget
 
-from maskcount.app.window.theme import create_label, create_tool_button, load_icon
+from .theme import create_label, create_tool_button, load_icon
 
 
 class WelcomePage(QWidget):

@@ -6,11 +6,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from maskcount.inference.config import OUTPUT_STRIDE, TILE_MULTIPLE, ModelConfig
-from maskcount.inference.network.layers import normalize_channels, resize_map
-from maskcount.inference.network.resnet import ResNetStem
-from maskcount.inference.network.transformer import DinoEncoder
-from maskcount.inference.pretrained import DINO, fetch_pretrained_file
+from ..config import OUTPUT_STRIDE, TILE_MULTIPLE, ModelConfig
+from ..pretrained import DINO, fetch_pretrained_file
+from .layers import normalize_channels, resize_map
+from .resnet import ResNetStem
+from .transformer import DinoEncoder
 
 type Features = dict[str, Tensor]
 """Maps (B, C, H / stride, W / stride) by name."""

@@ -5,13 +5,13 @@ from __future__ import annotations
 import torch
 from torch import Tensor, nn
 
-from maskcount.inference.config import ModelConfig
-from maskcount.inference.network.backbone import Backbone, Features
-from maskcount.inference.network.bayesian_attention import BayesianChannelAttention
-from maskcount.inference.network.decoder import DecoderOutput
-from maskcount.inference.network.head import Cells, Head, Reference
-from maskcount.inference.network.layers import NormalizedConvolution, resize_map
-from maskcount.inference.network.resnet import ResNetStem
+from ..config import ModelConfig
+from .backbone import Backbone, Features
+from .bayesian_attention import BayesianChannelAttention
+from .decoder import DecoderOutput
+from .head import Cells, Head, Reference
+from .layers import NormalizedConvolution, resize_map
+from .resnet import ResNetStem
 
 _WIDTH = 256
 

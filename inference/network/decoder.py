@@ -9,9 +9,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from maskcount.inference.config import NOMINAL_OBJECT_SIDE, OUTPUT_STRIDE
-from maskcount.inference.network.bayesian_attention import BayesianChannelAttention
-from maskcount.inference.network.layers import NormalizedConvolution, ResidualBlock, resize_map
+from ..config import NOMINAL_OBJECT_SIDE, OUTPUT_STRIDE
+from .bayesian_attention import BayesianChannelAttention
+from .layers import NormalizedConvolution, ResidualBlock, resize_map
 
 HIDDEN_WIDTH = 32
 _WIDTH, _CONTEXT_WIDTH = 64, 128

@@ -5,13 +5,13 @@ from __future__ import annotations
 import torch
 from torch import Tensor, nn
 
-from maskcount.inference.network.backbone import Features
-from maskcount.inference.network.decoder import HIDDEN_WIDTH, Decoder, DecoderOutput
-from maskcount.inference.network.head import Cells, PrototypeHead, Reference
-from maskcount.inference.network.layers import NormalizedConvolution, resize_map
-from maskcount.inference.network.prototypes import SHAPE_WIDTH, compute_response_map
-from maskcount.inference.network.resnet import ResNetStem
-from maskcount.inference.network.similarity import SIMILARITY_CHANNEL_COUNT, compute_similarity_maps
+from .backbone import Features
+from .decoder import HIDDEN_WIDTH, Decoder, DecoderOutput
+from .head import Cells, PrototypeHead, Reference
+from .layers import NormalizedConvolution, resize_map
+from .prototypes import SHAPE_WIDTH, compute_response_map
+from .resnet import ResNetStem
+from .similarity import SIMILARITY_CHANNEL_COUNT, compute_similarity_maps
 
 _SIMILARITY_WIDTH = 32
 

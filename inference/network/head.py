@@ -8,11 +8,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from maskcount.inference.config import EXEMPLAR_CROP_SIZE, NOMINAL_OBJECT_SIDE
-from maskcount.inference.network.backbone import Features
-from maskcount.inference.network.decoder import DecoderOutput
-from maskcount.inference.network.layers import normalize_channels, pool_boxes, resize_map
-from maskcount.inference.network.prototypes import KERNEL_SIZE, PrototypeExtractor
+from ..config import EXEMPLAR_CROP_SIZE, NOMINAL_OBJECT_SIDE
+from .backbone import Features
+from .decoder import DecoderOutput
+from .layers import normalize_channels, pool_boxes, resize_map
+from .prototypes import KERNEL_SIZE, PrototypeExtractor
 
 type Cells = tuple[Tensor, Tensor, Tensor]
 """The tile, row and column indices of N cells of the output maps."""

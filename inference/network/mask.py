@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from maskcount.inference.network.transformer import ClipEncoder
+from .transformer import ClipEncoder
 
 TEMPERATURE = 0.07
 

@@ -5,15 +5,15 @@ from __future__ import annotations
 import torch
 from torch import nn
 
-from maskcount.inference.config import ModelConfig
-from maskcount.inference.network.backbone import HybridBackbone
-from maskcount.inference.network.bayesian_preset import BayesianBackbone, BayesianHead
-from maskcount.inference.network.default_head import DefaultHead
-from maskcount.inference.network.head import Head
-from maskcount.inference.network.layers import NormalizedConvolution
-from maskcount.inference.network.mask import MaskProjection
-from maskcount.inference.network.paper_preset import MaskedBackbone, PaperHead
-from maskcount.inference.network.transformer import AdaptedLinear
+from ..config import ModelConfig
+from .backbone import HybridBackbone
+from .bayesian_preset import BayesianBackbone, BayesianHead
+from .default_head import DefaultHead
+from .head import Head
+from .layers import NormalizedConvolution
+from .mask import MaskProjection
+from .paper_preset import MaskedBackbone, PaperHead
+from .transformer import AdaptedLinear
 
 
 class CountingNetwork(nn.Module):

@@ -9,15 +9,15 @@ import torch.nn.functional as F
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from maskcount.inference.config import NOMINAL_OBJECT_SIDE
-from maskcount.inference.network.backbone import Backbone, Features
-from maskcount.inference.network.decoder import DecoderOutput
-from maskcount.inference.network.head import PrototypeHead, Reference
-from maskcount.inference.network.layers import resize_map
-from maskcount.inference.network.mask import MaskProjection
-from maskcount.inference.network.prototypes import compute_response_map
-from maskcount.inference.network.transformer import ClipEncoder
-from maskcount.inference.pretrained import CLIP, RESNET50, fetch_pretrained_file
+from ..config import NOMINAL_OBJECT_SIDE
+from ..pretrained import CLIP, RESNET50, fetch_pretrained_file
+from .backbone import Backbone, Features
+from .decoder import DecoderOutput
+from .head import PrototypeHead, Reference
+from .layers import resize_map
+from .mask import MaskProjection
+from .prototypes import compute_response_map
+from .transformer import ClipEncoder
 
 CLIP_INPUT_SIZE = 224
 _LEVEL_WIDTHS = {"coarse": 512, "middle": 1024, "last": 2048}

@@ -8,7 +8,7 @@ import platform
 import torch
 from torch import Tensor, nn
 
-from maskcount.inference.network.transformer import AdaptedLinear
+from .transformer import AdaptedLinear
 
 # AVX2 adds pairs of products in 16 bits, which 8-bit weights would overflow.
 _MAX_WEIGHT = 63

@@ -8,8 +8,8 @@ from typing import Self
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from maskcount.inference.network.layers import NormalizedConvolution, ResidualBlock
-from maskcount.inference.network.transformer import TensorReader
+from .layers import NormalizedConvolution, ResidualBlock
+from .transformer import TensorReader
 
 
 class ResNetStem(nn.Module):

@@ -14,7 +14,7 @@ import torch.nn.functional as F
 from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 
-from maskcount.annotation.errors import FileError
+from ...annotation.errors import FileError
 
 _HEAD_WIDTH = 64
 

@@ -8,13 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from maskcount.annotation import document_edits as edits
+from maskcount.annotation import edits
 from maskcount.annotation.dataset import ImageRecord
 from maskcount.annotation.document import AnnotationDocument
-from maskcount.annotation.document_store import DocumentStore
 from maskcount.annotation.model import Annotation, Status
 from maskcount.annotation.objects import Objects, Origin
 from maskcount.annotation.regions import Region
+from maskcount.annotation.store import DocumentStore
 
 SIZE = (200, 100)
 SIDE = 10

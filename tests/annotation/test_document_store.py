@@ -9,9 +9,9 @@ from PIL import Image
 
 from maskcount.annotation import document_store
 from maskcount.annotation.dataset import ImageRecord, find_image_records
-from maskcount.annotation.document_edits import add_point
-from maskcount.annotation.document_store import DocumentStore, SaveOutcome
+from maskcount.annotation.edits import add_point
 from maskcount.annotation.labelme import read_labelme_annotation
+from maskcount.annotation.store import DocumentStore, SaveOutcome
 
 
 class ObservedStore(DocumentStore):

@@ -17,7 +17,7 @@ def make_proposal():
             "points": np.c_[np.arange(count) * 100 + 50, np.full(count, 50.0)],
             "scores": scores,
             "label_indices": np.zeros(count, int),
-            "sides": np.full(count, 20.0),
+            "sizes": np.full((count, 2), 20.0),
             "descriptors": np.eye(4)[kinds or [0] * count],
             "score_samples": np.repeat(scores[:, None], 4, axis=1),
             "density_maps": np.zeros((len(labels), 10, 10 * count), np.float32),

@@ -8,12 +8,12 @@ from maskcount.annotation.errors import ExemplarError, OperationCancelledError
 from maskcount.annotation.exemplars import crop_boxes
 from maskcount.annotation.matching import count_matches, match_points
 from maskcount.annotation.objects import Objects
-from maskcount.annotation.synthetic.canvas import Canvas
-from maskcount.annotation.synthetic.sprites import Material, convert_hsv, render_fruit
 from maskcount.inference.counter import Counter
 from maskcount.inference.queries import assign_scales, build_queries
 from maskcount.inference.source_image import SourceImage
 from maskcount.inference.tiling import resize_pixels, select_scale
+from maskcount.training.synthetic.canvas import Canvas
+from maskcount.training.synthetic.sprites import Material, convert_hsv, render_fruit
 
 
 def get_visible_points(proposal):

@@ -11,7 +11,7 @@ from maskcount.inference.uncertainty import CountEstimate
 from maskcount.training.evaluation import ImageScore, summarize_scores
 from maskcount.training.progress import ignore_progress
 from maskcount.training.samples import Sample, load_samples
-from maskcount.training.scenes import generate_scene_pairs
+from maskcount.training.synthetic.scenes import generate_scene_pairs
 from maskcount.training.targets import HEAT
 from maskcount.training.views import ViewSampler
 

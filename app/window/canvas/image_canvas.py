@@ -22,10 +22,10 @@ from PySide6.QtGui import (
 )
 from PySide6.QtWidgets import QWidget
 
-from maskcount.annotation.images import Pixels
-from maskcount.app.window.canvas.markers import BoxLayer, Layer
-from maskcount.app.window.canvas.pyramid import ImagePyramid, convert_to_qimage, view_qimage
-from maskcount.app.window.canvas.viewport import Box, Point, Viewport, span_box
+from ....annotation.images import Pixels
+from .markers import BoxLayer, Layer
+from .pyramid import ImagePyramid, convert_to_qimage, view_qimage
+from .viewport import Box, Point, Viewport, span_box
 
 DRAG_THRESHOLD = 5
 """A button that is released within this many widget pixels of its press is a click."""

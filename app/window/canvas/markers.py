@@ -11,8 +11,8 @@ from PySide6.QtCore import QLineF, QPointF, QRect, QRectF, Qt
 from PySide6.QtGui import QColor, QPainter, QPainterPath, QPen, QPixmap, QPolygonF
 from shiboken6 import Shiboken
 
-from maskcount.annotation.objects import FloatArray
-from maskcount.app.window.canvas.viewport import Viewport
+from ....annotation.objects import FloatArray
+from .viewport import Viewport
 
 OUTLINE_COLOR = QColor(0, 0, 0, 170)
 _MIN_RADIUS, _MAX_RADIUS = 2.5, 22.0

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PySide6.QtGui import QImage
 
-from maskcount.annotation.images import Pixels
-from maskcount.app.window.canvas.viewport import Viewport
+from ....annotation.images import Pixels
+from .viewport import Viewport
 
 
 def convert_to_qimage(pixels: NDArray[np.uint8]) -> QImage:

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from PySide6.QtCore import QPointF, QRectF
 from PySide6.QtGui import QPolygonF
 
-from maskcount.annotation.objects import FloatArray
+from ....annotation.objects import FloatArray
 
 type Point = tuple[float, float]
 type Box = tuple[float, float, float, float]

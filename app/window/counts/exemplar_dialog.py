@@ -7,19 +7,19 @@ import numpy as np
 from PySide6.QtGui import QKeySequence
 from PySide6.QtWidgets import QDialog, QHBoxLayout, QLineEdit, QVBoxLayout, QWidget
 
-from maskcount.annotation.errors import ExemplarError
-from maskcount.annotation.exemplars import Exemplar, crop_boxes
-from maskcount.annotation.images import Pixels
-from maskcount.annotation.limits import MAX_EXEMPLARS_PER_LABEL
-from maskcount.annotation.objects import Objects
-from maskcount.app.counts.marked_images import read_entry_pixels
-from maskcount.app.counts.model import ImageEntry
-from maskcount.app.window.background import BackgroundExecutor
-from maskcount.app.window.canvas.image_canvas import ImageCanvas
-from maskcount.app.window.canvas.markers import BoxLayer
-from maskcount.app.window.canvas.viewport import Box
-from maskcount.app.window.counts.widgets import create_button, resize_dialog
-from maskcount.app.window.theme import create_label, get_label_hex_color
+from ....annotation.errors import ExemplarError
+from ....annotation.exemplars import Exemplar, crop_boxes
+from ....annotation.images import Pixels
+from ....annotation.limits import MAX_EXEMPLARS_PER_LABEL
+from ....annotation.objects import Objects
+from ....inference.survey.model import ImageEntry
+from ...reports.marked_images import read_entry_pixels
+from ..background import BackgroundExecutor
+from ..canvas.image_canvas import ImageCanvas
+from ..canvas.markers import BoxLayer
+from ..canvas.viewport import Box
+from ..theme import create_label, get_label_hex_color
+from .widgets import create_button, resize_dialog
 
 REQUIRED_BOX_COUNT = 3
 

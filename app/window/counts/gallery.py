@@ -20,13 +20,13 @@ from PySide6.QtCore import (
 from PySide6.QtGui import QColor, QFont, QKeyEvent, QMouseEvent, QPainter, QPixmap
 from PySide6.QtWidgets import QApplication, QListView, QStyle, QStyledItemDelegate, QStyleOptionViewItem
 
-from maskcount.annotation.model import Status
-from maskcount.app.counts.marked_images import draw_entry
-from maskcount.app.counts.model import ImageEntry, ImageState
-from maskcount.app.counts.wording import describe_counts, describe_state
-from maskcount.app.window.canvas.pyramid import convert_to_qimage, view_qimage
-from maskcount.app.window.theme import STATUS_COLORS, escape_tooltip
-from maskcount.app.window.thumbnails import ThumbnailLoader
+from ....annotation.model import Status
+from ....inference.survey.model import ImageEntry, ImageState
+from ...reports.marked_images import draw_entry
+from ...reports.messages import describe_counts, describe_state
+from ..canvas.pyramid import convert_to_qimage, view_qimage
+from ..theme import STATUS_COLORS, escape_tooltip
+from ..thumbnails import ThumbnailLoader
 
 type Index = QModelIndex | QPersistentModelIndex
 

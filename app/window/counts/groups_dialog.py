@@ -15,10 +15,10 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
-from maskcount.app.counts.groups import GroupBy, Grouping, compute_natural_sort_key
-from maskcount.app.counts.survey import Survey
-from maskcount.app.window.counts.widgets import create_button
-from maskcount.app.window.theme import create_label
+from ....inference.survey.groups import GroupBy, Grouping, compute_natural_sort_key
+from ....inference.survey.survey import Survey
+from ..theme import create_label
+from .widgets import create_button
 
 _TITLES = {
     GroupBy.SUBDIRECTORY: "One group per subdirectory",

@@ -8,16 +8,16 @@ from PySide6.QtCore import QUrl
 from PySide6.QtGui import QDesktopServices
 from PySide6.QtWidgets import QFileDialog, QMenu, QMessageBox, QProgressDialog, QPushButton
 
-from maskcount.annotation.errors import FileError
-from maskcount.app.counts.csv_report import write_group_csv, write_image_csv
-from maskcount.app.counts.html_report import write_html_report
-from maskcount.app.counts.inspection import ProgressCallback
-from maskcount.app.counts.marked_images import write_marked_images
-from maskcount.app.counts.spot_check import estimate_corrected_totals
-from maskcount.app.counts.statistics import summarize_groups
-from maskcount.app.counts.survey import Survey
-from maskcount.app.window.counts.task import ProgressTask
-from maskcount.app.window.theme import show_message
+from ....annotation.errors import FileError
+from ....inference.survey.inspection import ProgressCallback
+from ....inference.survey.spot_check import estimate_corrected_totals
+from ....inference.survey.statistics import summarize_groups
+from ....inference.survey.survey import Survey
+from ...reports.csv_report import write_group_csv, write_image_csv
+from ...reports.html_report import write_html_report
+from ...reports.marked_images import write_marked_images
+from ..theme import show_message
+from .task import ProgressTask
 
 _MAX_LISTED_ERROR_COUNT = 10
 

@@ -7,11 +7,11 @@ from PySide6.QtCore import QAbstractTableModel, QLineF, QModelIndex, QPointF, QR
 from PySide6.QtGui import QColor, QFont, QPainter, QPen
 from PySide6.QtWidgets import QHeaderView, QStyledItemDelegate, QStyleOptionViewItem, QTableView
 
-from maskcount.app.counts import wording
-from maskcount.app.counts.chart import CHART_EXPLANATION, choose_ticks, create_chart_row
-from maskcount.app.counts.statistics import GroupSummary
-from maskcount.app.window.counts.gallery import Index
-from maskcount.app.window.theme import escape_tooltip
+from ....inference.survey.statistics import GroupSummary
+from ...reports import messages
+from ...reports.chart import CHART_EXPLANATION, choose_ticks, create_chart_row
+from ..theme import escape_tooltip
+from .gallery import Index
 
 _HEADERS = (
     "Group",
@@ -58,13 +58,13 @@ class _SummaryModel(QAbstractTableModel):
                 return (
                     summary.title,
                     summary.label,
-                    wording.format_mean(summary.mean),
-                    wording.format_mean_interval(summary),
+                    messages.format_mean(summary.mean),
+                    messages.format_mean_interval(summary),
                     "",
-                    wording.format_estimate(summary.total),
-                    wording.format_image_count(summary),
+                    messages.format_estimate(summary.total),
+                    messages.format_image_count(summary),
                     f"{summary.checked_count:,}",
-                    wording.format_time_range(summary.time_range),
+                    messages.format_time_range(summary.time_range),
                 )[column]
             case Qt.ItemDataRole.TextAlignmentRole:
                 return _get_alignment(column)

@@ -6,17 +6,17 @@ from functools import partial
 from PySide6.QtCore import QPoint, Signal
 from PySide6.QtWidgets import QHBoxLayout, QInputDialog, QMenu, QSizePolicy, QVBoxLayout, QWidget
 
-from maskcount.app.counts import wording
-from maskcount.app.counts.groups import split_by_group
-from maskcount.app.counts.model import ImageEntry, ImageState
-from maskcount.app.counts.spot_check import estimate_corrected_totals
-from maskcount.app.counts.statistics import ALL_GROUPS_TITLE, GroupSummary, list_labels, summarize_groups
-from maskcount.app.counts.survey import Survey
-from maskcount.app.window.counts.gallery import Gallery
-from maskcount.app.window.counts.results_table import ResultsTable
-from maskcount.app.window.counts.widgets import create_button, create_combo_box, fill_combo_box
-from maskcount.app.window.theme import create_label, escape_mnemonics
-from maskcount.app.window.thumbnails import ThumbnailLoader
+from ....inference.survey.groups import split_by_group
+from ....inference.survey.model import ImageEntry, ImageState
+from ....inference.survey.spot_check import estimate_corrected_totals
+from ....inference.survey.statistics import ALL_GROUPS_TITLE, GroupSummary, list_labels, summarize_groups
+from ....inference.survey.survey import Survey
+from ...reports import messages
+from ..theme import create_label, escape_mnemonics
+from ..thumbnails import ThumbnailLoader
+from .gallery import Gallery
+from .results_table import ResultsTable
+from .widgets import create_button, create_combo_box, fill_combo_box
 
 _LEFT_OUT_FILTER = "Left out"
 _FILTERS: dict[str, Callable[[ImageEntry], bool]] = {
@@ -40,7 +40,7 @@ class ResultsView(QWidget):
         self._counted_indices: dict[str, int] = {}
         self.table = ResultsTable()
         self.table.summary_clicked.connect(self._filter_by_summary)
-        self._explanation_label = create_label(wording.RANGE_EXPLANATION, "muted", is_wrapped=True)
+        self._explanation_label = create_label(messages.RANGE_EXPLANATION, "muted", is_wrapped=True)
         self.spot_check_label = create_label(role="heading", is_wrapped=True)
         self.gallery = Gallery(thumbnails)
         self.gallery.customContextMenuRequested.connect(self._show_image_menu)
@@ -75,11 +75,11 @@ class ResultsView(QWidget):
         self._explanation_label.setVisible(bool(summaries))
         spot_checks = estimate_corrected_totals(survey.store, survey.entries)[-_MAX_SPOT_CHECK_LINE_COUNT:]
         self.spot_check_label.setText(
-            "\n".join(f"Spot check of {wording.describe_spot_check(result)}" for result in spot_checks)
+            "\n".join(f"Spot check of {messages.describe_spot_check(result)}" for result in spot_checks)
         )
         self.spot_check_label.setVisible(bool(spot_checks))
         left_out_count = sum(entry.state.is_left_out for entry in entries)
-        self.left_out_button.setText(f"⚠ {wording.format_quantity(left_out_count, 'image')} left out")
+        self.left_out_button.setText(f"⚠ {messages.format_quantity(left_out_count, 'image')} left out")
         self.left_out_button.setVisible(left_out_count > 0)
         fill_combo_box(self.group_box, [(ALL_GROUPS_TITLE, None), *((name, name) for name in split_by_group(entries))])
         self._fill_gallery()

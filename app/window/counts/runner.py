@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 from PySide6.QtCore import QObject, Signal
 
-from maskcount.annotation.dataset import ImageRecord
-from maskcount.annotation.errors import FileError
-from maskcount.app.counts.counting import ModelResult, count_records
-from maskcount.app.counts.survey import Survey
-from maskcount.app.counts.wording import format_quantity
-from maskcount.app.window.context import WindowContext
-from maskcount.app.window.worker.client import WorkerRequest
+from ....annotation.dataset import ImageRecord
+from ....annotation.errors import FileError
+from ....inference.survey.counting import ModelResult, count_records
+from ....inference.survey.survey import Survey
+from ...reports.messages import format_quantity
+from ..context import WindowContext
+from ..worker.client import WorkerRequest
 
 
 def describe_time_left(seconds: float) -> str:

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from PySide6.QtWidgets import QComboBox
 
-from maskcount.annotation.exemplars import read_exemplars
-from maskcount.app.counts.counting import CountSetup
-from maskcount.app.counts.survey import Survey
-from maskcount.app.window.context import WindowContext
+from ....annotation.exemplars import read_exemplars
+from ....inference.survey.counting import CountSetup
+from ....inference.survey.survey import Survey
+from ..context import WindowContext
 
 
 class SourceSelector(QComboBox):

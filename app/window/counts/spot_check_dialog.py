@@ -7,24 +7,24 @@ from PySide6.QtCore import QRect, QRectF
 from PySide6.QtGui import QColor, QPainter, QPainterPath, QPen
 from PySide6.QtWidgets import QDialog, QHBoxLayout, QMessageBox, QVBoxLayout, QWidget
 
-from maskcount.annotation.errors import FileError
-from maskcount.annotation.images import Pixels
-from maskcount.annotation.model import Annotation
-from maskcount.annotation.objects import FloatArray
-from maskcount.annotation.regions import Region, mask_included_points, mask_points_in_boxes, rasterize_regions
-from maskcount.app.counts import spot_check
-from maskcount.app.counts.groups import split_by_group
-from maskcount.app.counts.model import ImageEntry, ImageState
-from maskcount.app.counts.spot_check import SUGGESTED_CELL_COUNT, SpotCheck
-from maskcount.app.counts.statistics import ALL_GROUPS_TITLE, list_labels
-from maskcount.app.counts.survey import Survey
-from maskcount.app.counts.wording import describe_spot_check
-from maskcount.app.window.background import BackgroundExecutor
-from maskcount.app.window.canvas.image_canvas import ImageCanvas
-from maskcount.app.window.canvas.markers import MarkerLayer, compute_marker_radius
-from maskcount.app.window.canvas.viewport import Box, Point
-from maskcount.app.window.counts.widgets import create_button, create_combo_box, fill_combo_box, resize_dialog
-from maskcount.app.window.theme import create_label, get_label_hex_color
+from ....annotation.errors import FileError
+from ....annotation.images import Pixels
+from ....annotation.model import Annotation
+from ....annotation.objects import FloatArray
+from ....annotation.regions import Region, mask_included_points, mask_points_in_boxes, rasterize_regions
+from ....inference.survey import spot_check
+from ....inference.survey.groups import split_by_group
+from ....inference.survey.model import ImageEntry, ImageState
+from ....inference.survey.spot_check import SUGGESTED_CELL_COUNT, SpotCheck
+from ....inference.survey.statistics import ALL_GROUPS_TITLE, list_labels
+from ....inference.survey.survey import Survey
+from ...reports.messages import describe_spot_check
+from ..background import BackgroundExecutor
+from ..canvas.image_canvas import ImageCanvas
+from ..canvas.markers import MarkerLayer, compute_marker_radius
+from ..canvas.viewport import Box, Point
+from ..theme import create_label, get_label_hex_color
+from .widgets import create_button, create_combo_box, fill_combo_box, resize_dialog
 
 _SHADE_ALPHA = 130
 _DOUBLE_CLICK_RADIUS = 4

@@ -6,9 +6,9 @@ from functools import partial
 
 from PySide6.QtCore import QObject, QTimer
 
-from maskcount.annotation.errors import OperationCancelledError
-from maskcount.app.counts.inspection import ProgressCallback
-from maskcount.app.window.background import BackgroundExecutor
+from ....annotation.errors import OperationCancelledError
+from ....inference.survey.inspection import ProgressCallback
+from ..background import BackgroundExecutor
 
 _PROGRESS_INTERVAL_MILLISECONDS = 150
 

@@ -9,24 +9,24 @@ from PySide6.QtCore import Qt, QTimer
 from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QDialog, QFileDialog, QHBoxLayout, QProgressBar, QVBoxLayout, QWidget
 
-from maskcount.annotation.dataset import ImageRecord, find_image_records
-from maskcount.annotation.errors import MaskCountError
-from maskcount.app.counts.counting import CountSetup
-from maskcount.app.counts.model import ImageEntry, ImageState
-from maskcount.app.counts.statistics import list_labels
-from maskcount.app.counts.survey import Survey
-from maskcount.app.counts.wording import format_quantity
-from maskcount.app.window.context import WindowContext
-from maskcount.app.window.counts.exemplar_dialog import ExemplarDialog
-from maskcount.app.window.counts.groups_dialog import GroupsDialog
-from maskcount.app.window.counts.report_button import ReportButton
-from maskcount.app.window.counts.results_view import ResultsView
-from maskcount.app.window.counts.runner import CountRunner
-from maskcount.app.window.counts.source_selector import SourceSelector
-from maskcount.app.window.counts.spot_check_dialog import SpotCheckDialog
-from maskcount.app.window.counts.task import ProgressTask
-from maskcount.app.window.counts.widgets import create_button
-from maskcount.app.window.theme import create_label, escape_tooltip
+from ....annotation.dataset import ImageRecord, find_image_records
+from ....annotation.errors import MaskCountError
+from ....inference.survey.counting import CountSetup
+from ....inference.survey.model import ImageEntry, ImageState
+from ....inference.survey.statistics import list_labels
+from ....inference.survey.survey import Survey
+from ...reports.messages import format_quantity
+from ..context import WindowContext
+from ..theme import create_label, escape_tooltip
+from .exemplar_dialog import ExemplarDialog
+from .groups_dialog import GroupsDialog
+from .report_button import ReportButton
+from .results_view import ResultsView
+from .runner import CountRunner
+from .source_selector import SourceSelector
+from .spot_check_dialog import SpotCheckDialog
+from .task import ProgressTask
+from .widgets import create_button
 
 _REFRESH_INTERVAL_MILLISECONDS = 400
 _MAX_TITLE_LENGTH = 32

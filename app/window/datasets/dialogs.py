@@ -4,14 +4,14 @@ from pathlib import Path
 
 from PySide6.QtWidgets import QCheckBox, QComboBox, QHBoxLayout, QPushButton, QSpinBox, QWidget
 
-from maskcount.annotation.errors import FileError
-from maskcount.annotation.formats.exporting import export_dataset
-from maskcount.annotation.formats.importing import import_dataset
-from maskcount.annotation.formats.options import MIN_TILE_SIZE, SPLIT_NAMES, ExportFormat, ExportOptions, ImportFormat
-from maskcount.annotation.formats.transfer import TransferResult
-from maskcount.app.window.context import WindowContext
-from maskcount.app.window.datasets.path_field import PathField
-from maskcount.app.window.datasets.transfer_dialog import TransferDialog
+from ....annotation.errors import FileError
+from ....annotation.formats.exporting import export_dataset
+from ....annotation.formats.importing import import_dataset
+from ....annotation.formats.options import MIN_TILE_SIZE, SPLIT_NAMES, ExportFormat, ExportOptions, ImportFormat
+from ....annotation.formats.transfer import TransferResult
+from ..context import WindowContext
+from .path_field import PathField
+from .transfer_dialog import TransferDialog
 
 _EXPORT_FORMATS: dict[str, tuple[str, str]] = {
     ExportFormat.LABELME: ("LabelMe", "Images with their annotation files, for labelme and X-AnyLabeling."),

@@ -16,10 +16,10 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
-from maskcount.annotation.formats.transfer import ProgressCallback, TransferResult, format_count
-from maskcount.app.window.background import BackgroundExecutor
-from maskcount.app.window.context import WindowContext
-from maskcount.app.window.theme import create_label
+from ....annotation.formats.transfer import ProgressCallback, TransferResult, format_count
+from ..background import BackgroundExecutor
+from ..context import WindowContext
+from ..theme import create_label
 
 type Transfer = Callable[[ProgressCallback, Callable[[], bool]], TransferResult]
 """Called in the thread with `on_progress` and `is_cancelled`."""

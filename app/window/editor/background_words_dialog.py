@@ -14,13 +14,13 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
-from maskcount.app.window.context import WindowContext
-from maskcount.app.window.editor.proposer import BACKGROUND_WORDS_SETTING
-from maskcount.app.window.editor.session import EditorSession
-from maskcount.app.window.theme import create_label
-from maskcount.app.window.worker.client import WorkerRequest
-from maskcount.inference.model_info import read_background_words
-from maskcount.inference.vision_language import DEFAULT_MODEL_NAME
+from ....inference.model_info import read_background_words
+from ....inference.vision_language import DEFAULT_MODEL_NAME
+from ..context import WindowContext
+from ..theme import create_label
+from ..worker.client import WorkerRequest
+from .proposer import BACKGROUND_WORDS_SETTING
+from .session import EditorSession
 
 _MODEL_NAME_SETTING = "vision_language_model"
 

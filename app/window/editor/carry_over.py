@@ -7,13 +7,13 @@ from dataclasses import replace
 
 from PySide6.QtCore import QObject, Signal
 
-from maskcount.annotation.errors import ExemplarError, FileError
-from maskcount.annotation.exemplars import Exemplar, crop_exemplars
-from maskcount.annotation.model import Status
-from maskcount.app.window.context import WindowContext
-from maskcount.app.window.editor.image_loader import ImageLoader
-from maskcount.app.window.editor.session import RECOMMENDED_EXEMPLAR_COUNT, EditorSession
-from maskcount.inference.model_info import ModelInfo, read_model_info
+from ....annotation.errors import ExemplarError, FileError
+from ....annotation.exemplars import Exemplar, crop_exemplars
+from ....annotation.model import Status
+from ....inference.model_info import ModelInfo, read_model_info
+from ..context import WindowContext
+from .image_loader import ImageLoader
+from .session import RECOMMENDED_EXEMPLAR_COUNT, EditorSession
 
 
 def merge_exemplars(own: Sequence[Exemplar], inherited: Sequence[Exemplar]) -> list[Exemplar]:

@@ -9,14 +9,14 @@ import numpy as np
 from PySide6.QtGui import QAction, QActionGroup
 from PySide6.QtWidgets import QMenu, QToolBar
 
-from maskcount.annotation import document_edits as edits
-from maskcount.annotation.model import Annotation, Status
-from maskcount.app.window.commands import Command, fill_menu
-from maskcount.app.window.editor.labelme_launcher import find_labelme_command, start_labelme
-from maskcount.app.window.editor.tools import Tool
+from ....annotation import edits
+from ....annotation.model import Annotation, Status
+from ..commands import Command, fill_menu
+from .labelme_launcher import find_labelme_command, start_labelme
+from .tools import Tool
 
 if TYPE_CHECKING:
-    from maskcount.app.window.editor.workspace import AnnotateWorkspace
+    from .workspace import AnnotateWorkspace
 
 _TOOL_COMMANDS = {
     Tool.POINT: ("&Points", "P"),

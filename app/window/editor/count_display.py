@@ -6,8 +6,8 @@ from PySide6.QtCore import QPointF, QRectF, Qt, Signal
 from PySide6.QtGui import QColor, QFont, QFontMetricsF, QMouseEvent, QPainter, QPaintEvent, QPen
 from PySide6.QtWidgets import QWidget
 
-from maskcount.app.window.editor.overlays import OverlayController
-from maskcount.app.window.editor.session import EditorSession
+from .overlays import OverlayController
+from .session import EditorSession
 
 _ROW_HEIGHT = 70
 _COMPACT_ROW_HEIGHT = 52

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from PySide6.QtCore import QPointF, QRect, QRectF, QSize, Qt
 from PySide6.QtGui import QColor, QImage, QPainter, QPainterPath, QPen, QPolygonF
 
-from maskcount.annotation.model import Annotation, Comment
-from maskcount.annotation.regions import Region
-from maskcount.app.window.canvas.image_canvas import ImageCanvas
-from maskcount.app.window.canvas.markers import OUTLINE_COLOR
-from maskcount.app.window.canvas.viewport import Box, Viewport
-from maskcount.app.window.editor.scene import NEGATIVE_COLOR
+from ....annotation.model import Annotation, Comment
+from ....annotation.regions import Region
+from ..canvas.image_canvas import ImageCanvas
+from ..canvas.markers import OUTLINE_COLOR
+from ..canvas.viewport import Box, Viewport
+from .scene import NEGATIVE_COLOR
 
 _COMMENT_RADIUS = 10
 _SHADE_COLOR = QColor(0, 0, 0, 100)

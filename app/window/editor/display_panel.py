@@ -5,10 +5,10 @@ from functools import partial
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QCheckBox, QGridLayout, QSlider, QWidget
 
-from maskcount.app.window.context import WindowContext
-from maskcount.app.window.editor.editor_canvas import EditorCanvas
-from maskcount.app.window.editor.overlays import OverlayController
-from maskcount.app.window.theme import create_label
+from ..context import WindowContext
+from ..theme import create_label
+from .editor_canvas import EditorCanvas
+from .overlays import OverlayController
 
 # Name -> title, tooltip and default opacity in percent.
 _LAYERS = {

@@ -6,16 +6,16 @@ from typing import override
 from PySide6.QtCore import QEvent, QPointF, QRect, QRectF, Qt, QTimer, Signal
 from PySide6.QtGui import QFocusEvent, QKeyEvent, QMouseEvent, QPainter, QPen, QRegion
 
-from maskcount.annotation import document_edits as edits
-from maskcount.annotation.document_edits import Selection
-from maskcount.annotation.objects import FloatArray, Objects
-from maskcount.app.window.canvas.image_canvas import DRAG_THRESHOLD, ImageCanvas
-from maskcount.app.window.canvas.markers import OUTLINE_COLOR, Layer, MarkerLayer, MarkerShape
-from maskcount.app.window.canvas.viewport import Box, Point
-from maskcount.app.window.editor import decorations, scene
-from maskcount.app.window.editor.region_tool import RegionTool
-from maskcount.app.window.editor.session import EditorSession
-from maskcount.app.window.editor.tools import Drag, Tool, handle_click, start_drag
+from ....annotation import edits
+from ....annotation.edits import Selection
+from ....annotation.objects import FloatArray, Objects
+from ..canvas.image_canvas import DRAG_THRESHOLD, ImageCanvas
+from ..canvas.markers import OUTLINE_COLOR, Layer, MarkerLayer, MarkerShape
+from ..canvas.viewport import Box, Point
+from . import decorations, scene
+from .region_tool import RegionTool
+from .session import EditorSession
+from .tools import Drag, Tool, handle_click, start_drag
 
 _READABLE_OBJECT_SIDE = 44
 """In widget pixels."""

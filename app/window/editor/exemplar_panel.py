@@ -8,15 +8,15 @@ from PySide6.QtCore import QRectF, QSize, Qt, Signal
 from PySide6.QtGui import QColor, QIcon, QPainter, QPen, QPixmap
 from PySide6.QtWidgets import QFileDialog, QGridLayout, QInputDialog, QMenu, QMessageBox, QToolButton, QWidget
 
-from maskcount.annotation import document_edits as edits
-from maskcount.annotation.exemplars import Exemplar, read_exemplars
-from maskcount.app.window.canvas.pyramid import convert_to_qimage
-from maskcount.app.window.commands import Command, fill_menu
-from maskcount.app.window.context import WindowContext
-from maskcount.app.window.editor.carry_over import ExemplarCarrier
-from maskcount.app.window.editor.scene import NEGATIVE_COLOR
-from maskcount.app.window.editor.session import EditorSession
-from maskcount.app.window.theme import create_label, create_tool_button, escape_mnemonics, escape_tooltip
+from ....annotation import edits
+from ....annotation.exemplars import Exemplar, read_exemplars
+from ..canvas.pyramid import convert_to_qimage
+from ..commands import Command, fill_menu
+from ..context import WindowContext
+from ..theme import create_label, create_tool_button, escape_mnemonics, escape_tooltip
+from .carry_over import ExemplarCarrier
+from .scene import NEGATIVE_COLOR
+from .session import EditorSession
 
 _THUMBNAIL_SIDE = 40
 _COLUMN_COUNT = 6

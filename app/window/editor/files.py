@@ -7,15 +7,15 @@ from dataclasses import replace
 
 from PySide6.QtCore import QObject, Qt, QTimer, Signal
 
-from maskcount.annotation.dataset import ImageRecord
-from maskcount.annotation.document import AnnotationDocument
-from maskcount.annotation.document_store import DocumentStore, SaveOutcome, write_conflict_copy
-from maskcount.annotation.errors import FileError
-from maskcount.annotation.images import read_image_header
-from maskcount.annotation.model import Annotation
-from maskcount.annotation.review.locks import REFRESH_INTERVAL_SECONDS, ImageLock
-from maskcount.app.window.background import BackgroundExecutor
-from maskcount.app.window.editor.session import EditorSession
+from ....annotation.dataset import ImageRecord
+from ....annotation.document import AnnotationDocument
+from ....annotation.errors import FileError
+from ....annotation.images import read_image_header
+from ....annotation.locks import REFRESH_INTERVAL_SECONDS, ImageLock
+from ....annotation.model import Annotation
+from ....annotation.store import DocumentStore, SaveOutcome, write_conflict_copy
+from ..background import BackgroundExecutor
+from .session import EditorSession
 
 POLL_INTERVAL_MILLISECONDS = 1000
 _RETAINED_DOCUMENT_COUNT = 10

@@ -3,15 +3,15 @@
 from PySide6.QtCore import QTimer
 from PySide6.QtWidgets import QHBoxLayout, QProgressBar, QSizePolicy, QWidget
 
-from maskcount.annotation.model import Status
-from maskcount.annotation.objects import DEFAULT_LABEL
-from maskcount.app.window.editor.carry_over import ExemplarCarrier
-from maskcount.app.window.editor.editor_canvas import EditorCanvas
-from maskcount.app.window.editor.proposer import Proposer
-from maskcount.app.window.editor.session import RECOMMENDED_EXEMPLAR_COUNT, EditorSession
-from maskcount.app.window.editor.sweep import Sweep
-from maskcount.app.window.editor.tools import Tool
-from maskcount.app.window.theme import create_label, create_tool_button
+from ....annotation.model import Status
+from ....annotation.objects import DEFAULT_LABEL
+from ..theme import create_label, create_tool_button
+from .carry_over import ExemplarCarrier
+from .editor_canvas import EditorCanvas
+from .proposer import Proposer
+from .session import RECOMMENDED_EXEMPLAR_COUNT, EditorSession
+from .sweep import Sweep
+from .tools import Tool
 
 _MESSAGE_MILLISECONDS = 4000
 _REGION_STEPS = "then click the first corner or press Enter. Drag a corner to reshape; right-click to delete."

@@ -18,16 +18,16 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
-from maskcount.annotation.dataset import ImageRecord
-from maskcount.annotation.exemplars import Exemplar
-from maskcount.annotation.model import Status, get_user_name
-from maskcount.app.window.context import WindowContext
-from maskcount.app.window.editor.image_list_model import ImageEntry, ImageListModel, ModelIndex
-from maskcount.app.window.editor.ranking import rank_images
-from maskcount.app.window.editor.session import EditorSession
-from maskcount.app.window.theme import STATUS_COLORS, STATUS_TITLES, create_label
-from maskcount.app.window.thumbnails import ThumbnailLoader
-from maskcount.app.window.worker.client import WorkerRequest
+from ....annotation.dataset import ImageRecord
+from ....annotation.exemplars import Exemplar
+from ....annotation.model import Status, get_user_name
+from ..context import WindowContext
+from ..theme import STATUS_COLORS, STATUS_TITLES, create_label
+from ..thumbnails import ThumbnailLoader
+from ..worker.client import WorkerRequest
+from .image_list_model import ImageEntry, ImageListModel, ModelIndex
+from .ranking import rank_images
+from .session import EditorSession
 
 PRIORITY_ORDER = "Worth labelling"
 _THUMBNAIL_SIZE = QSize(60, 45)

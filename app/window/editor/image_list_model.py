@@ -10,13 +10,13 @@ from typing import Any, override
 
 from PySide6.QtCore import QAbstractListModel, QModelIndex, QPersistentModelIndex, Qt, QTimer, Signal
 
-from maskcount.annotation.dataset import ImageRecord
-from maskcount.annotation.errors import FileError
-from maskcount.annotation.labelme import read_labelme_annotation
-from maskcount.annotation.model import Status
-from maskcount.annotation.review.project import get_relative_name
-from maskcount.app.window.background import BackgroundExecutor
-from maskcount.app.window.theme import escape_tooltip
+from ....annotation.dataset import ImageRecord
+from ....annotation.errors import FileError
+from ....annotation.labelme import read_labelme_annotation
+from ....annotation.model import Status
+from ....annotation.project import get_relative_name
+from ..background import BackgroundExecutor
+from ..theme import escape_tooltip
 
 type ModelIndex = QModelIndex | QPersistentModelIndex
 

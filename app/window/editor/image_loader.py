@@ -5,12 +5,12 @@ from contextlib import suppress
 
 from PySide6.QtCore import QObject, QTimer, Signal
 
-from maskcount.annotation.dataset import ImageRecord
-from maskcount.annotation.document_store import get_file_signature
-from maskcount.annotation.errors import FileError
-from maskcount.annotation.images import Pixels
-from maskcount.annotation.model import Annotation
-from maskcount.app.window.background import BackgroundExecutor
+from ....annotation.dataset import ImageRecord
+from ....annotation.errors import FileError
+from ....annotation.images import Pixels
+from ....annotation.model import Annotation
+from ....annotation.store import get_file_signature
+from ..background import BackgroundExecutor
 
 # The reduced image is on screen only until the full one is decoded, so it may be slightly smaller than the view.
 _PREVIEW_QUALITY = 0.7

@@ -6,7 +6,7 @@ import sys
 
 from PySide6.QtCore import QProcess
 
-from maskcount.annotation.dataset import ImageRecord
+from ....annotation.dataset import ImageRecord
 
 
 def find_labelme_command() -> list[str]:

@@ -9,14 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 from PySide6.QtCore import QObject, QTimer, Signal
 
-from maskcount.annotation.model import Annotation
-from maskcount.annotation.objects import FloatArray
-from maskcount.app.window.background import BackgroundExecutor
-from maskcount.app.window.canvas.image_canvas import ImageCanvas
-from maskcount.app.window.editor.session import EditorSession
+from ....annotation.model import Annotation
+from ....annotation.objects import FloatArray
+from ..background import BackgroundExecutor
+from ..canvas.image_canvas import ImageCanvas
+from .session import EditorSession
 
 if TYPE_CHECKING:
-    from maskcount.annotation.proposal import Proposal
+    from ....annotation.proposal import Proposal
 
 OVERLAY_NAMES = ("background", "density", "uncertainty")
 _MAX_MAP_SIDE = 768
@@ -59,7 +59,7 @@ def _compute_result(
         result.overlays["density"] = _colorize(density / max(float(density.max()), 1.2), cv2.COLORMAP_INFERNO)
     if proposal is None:
         return result
-    from maskcount.inference.uncertainty import compute_uncertainty_map, estimate_count
+    from ....inference.uncertainty import compute_uncertainty_map, estimate_count
 
     if "background" in names and proposal.background_mask is not None:
         colors = result.overlays["background"] = np.full((*proposal.background_mask.shape, 4), (8, 10, 40, 0), np.uint8)

@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING
 
 from PySide6.QtWidgets import QInputDialog
 
-from maskcount.annotation.errors import FileError
-from maskcount.annotation.review.project import Project, update_project
-from maskcount.annotation.review.workflow import add_comment
-from maskcount.app.window.canvas.viewport import Point
-from maskcount.app.window.editor.region_tool import replace_region
-from maskcount.app.window.editor.tools import Tool
+from ....annotation.errors import FileError
+from ....annotation.project import Project, update_project
+from ....inference.review.workflow import add_comment
+from ..canvas.viewport import Point
+from .region_tool import replace_region
+from .tools import Tool
 
 if TYPE_CHECKING:
-    from maskcount.app.window.editor.workspace import AnnotateWorkspace
+    from .workspace import AnnotateWorkspace
 
 
 class Prompts:
@@ -82,7 +82,7 @@ class Prompts:
         self._workspace.canvas.set_tool(Tool.POINT)
 
     def edit_background_words(self) -> None:
-        from maskcount.app.window.editor.background_words_dialog import BackgroundWordsDialog
+        from .background_words_dialog import BackgroundWordsDialog
 
         dialog = BackgroundWordsDialog(self._context, self._session, self._workspace)
         dialog.accepted.connect(self._workspace.proposer.request_if_incomplete)

@@ -6,18 +6,18 @@ from typing import TYPE_CHECKING
 
 from PySide6.QtCore import QObject, QTimer, Signal
 
-from maskcount.annotation.dataset import ImageRecord
-from maskcount.annotation.errors import FileError
-from maskcount.annotation.model import Annotation, Status
-from maskcount.app.window.background import BackgroundExecutor
-from maskcount.app.window.canvas.viewport import Box
-from maskcount.app.window.context import WindowContext
-from maskcount.app.window.editor.carry_over import ExemplarCarrier
-from maskcount.app.window.editor.session import EditorSession
-from maskcount.app.window.worker.client import WorkerRequest
+from ....annotation.dataset import ImageRecord
+from ....annotation.errors import FileError
+from ....annotation.model import Annotation, Status
+from ..background import BackgroundExecutor
+from ..canvas.viewport import Box
+from ..context import WindowContext
+from ..worker.client import WorkerRequest
+from .carry_over import ExemplarCarrier
+from .session import EditorSession
 
 if TYPE_CHECKING:
-    from maskcount.annotation.proposal import Proposal
+    from ....annotation.proposal import Proposal
 
 BACKGROUND_WORDS_SETTING = "background_words"
 
@@ -86,7 +86,7 @@ class Proposer(QObject):
 
     def record_finished(self, annotation: Annotation) -> None:
         """Recalibrate the prediction intervals with the errors that the user corrected in `annotation`."""
-        from maskcount.inference.calibration import record_observations
+        from ....inference.calibration import record_observations
 
         model_path, directory = self._context.model_path, self._context.directory
         record, proposal = self._session.record, self.original
@@ -146,7 +146,7 @@ class Proposer(QObject):
         self.state_changed.emit()
 
     def _show_proposal(self, proposal: Proposal) -> None:
-        from maskcount.inference.calibration import load_calibration
+        from ....inference.calibration import load_calibration
 
         if self._context.directory is not None:
             try:

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, override
 
 import numpy as np
 
-from maskcount.annotation.model import Annotation
-from maskcount.annotation.regions import Region, mask_points_in_polygon
-from maskcount.app.window.canvas.viewport import Point
-from maskcount.app.window.editor.decorations import get_region_color
-from maskcount.app.window.editor.tools import Drag, Tool
+from ....annotation.model import Annotation
+from ....annotation.regions import Region, mask_points_in_polygon
+from ..canvas.viewport import Point
+from .decorations import get_region_color
+from .tools import Drag, Tool
 
 if TYPE_CHECKING:
-    from maskcount.app.window.editor.editor_canvas import EditorCanvas
+    from .editor_canvas import EditorCanvas
 
 _VERTEX_RADIUS = 8
 

@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 from PySide6.QtCore import QObject, QTimer, Signal
 
-from maskcount.annotation.regions import mask_points_in_boxes
-from maskcount.app.window.background import BackgroundExecutor
-from maskcount.app.window.canvas.viewport import Box
-from maskcount.app.window.editor.editor_canvas import EditorCanvas
-from maskcount.app.window.editor.proposer import Proposer
-from maskcount.app.window.editor.session import EditorSession
+from ....annotation.regions import mask_points_in_boxes
+from ..background import BackgroundExecutor
+from ..canvas.viewport import Box
+from .editor_canvas import EditorCanvas
+from .proposer import Proposer
+from .session import EditorSession
 
 if TYPE_CHECKING:
-    from maskcount.annotation.proposal import Proposal
+    from ....annotation.proposal import Proposal
 
 # Undoing further back than this computes the scores again instead of restoring them.
 _RETAINED_REVISION_COUNT = 100
@@ -110,7 +110,7 @@ class Rescorer(QObject):
             return
 
         def rescore_candidates() -> Proposal:
-            from maskcount.inference.rescoring import rescore_proposal
+            from ....inference.rescoring import rescore_proposal
 
             return rescore_proposal(original, annotation, current=current, protected_boxes=protected_boxes)
 

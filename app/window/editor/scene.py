@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from maskcount.annotation.document_edits import Selection, mask_unconfirmed_objects
-from maskcount.annotation.objects import FloatArray, Objects, compute_box_sides
-from maskcount.app.window.canvas.markers import BoxLayer, Layer, MarkerLayer, MarkerShape, compute_marker_radius
-from maskcount.app.window.canvas.viewport import Point
-from maskcount.app.window.editor.session import EditorSession
+from ....annotation.edits import Selection, mask_unconfirmed_objects
+from ....annotation.objects import FloatArray, Objects, compute_box_sides
+from ..canvas.markers import BoxLayer, Layer, MarkerLayer, MarkerShape, compute_marker_radius
+from ..canvas.viewport import Point
+from .session import EditorSession
 
 NEGATIVE_COLOR = "#ff5f6d"
 SELECTION_COLOR = "#ffffff"

@@ -7,17 +7,17 @@ from typing import TYPE_CHECKING
 import numpy as np
 from PySide6.QtCore import QObject, QTimer, Signal
 
-from maskcount.annotation import document_edits as edits
-from maskcount.annotation.dataset import ImageRecord
-from maskcount.annotation.document import AnnotationDocument
-from maskcount.annotation.document_edits import Selection
-from maskcount.annotation.model import Annotation, Status
-from maskcount.annotation.objects import DEFAULT_LABEL, BoolArray, FloatArray, Objects, Origin
-from maskcount.annotation.review.project import Project
-from maskcount.app.window.theme import get_label_hex_color
+from ....annotation import edits
+from ....annotation.dataset import ImageRecord
+from ....annotation.document import AnnotationDocument
+from ....annotation.edits import Selection
+from ....annotation.model import Annotation, Status
+from ....annotation.objects import DEFAULT_LABEL, BoolArray, FloatArray, Objects, Origin
+from ....annotation.project import Project
+from ..theme import get_label_hex_color
 
 if TYPE_CHECKING:
-    from maskcount.annotation.proposal import Proposal
+    from ....annotation.proposal import Proposal
 
 RECOMMENDED_EXEMPLAR_COUNT = 3
 
@@ -91,7 +91,7 @@ class EditorSession(QObject):
 
     def get_object_side(self, label: str | None = None) -> float:
         """Return the typical side in image pixels of the objects of `label`, by default the active one."""
-        from maskcount.annotation.matching import estimate_object_side
+        from ....annotation.matching import estimate_object_side
 
         label = self.active_label if label is None else label
         if self.proposal is not None and self.proposal.labels:
@@ -235,7 +235,7 @@ class EditorSession(QObject):
     def _refresh(self) -> None:
         self._refresh_timer.stop()
         if self.proposal is not None:
-            from maskcount.annotation.proposal import mask_visible_candidates
+            from ....annotation.proposal import mask_visible_candidates
 
             self.proposed = self.proposal.select_objects(mask_visible_candidates(self.annotation, self.proposal))
         elif len(self.proposed):

@@ -8,18 +8,18 @@ import numpy as np
 from PySide6.QtCore import Qt, QTimer
 from PySide6.QtWidgets import QFrame, QHBoxLayout, QMenu, QPushButton, QScrollArea, QToolButton, QVBoxLayout, QWidget
 
-from maskcount.annotation.model import Comment
-from maskcount.annotation.regions import mask_points_in_polygon
-from maskcount.annotation.review.workflow import set_comment_resolved
-from maskcount.app.window.editor.count_display import CountDisplay
-from maskcount.app.window.editor.display_panel import DisplayPanel
-from maskcount.app.window.editor.exemplar_panel import ExemplarSetMenu, ExemplarStrip
-from maskcount.app.window.editor.region_tool import replace_region
-from maskcount.app.window.editor.threshold_slider import ThresholdSlider
-from maskcount.app.window.theme import create_label, create_tool_button
+from ....annotation.model import Comment
+from ....annotation.regions import mask_points_in_polygon
+from ....inference.review.workflow import set_comment_resolved
+from ..theme import create_label, create_tool_button
+from .count_display import CountDisplay
+from .display_panel import DisplayPanel
+from .exemplar_panel import ExemplarSetMenu, ExemplarStrip
+from .region_tool import replace_region
+from .threshold_slider import ThresholdSlider
 
 if TYPE_CHECKING:
-    from maskcount.app.window.editor.workspace import AnnotateWorkspace
+    from .workspace import AnnotateWorkspace
 
 type _Row = tuple[str, dict[str, Callable[[], object]]]
 """A text and its buttons."""

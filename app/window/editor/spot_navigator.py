@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from maskcount.app.window.editor.editor_canvas import EditorCanvas
-from maskcount.app.window.editor.session import EditorSession
+from .editor_canvas import EditorCanvas
+from .session import EditorSession
 
 
 class SpotNavigator:
@@ -14,7 +14,7 @@ class SpotNavigator:
 
     def show_next_spot(self) -> None:
         """Center the most uncertain spot that has not been visited. The ranking follows the edits."""
-        from maskcount.inference.uncertainty import rank_uncertain_spots
+        from ....inference.uncertainty import rank_uncertain_spots
 
         session = self._session
         if session.proposal is None:

@@ -5,13 +5,13 @@ import math
 import numpy as np
 from PySide6.QtCore import QObject, Signal
 
-from maskcount.annotation.document_edits import check_cell
-from maskcount.annotation.model import Annotation
-from maskcount.annotation.regions import rasterize_regions
-from maskcount.app.window.canvas.viewport import Box
-from maskcount.app.window.editor.decorations import MINIMAP_EXTENT
-from maskcount.app.window.editor.editor_canvas import EditorCanvas
-from maskcount.app.window.editor.session import EditorSession
+from ....annotation.edits import check_cell
+from ....annotation.model import Annotation
+from ....annotation.regions import rasterize_regions
+from ..canvas.viewport import Box
+from .decorations import MINIMAP_EXTENT
+from .editor_canvas import EditorCanvas
+from .session import EditorSession
 
 _CELL_SIZE_IN_SIDES = (14, 11)
 _MIN_CELL_SIDE = 48

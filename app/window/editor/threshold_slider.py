@@ -7,7 +7,7 @@ from PySide6.QtCore import QPointF, QRectF, Qt, Signal
 from PySide6.QtGui import QMouseEvent, QPainter, QPaintEvent, QPen
 from PySide6.QtWidgets import QWidget
 
-from maskcount.annotation.objects import FloatArray
+from ....annotation.objects import FloatArray
 
 _BIN_COUNT = 40
 _MARGIN = 7

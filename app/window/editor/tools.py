@@ -7,17 +7,17 @@ from typing import TYPE_CHECKING, override
 
 import numpy as np
 
-from maskcount.annotation import document_edits as edits
-from maskcount.annotation.document_edits import Selection
-from maskcount.annotation.limits import MAX_EXEMPLAR_ASPECT_RATIO, MIN_EXEMPLAR_SIDE
-from maskcount.annotation.objects import BoolArray, FloatArray, Objects
-from maskcount.annotation.regions import mask_points_in_boxes, mask_points_in_polygon
-from maskcount.app.window.canvas.viewport import Box, Point, span_box
-from maskcount.app.window.editor.scene import NEGATIVE_COLOR, SELECTION_COLOR, Hit
-from maskcount.app.window.editor.session import RECOMMENDED_EXEMPLAR_COUNT
+from ....annotation import edits
+from ....annotation.edits import Selection
+from ....annotation.limits import MAX_EXEMPLAR_ASPECT_RATIO, MIN_EXEMPLAR_SIDE
+from ....annotation.objects import BoolArray, FloatArray, Objects
+from ....annotation.regions import mask_points_in_boxes, mask_points_in_polygon
+from ..canvas.viewport import Box, Point, span_box
+from .scene import NEGATIVE_COLOR, SELECTION_COLOR, Hit
+from .session import RECOMMENDED_EXEMPLAR_COUNT
 
 if TYPE_CHECKING:
-    from maskcount.app.window.editor.editor_canvas import EditorCanvas
+    from .editor_canvas import EditorCanvas
 
 
 class Tool(Enum):

@@ -7,30 +7,30 @@ from functools import partial
 from PySide6.QtCore import QByteArray, QTimer
 from PySide6.QtWidgets import QSplitter, QVBoxLayout, QWidget
 
-from maskcount.annotation.dataset import ImageRecord
-from maskcount.annotation.document import AnnotationDocument
-from maskcount.annotation.errors import FileError
-from maskcount.annotation.model import Annotation, Status, get_user_name
-from maskcount.annotation.review.project import Project, read_project
-from maskcount.app.window.canvas.viewport import Point
-from maskcount.app.window.context import WindowContext
-from maskcount.app.window.editor.carry_over import ExemplarCarrier
-from maskcount.app.window.editor.commands import EditorCommands
-from maskcount.app.window.editor.editor_canvas import EditorCanvas
-from maskcount.app.window.editor.files import FileController
-from maskcount.app.window.editor.hint_bar import HintBar
-from maskcount.app.window.editor.image_list import ImageListPanel
-from maskcount.app.window.editor.image_loader import ImageLoader
-from maskcount.app.window.editor.overlays import OverlayController
-from maskcount.app.window.editor.prompts import Prompts
-from maskcount.app.window.editor.proposer import Proposer
-from maskcount.app.window.editor.rescorer import Rescorer
-from maskcount.app.window.editor.session import EditorSession
-from maskcount.app.window.editor.side_panel import SidePanel
-from maskcount.app.window.editor.spot_navigator import SpotNavigator
-from maskcount.app.window.editor.sweep import Sweep
-from maskcount.app.window.notices import NoticeBar
-from maskcount.app.window.theme import STATUS_TITLES
+from ....annotation.dataset import ImageRecord
+from ....annotation.document import AnnotationDocument
+from ....annotation.errors import FileError
+from ....annotation.model import Annotation, Status, get_user_name
+from ....annotation.project import Project, read_project
+from ..canvas.viewport import Point
+from ..context import WindowContext
+from ..notices import NoticeBar
+from ..theme import STATUS_TITLES
+from .carry_over import ExemplarCarrier
+from .commands import EditorCommands
+from .editor_canvas import EditorCanvas
+from .files import FileController
+from .hint_bar import HintBar
+from .image_list import ImageListPanel
+from .image_loader import ImageLoader
+from .overlays import OverlayController
+from .prompts import Prompts
+from .proposer import Proposer
+from .rescorer import Rescorer
+from .session import EditorSession
+from .side_panel import SidePanel
+from .spot_navigator import SpotNavigator
+from .sweep import Sweep
 
 
 class AnnotateWorkspace(QWidget):
@@ -161,7 +161,7 @@ class AnnotateWorkspace(QWidget):
 
     def finish_image(self) -> None:
         """Accept the visible points, mark the image finished, and open the next one to label."""
-        from maskcount.annotation.proposal import finish_annotation
+        from ....annotation.proposal import finish_annotation
 
         session = self.session
         if not session.check_editable() or not self.check_proposal_settled():

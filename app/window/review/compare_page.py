@@ -8,9 +8,9 @@ from PySide6.QtCore import Qt, QTimer
 from PySide6.QtGui import QPixmap
 from PySide6.QtWidgets import QCheckBox, QFileDialog, QLabel, QWidget
 
-from maskcount.annotation.errors import FileError
-from maskcount.annotation.palette import format_hex_color
-from maskcount.annotation.review.comparison import (
+from ....annotation.errors import FileError
+from ....annotation.palette import format_hex_color
+from ....inference.review.comparison import (
     AGREED_COLOR,
     ONLY_A_COLOR,
     ONLY_B_COLOR,
@@ -19,16 +19,16 @@ from maskcount.annotation.review.comparison import (
     compare_directories,
     describe_agreement,
 )
-from maskcount.annotation.review.model_runs import compare_with_model
-from maskcount.app.window.canvas import MarkerLayer, MarkerShape
-from maskcount.app.window.canvas.markers import render_marker
-from maskcount.app.window.review.image_view import ImageView
-from maskcount.app.window.review.iteration import BackgroundIteration
-from maskcount.app.window.review.state import ReviewState
-from maskcount.app.window.review.table import Column, RowTable
-from maskcount.app.window.review.widgets import KeyButton, create_column, create_row, set_split_layout
-from maskcount.app.window.theme import create_label
-from maskcount.app.window.worker.client import WorkerRequest
+from ....inference.review.model_runs import compare_with_model
+from ..canvas import MarkerLayer, MarkerShape
+from ..canvas.markers import render_marker
+from ..theme import create_label
+from ..worker.client import WorkerRequest
+from .image_view import ImageView
+from .iteration import BackgroundIteration
+from .state import ReviewState
+from .table import Column, RowTable
+from .widgets import KeyButton, create_column, create_row, set_split_layout
 
 # Agreed, only A and only B: color, shape and padding. The shapes differ for color-blind users.
 _MARKER_STYLES = (

@@ -11,21 +11,21 @@ from PySide6.QtCore import QSignalBlocker, QTimer
 from PySide6.QtGui import QPixmap, QShowEvent
 from PySide6.QtWidgets import QComboBox, QWidget
 
-from maskcount.annotation.dataset import ImageRecord
-from maskcount.annotation.errors import FileError
-from maskcount.annotation.model import Annotation, Status
-from maskcount.annotation.objects import Objects
-from maskcount.annotation.review.contact_sheet import ContactSheet, Crop, CropStore
-from maskcount.annotation.review.object_edits import ObjectReference, collect_references, delete_object
-from maskcount.annotation.review.workflow import ReviewError
-from maskcount.app.window.canvas.pyramid import convert_to_qimage
-from maskcount.app.window.review.crop_grid import CropGrid
-from maskcount.app.window.review.history import ReviewHistory
-from maskcount.app.window.review.image_view import ImageView
-from maskcount.app.window.review.iteration import BackgroundIteration
-from maskcount.app.window.review.state import ReviewState
-from maskcount.app.window.review.widgets import KeyButton, create_column, create_row, set_split_layout
-from maskcount.app.window.theme import create_label
+from ....annotation.dataset import ImageRecord
+from ....annotation.errors import FileError
+from ....annotation.model import Annotation, Status
+from ....annotation.objects import Objects
+from ....inference.review.contact_sheet import ContactSheet, Crop, CropStore
+from ....inference.review.object_edits import ObjectReference, collect_references, delete_object
+from ....inference.review.workflow import ReviewError
+from ..canvas.pyramid import convert_to_qimage
+from ..theme import create_label
+from .crop_grid import CropGrid
+from .history import ReviewHistory
+from .image_view import ImageView
+from .iteration import BackgroundIteration
+from .state import ReviewState
+from .widgets import KeyButton, create_column, create_row, set_split_layout
 
 _PREVIEW_DELAY_MILLISECONDS = 120
 

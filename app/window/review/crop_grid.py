@@ -7,7 +7,7 @@ from PySide6.QtCore import QPoint, QRect, Qt, Signal
 from PySide6.QtGui import QColor, QKeyEvent, QMouseEvent, QPainter, QPaintEvent, QPen, QPixmap, QResizeEvent
 from PySide6.QtWidgets import QAbstractScrollArea
 
-from maskcount.app.window.review.image_view import HIGHLIGHT_COLOR
+from .image_view import HIGHLIGHT_COLOR
 
 _MIN_CELL_SIDE = 92
 _CELL_MARGIN = 2

@@ -2,23 +2,23 @@
 
 from PySide6.QtCore import QObject, Signal
 
-from maskcount.annotation.dataset import ImageRecord
-from maskcount.annotation.duplicates import Fingerprint
-from maskcount.annotation.errors import FileError
-from maskcount.annotation.model import Status
-from maskcount.annotation.review.comparison import SkippedImage
-from maskcount.annotation.review.dataset_checks import (
+from ....annotation.dataset import ImageRecord
+from ....annotation.duplicates import Fingerprint
+from ....annotation.errors import FileError
+from ....annotation.model import Status
+from ....inference.review.comparison import SkippedImage
+from ....inference.review.dataset_checks import (
     CopyGroup,
     find_duplicate_images,
     find_label_spellings,
     group_copies,
 )
-from maskcount.annotation.review.findings import Finding, is_obsolete, merge_findings, remove_dismissed
-from maskcount.annotation.review.fingerprint_cache import load_fingerprints
-from maskcount.annotation.review.model_runs import CheckedImage, check_with_model
-from maskcount.app.window.review.iteration import BackgroundIteration
-from maskcount.app.window.review.state import ReviewState
-from maskcount.app.window.worker.client import WorkerRequest
+from ....inference.review.findings import Finding, is_obsolete, merge_findings, remove_dismissed
+from ....inference.review.fingerprint_cache import load_fingerprints
+from ....inference.review.model_runs import CheckedImage, check_with_model
+from ..worker.client import WorkerRequest
+from .iteration import BackgroundIteration
+from .state import ReviewState
 
 
 class FindingStore(QObject):

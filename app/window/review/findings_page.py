@@ -10,17 +10,17 @@ from PySide6.QtCore import QTimer
 from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QComboBox, QWidget
 
-from maskcount.annotation.dataset import ImageRecord
-from maskcount.annotation.model import Annotation
-from maskcount.annotation.review.findings import Finding, FindingKind, apply_fix, dismiss_finding
-from maskcount.app.window.canvas import MarkerLayer, MarkerShape
-from maskcount.app.window.review.finding_store import FindingStore
-from maskcount.app.window.review.history import ReviewHistory
-from maskcount.app.window.review.image_view import HIGHLIGHT_COLOR, ImageView
-from maskcount.app.window.review.state import ReviewState
-from maskcount.app.window.review.table import Column, RowTable
-from maskcount.app.window.review.widgets import ENTER_KEYS, KeyButton, create_column, create_row, set_split_layout
-from maskcount.app.window.theme import create_label
+from ....annotation.dataset import ImageRecord
+from ....annotation.model import Annotation
+from ....inference.review.findings import Finding, FindingKind, apply_fix, dismiss_finding
+from ..canvas import MarkerLayer, MarkerShape
+from ..theme import create_label
+from .finding_store import FindingStore
+from .history import ReviewHistory
+from .image_view import HIGHLIGHT_COLOR, ImageView
+from .state import ReviewState
+from .table import Column, RowTable
+from .widgets import ENTER_KEYS, KeyButton, create_column, create_row, set_split_layout
 
 _UPDATE_DELAY_MILLISECONDS = 300
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 
 from PySide6.QtCore import QObject, Signal
 
-from maskcount.annotation.dataset import ImageRecord
-from maskcount.annotation.errors import MaskCountError
-from maskcount.annotation.model import Annotation
-from maskcount.annotation.review.changes import Edit, FileChange, StaleFileError, edit_annotation_file, revert_change
-from maskcount.annotation.review.project import Project, apply_project_change
-from maskcount.app.window.review.state import ReviewState
+from ....annotation.dataset import ImageRecord
+from ....annotation.errors import MaskCountError
+from ....annotation.model import Annotation
+from ....annotation.project import Project, apply_project_change
+from ....inference.review.changes import Edit, FileChange, StaleFileError, edit_annotation_file, revert_change
+from .state import ReviewState
 
 _MAX_STEP_COUNT = 500
 

@@ -9,21 +9,21 @@ from PySide6.QtCore import QRect, Qt, Signal
 from PySide6.QtGui import QPainter
 from PySide6.QtWidgets import QSizePolicy, QWidget
 
-from maskcount.annotation.dataset import ImageRecord
-from maskcount.annotation.errors import FileError
-from maskcount.annotation.images import Pixels
-from maskcount.annotation.matching import estimate_object_side
-from maskcount.annotation.model import Annotation
-from maskcount.annotation.review.locks import ImageLock
-from maskcount.annotation.review.object_edits import Point, estimate_label_sides
-from maskcount.app.window.background import BackgroundExecutor
-from maskcount.app.window.canvas import BoxLayer, ImageCanvas, MarkerLayer, MarkerShape
-from maskcount.app.window.canvas.markers import Layer
-from maskcount.app.window.editor.decorations import paint_comments, paint_regions
-from maskcount.app.window.editor.scene import NEGATIVE_COLOR
-from maskcount.app.window.review.state import ReviewState
-from maskcount.app.window.review.widgets import KeyButton, add_shortcut, create_column, create_row
-from maskcount.app.window.theme import create_label, get_label_hex_color
+from ....annotation.dataset import ImageRecord
+from ....annotation.errors import FileError
+from ....annotation.images import Pixels
+from ....annotation.locks import ImageLock
+from ....annotation.matching import estimate_object_side
+from ....annotation.model import Annotation
+from ....inference.review.object_edits import Point, estimate_label_sides
+from ..background import BackgroundExecutor
+from ..canvas import BoxLayer, ImageCanvas, MarkerLayer, MarkerShape
+from ..canvas.markers import Layer
+from ..editor.decorations import paint_comments, paint_regions
+from ..editor.scene import NEGATIVE_COLOR
+from ..theme import create_label, get_label_hex_color
+from .state import ReviewState
+from .widgets import KeyButton, add_shortcut, create_column, create_row
 
 HIGHLIGHT_COLOR = "#ff3df0"
 _FOCUS_SIDE_COUNT = 9

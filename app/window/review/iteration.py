@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
-from maskcount.app.window.background import BackgroundExecutor
+from ..background import BackgroundExecutor
 
 _BATCH_SECONDS = 0.2
 

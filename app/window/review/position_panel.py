@@ -6,16 +6,16 @@ import numpy as np
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QInputDialog, QListWidget, QWidget
 
-from maskcount.annotation.model import Comment
-from maskcount.annotation.objects import DEFAULT_LABEL
-from maskcount.annotation.review import object_edits, workflow
-from maskcount.annotation.review.changes import Edit
-from maskcount.annotation.review.object_edits import ObjectReference, Point
-from maskcount.app.window.review.history import ReviewHistory
-from maskcount.app.window.review.image_view import ImageView
-from maskcount.app.window.review.state import ReviewState
-from maskcount.app.window.review.widgets import KeyButton, create_column, create_panel, create_row, format_time
-from maskcount.app.window.theme import create_label
+from ....annotation.model import Comment
+from ....annotation.objects import DEFAULT_LABEL
+from ....inference.review import object_edits, workflow
+from ....inference.review.changes import Edit
+from ....inference.review.object_edits import ObjectReference, Point
+from ..theme import create_label
+from .history import ReviewHistory
+from .image_view import ImageView
+from .state import ReviewState
+from .widgets import KeyButton, create_column, create_panel, create_row, format_time
 
 
 class PositionPanel(QWidget):

@@ -6,12 +6,12 @@ from typing import override
 from PySide6.QtGui import QHideEvent
 from PySide6.QtWidgets import QComboBox, QFormLayout, QPlainTextEdit, QWidget
 
-from maskcount.annotation.review.project import PROJECT_FILE_NAME, Project
-from maskcount.app.window.review.history import ReviewHistory
-from maskcount.app.window.review.state import ReviewState
-from maskcount.app.window.review.team_panel import TeamPanel
-from maskcount.app.window.review.widgets import KeyButton, create_column, create_row
-from maskcount.app.window.theme import create_label
+from ....annotation.project import PROJECT_FILE_NAME, Project
+from ..theme import create_label
+from .history import ReviewHistory
+from .state import ReviewState
+from .team_panel import TeamPanel
+from .widgets import KeyButton, create_column, create_row
 
 _COMPLETENESS_TITLES = {None: "Complete if they have points", True: "Complete", False: "Incomplete"}
 

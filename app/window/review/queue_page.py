@@ -5,18 +5,18 @@ from collections.abc import Callable
 from PySide6.QtCore import QSignalBlocker, Qt, Signal
 from PySide6.QtWidgets import QComboBox, QInputDialog, QPlainTextEdit, QWidget
 
-from maskcount.annotation.dataset import ImageRecord
-from maskcount.annotation.model import Status, get_user_name
-from maskcount.annotation.review.assignments import assign_images
-from maskcount.annotation.review.summary import ImageSummary
-from maskcount.app.window.review.history import ReviewHistory
-from maskcount.app.window.review.image_view import ImageView
-from maskcount.app.window.review.position_panel import PositionPanel
-from maskcount.app.window.review.state import ReviewState
-from maskcount.app.window.review.table import Column, RowTable
-from maskcount.app.window.review.verdict_panel import VerdictPanel
-from maskcount.app.window.review.widgets import KeyButton, create_column, create_row, set_split_layout
-from maskcount.app.window.theme import STATUS_COLORS, STATUS_TITLES, create_label
+from ....annotation.dataset import ImageRecord
+from ....annotation.model import Status, get_user_name
+from ....inference.review.assignments import assign_images
+from ....inference.review.summary import ImageSummary
+from ..theme import STATUS_COLORS, STATUS_TITLES, create_label
+from .history import ReviewHistory
+from .image_view import ImageView
+from .position_panel import PositionPanel
+from .state import ReviewState
+from .table import Column, RowTable
+from .verdict_panel import VerdictPanel
+from .widgets import KeyButton, create_column, create_row, set_split_layout
 
 type _Filter = Callable[[ImageSummary], bool]
 

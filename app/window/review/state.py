@@ -5,12 +5,12 @@ from pathlib import Path
 
 from PySide6.QtCore import QObject, Signal
 
-from maskcount.annotation.dataset import ImageRecord
-from maskcount.annotation.errors import FileError
-from maskcount.annotation.review.project import Project, read_project
-from maskcount.annotation.review.summary import ImageSummary, summarize_images
-from maskcount.app.window.context import WindowContext
-from maskcount.app.window.review.iteration import BackgroundIteration
+from ....annotation.dataset import ImageRecord
+from ....annotation.errors import FileError
+from ....annotation.project import Project, read_project
+from ....inference.review.summary import ImageSummary, summarize_images
+from ..context import WindowContext
+from .iteration import BackgroundIteration
 
 type _FileVersion = tuple[int, ...]
 type _Update = tuple[ImageRecord, _FileVersion, ImageSummary | FileError]

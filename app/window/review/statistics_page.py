@@ -5,12 +5,12 @@ from typing import override
 from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QGridLayout, QLabel, QScrollArea, QWidget
 
-from maskcount.annotation.model import Status
-from maskcount.annotation.review.statistics import compute_statistics, format_statistics
-from maskcount.app.window.review.charts import BarList, Histogram
-from maskcount.app.window.review.state import ReviewState
-from maskcount.app.window.review.widgets import create_column, create_panel
-from maskcount.app.window.theme import STATUS_COLORS, STATUS_TITLES, create_label
+from ....annotation.model import Status
+from ....inference.review.statistics import compute_statistics, format_statistics
+from ..theme import STATUS_COLORS, STATUS_TITLES, create_label
+from .charts import BarList, Histogram
+from .state import ReviewState
+from .widgets import create_column, create_panel
 
 _MAX_LABEL_COUNT = 30
 _PROGRESS_ORDER = (Status.APPROVED, Status.FINISHED, *Status)

@@ -9,8 +9,8 @@ from PySide6.QtCore import QAbstractTableModel, QModelIndex, QPersistentModelInd
 from PySide6.QtGui import QColor, QPainter, QPixmap
 from PySide6.QtWidgets import QHeaderView, QTableView
 
-from maskcount.app.window.review.widgets import add_shortcut
-from maskcount.app.window.theme import escape_tooltip
+from ..theme import escape_tooltip
+from .widgets import add_shortcut
 
 type _Index = QModelIndex | QPersistentModelIndex
 

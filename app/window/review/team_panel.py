@@ -7,15 +7,15 @@ from pathlib import Path
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QFileDialog, QLineEdit, QSpinBox, QWidget
 
-from maskcount.annotation.model import Status
-from maskcount.annotation.review import qualification
-from maskcount.annotation.review.assignments import distribute_images
-from maskcount.app.window.background import BackgroundExecutor
-from maskcount.app.window.review.history import ReviewHistory
-from maskcount.app.window.review.state import ReviewState
-from maskcount.app.window.review.table import Column, RowTable
-from maskcount.app.window.review.widgets import KeyButton, create_column, create_row, format_time
-from maskcount.app.window.theme import STATUS_COLORS, create_label
+from ....annotation.model import Status
+from ....inference.review import qualification
+from ....inference.review.assignments import distribute_images
+from ..background import BackgroundExecutor
+from ..theme import STATUS_COLORS, create_label
+from .history import ReviewHistory
+from .state import ReviewState
+from .table import Column, RowTable
+from .widgets import KeyButton, create_column, create_row, format_time
 
 _QUALIFICATION_HINT = (
     "The candidate annotates renamed copies of approved or finished images. The reference annotations stay in your "

@@ -5,14 +5,14 @@ from collections.abc import Callable
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QInputDialog, QWidget
 
-from maskcount.annotation.model import Annotation, Status, StatusEvent
-from maskcount.annotation.review import workflow
-from maskcount.annotation.review.changes import Edit
-from maskcount.app.window.review.history import ReviewHistory
-from maskcount.app.window.review.image_view import ImageView
-from maskcount.app.window.review.state import ReviewState
-from maskcount.app.window.review.widgets import ENTER_KEYS, KeyButton, create_column, create_row, format_time
-from maskcount.app.window.theme import STATUS_TITLES, create_label
+from ....annotation.model import Annotation, Status, StatusEvent
+from ....inference.review import workflow
+from ....inference.review.changes import Edit
+from ..theme import STATUS_TITLES, create_label
+from .history import ReviewHistory
+from .image_view import ImageView
+from .state import ReviewState
+from .widgets import ENTER_KEYS, KeyButton, create_column, create_row, format_time
 
 _EXCLUSION_REASONS = ("Out of focus", "Too dark or too bright", "Duplicate", "Wrong subject")
 _MAX_EVENT_COUNT = 6

@@ -7,19 +7,19 @@ from PySide6.QtCore import Qt, QTimer
 from PySide6.QtGui import QHideEvent, QShowEvent
 from PySide6.QtWidgets import QStackedWidget, QTabBar, QWidget
 
-from maskcount.annotation.dataset import ImageRecord
-from maskcount.annotation.review.qualification import QualificationGrade
-from maskcount.app.window.context import WindowContext
-from maskcount.app.window.review.compare_page import ComparePage
-from maskcount.app.window.review.contact_sheet_page import ContactSheetPage
-from maskcount.app.window.review.findings_page import FindingsPage
-from maskcount.app.window.review.history import ReviewHistory
-from maskcount.app.window.review.project_page import ProjectPage
-from maskcount.app.window.review.queue_page import QueuePage
-from maskcount.app.window.review.state import ReviewState
-from maskcount.app.window.review.statistics_page import StatisticsPage
-from maskcount.app.window.review.widgets import KeyButton, add_shortcut, create_column, create_panel, create_row
-from maskcount.app.window.theme import create_label, escape_tooltip
+from ....annotation.dataset import ImageRecord
+from ....inference.review.qualification import QualificationGrade
+from ..context import WindowContext
+from ..theme import create_label, escape_tooltip
+from .compare_page import ComparePage
+from .contact_sheet_page import ContactSheetPage
+from .findings_page import FindingsPage
+from .history import ReviewHistory
+from .project_page import ProjectPage
+from .queue_page import QueuePage
+from .state import ReviewState
+from .statistics_page import StatisticsPage
+from .widgets import KeyButton, add_shortcut, create_column, create_panel, create_row
 
 _REFRESH_INTERVAL_MILLISECONDS = 30_000
 

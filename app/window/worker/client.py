@@ -13,12 +13,12 @@ from typing import Any
 
 from PySide6.QtCore import QObject, Qt, Signal
 
-from maskcount.annotation.dataset import ImageRecord
-from maskcount.annotation.exemplars import Exemplar
-from maskcount.annotation.model import Annotation
-from maskcount.app.window.canvas.viewport import Box
-from maskcount.app.window.worker import process
-from maskcount.app.window.worker.process import Priority, Reply, Task
+from ....annotation.dataset import ImageRecord
+from ....annotation.exemplars import Exemplar
+from ....annotation.model import Annotation
+from ..canvas.viewport import Box
+from . import process
+from .process import Priority, Reply, Task
 
 DEFAULT_COUNTER_FACTORY = "maskcount.inference.counter:Counter"
 _CRASH_MESSAGE = "The counting process stopped unexpectedly, possibly for lack of memory. No edit was lost."

@@ -15,14 +15,14 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
-from maskcount.annotation.dataset import ImageRecord
-from maskcount.annotation.errors import MaskCountError, OperationCancelledError
-from maskcount.annotation.exemplars import Exemplar, crop_exemplars
-from maskcount.annotation.images import Pixels
-from maskcount.annotation.model import Annotation
+from ....annotation.dataset import ImageRecord
+from ....annotation.errors import MaskCountError, OperationCancelledError
+from ....annotation.exemplars import Exemplar, crop_exemplars
+from ....annotation.images import Pixels
+from ....annotation.model import Annotation
 
 if TYPE_CHECKING:
-    from maskcount.inference.counter import Counter
+    from ....inference.counter import Counter
 
 type Steps = Generator[Any]
 
@@ -186,13 +186,13 @@ def prepare_image(worker: Worker, record: ImageRecord, carried_exemplars: Sequen
 
 
 def suggest_words(worker: Worker, record: ImageRecord, labels: Sequence[str], model_name: str) -> Steps:
-    from maskcount.inference.vision_language import suggest_background_words
+    from ....inference.vision_language import suggest_background_words
 
     yield suggest_background_words(worker.read_pixels(record, record.read_annotation())[0], labels, model_name)
 
 
 def load_model(worker: Worker) -> Steps:
     """Load the model, and yield a notice if an NVIDIA GPU is present but unused, else None."""
-    from maskcount.inference.devices import describe_unused_gpu
+    from ....inference.devices import describe_unused_gpu
 
     yield describe_unused_gpu() if worker.counter.device.type == "cpu" else None

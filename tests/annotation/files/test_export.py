@@ -25,8 +25,8 @@ from maskcount.annotation.formats.options import ExportOptions
 from maskcount.annotation.formats.transfer import Omission
 from maskcount.annotation.model import Status
 from maskcount.annotation.objects import Objects
+from maskcount.annotation.project import Project, write_project
 from maskcount.annotation.regions import Region
-from maskcount.annotation.review.project import Project, write_project
 
 EXPORT_AND_WAIT = """
 import sys

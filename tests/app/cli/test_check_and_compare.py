@@ -10,7 +10,7 @@ from maskcount.app.cli.main import run_command_line
 
 @pytest.fixture
 def fakes(monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "annotation" / "review")
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "inference" / "review")
     module = importlib.import_module("review_fakes")
     for command in (check, compare):
         monkeypatch.setattr(command, "create_counter", module.DiskCounter)

@@ -6,10 +6,10 @@ import pytest
 from PIL import Image
 
 from maskcount.annotation.dataset import find_image_records, get_image_record
-from maskcount.annotation.demo import generate_berry_bush
 from maskcount.annotation.model import Annotation, Status
 from maskcount.app.cli.main import run_command_line
 from maskcount.inference.model_info import read_model_info
+from maskcount.training.synthetic.demo import generate_berry_bush
 
 
 @pytest.fixture(scope="module")

@@ -9,7 +9,7 @@ from maskcount.app.window.counts.workspace import CountsWorkspace
 
 @pytest.fixture
 def fakes(monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "counts")
+    monkeypatch.syspath_prepend(Path(__file__).parents[3] / "inference" / "survey")
     return importlib.import_module("count_fakes")
 
 

@@ -6,11 +6,11 @@ from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QAbstractButton, QApplication, QComboBox, QLabel, QMessageBox
 
 from maskcount.annotation.model import Status
-from maskcount.app.counts.counting import CountSetup, count_records
-from maskcount.app.counts.groups import GroupBy
-from maskcount.app.counts.model import ImageState
-from maskcount.app.counts.survey import Survey
 from maskcount.app.window.counts.runner import describe_time_left
+from maskcount.inference.survey.counting import CountSetup, count_records
+from maskcount.inference.survey.groups import GroupBy
+from maskcount.inference.survey.model import ImageState
+from maskcount.inference.survey.survey import Survey
 
 TIMEOUT = 30_000
 

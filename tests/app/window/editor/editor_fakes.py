@@ -72,7 +72,7 @@ class DiscCounter:
             points=points,
             scores=scores,
             label_indices=matches.argmax(axis=1),
-            sides=np.full(len(points), float(DISC_SIDE)),
+            sizes=np.full((len(points), 2), float(DISC_SIDE)),
             descriptors=np.eye(len(points)),
             score_samples=scores[:, None] + np.linspace(-0.05, 0.05, 8),
             density_maps=np.zeros((len(colors), 30, 40)),

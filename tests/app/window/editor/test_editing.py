@@ -8,7 +8,7 @@ from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QApplication
 
 from maskcount.annotation.model import Status
-from maskcount.annotation.review.project import read_project
+from maskcount.annotation.project import read_project
 
 POINTS = [(100, 100), (200, 100), (300, 100), (300, 300)]
 

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from maskcount.annotation.demo import generate_berry_bush
 from maskcount.annotation.matching import count_matches
 from maskcount.app.window.worker.client import DEFAULT_COUNTER_FACTORY
+from maskcount.training.synthetic.demo import generate_berry_bush
 
 
 def test_three_boxes_a_correction_each_way_and_labelme_reads_the_count(open_window):

@@ -11,12 +11,12 @@ from PySide6.QtWidgets import QPushButton
 
 from maskcount.annotation import document_store
 from maskcount.annotation.dataset import find_image_records
-from maskcount.annotation.document_edits import add_point, mask_unconfirmed_objects
+from maskcount.annotation.edits import add_point, mask_unconfirmed_objects
 from maskcount.annotation.labelme import read_labelme_annotation
+from maskcount.annotation.locks import ImageLock
 from maskcount.annotation.model import Annotation, Status
 from maskcount.annotation.objects import Objects, Origin
-from maskcount.annotation.review.locks import ImageLock
-from maskcount.annotation.review.project import read_project
+from maskcount.annotation.project import read_project
 from maskcount.app.window.exception_log import ExceptionLog
 
 # Starts the real command, clicks once, and stays open.

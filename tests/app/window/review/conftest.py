@@ -11,7 +11,7 @@ from maskcount.app.window.review.workspace import ReviewWorkspace
 
 @pytest.fixture
 def fakes(monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[3] / "annotation" / "review")
+    monkeypatch.syspath_prepend(Path(__file__).parents[3] / "inference" / "review")
     monkeypatch.setenv("LOGNAME", "anna")
     return importlib.import_module("review_fakes")
 

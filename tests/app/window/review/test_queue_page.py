@@ -2,10 +2,10 @@ import pytest
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QInputDialog, QLabel
 
+from maskcount.annotation.locks import ImageLock
 from maskcount.annotation.model import Status
-from maskcount.annotation.review.locks import ImageLock
-from maskcount.annotation.review.project import read_project
-from maskcount.annotation.review.workflow import approve_annotation, get_review_rounds
+from maskcount.annotation.project import read_project
+from maskcount.inference.review.workflow import approve_annotation, get_review_rounds
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@ from dataclasses import replace
 from PySide6.QtCore import Qt
 
 from maskcount.annotation.dataset import find_image_records
-from maskcount.annotation.review.project import read_project, update_project
+from maskcount.annotation.project import read_project, update_project
 
 
 def test_findings_are_fixed_dismissed_and_undone_by_key(

@@ -1,0 +1,1 @@
+"""Reports of a survey: HTML, CSV and marked images."""

@@ -1,0 +1,200 @@
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from maskcount.annotation.errors import DownloadError
+from maskcount.annotation.model import Annotation, Status
+from maskcount.annotation.objects import Objects, Origin
+from maskcount.annotation.project import Project, write_project
+from maskcount.annotation.regions import Region
+from maskcount.inference.review import fingerprint_cache
+from maskcount.inference.review.changes import edit_annotation_file
+from maskcount.inference.review.check import check_directory
+from maskcount.inference.review.findings import apply_fix, dismiss_finding
+from maskcount.inference.review.object_edits import ObjectReference, add_exemplar_boxes, delete_object, set_unsure
+from maskcount.inference.review.proposal_checks import check_against_proposal
+from maskcount.inference.review.workflow import ReviewError
+
+
+def create_faulty_annotation(fakes, kind):
+    points, annotation = fakes.CENTERS[3:].tolist(), fakes.create_annotation()
+    accepted = replace(
+        annotation.objects, origins=np.where(annotation.objects.is_box, 0, Origin.MODEL).astype(np.uint8)
+    )
+    return {
+        "missing": fakes.create_annotation(points[:-1]),
+        "spurious": fakes.create_annotation([*points, (80, 215)]),
+        "misplaced": fakes.create_annotation([*points[:-1], (280, 174)]),
+        "duplicate": fakes.create_annotation([*points, (282, 151)]),
+        "outside_image": fakes.create_annotation([*points, (400, 10)]),
+        "unsure": set_unsure(annotation, ObjectReference.from_row(annotation.objects, 11), True),
+        "too_few_exemplars": fakes.create_annotation(fakes.CENTERS[1:], box_count=1),
+        "label_spelling": fakes.create_annotation(label="Berry "),
+        "unchecked_proposal": replace(annotation, objects=accepted, editing_seconds=0.4),
+    }[kind]
+
+
+EXPECTED_POINTS = {
+    "missing": (280, 150),
+    "spurious": (80, 215),
+    "misplaced": (280, 174),
+    "duplicate": (282, 151),
+    "outside_image": (400, 10),
+    "unsure": (280, 150),
+    "too_few_exemplars": None,
+    "label_spelling": None,
+    "unchecked_proposal": None,
+}
+
+
+@pytest.mark.parametrize("resolve", [apply_fix, dismiss_finding])
+@pytest.mark.parametrize("kind", EXPECTED_POINTS)
+def test_each_error_gives_one_finding_that_a_fix_or_dismissal_removes(tmp_path, fakes, kind, resolve):
+    fakes.write_image(tmp_path, "a", fakes.create_annotation())
+    record = fakes.write_image(tmp_path, "b", create_faulty_annotation(fakes, kind))
+    content = record.annotation_path.read_bytes()
+    [finding] = check_directory(tmp_path, fakes.DiskCounter).findings
+    assert (finding.record, finding.kind, finding.point) == (record, kind, EXPECTED_POINTS[kind])
+    assert 0.4 <= finding.score <= 1
+    assert record.annotation_path.read_bytes() == content
+    edit_annotation_file(record, lambda annotation: resolve(annotation, finding))
+    assert check_directory(tmp_path, fakes.DiskCounter).findings == []
+    if resolve is apply_fix:
+        assert record.read_annotation().counts == {"berry": 12}
+
+
+@pytest.mark.parametrize("kind", ["missing", "spurious", "misplaced", "duplicate"])
+def test_fix_applies_only_once(tmp_path, fakes, kind):
+    record = fakes.write_image(tmp_path, "a", create_faulty_annotation(fakes, kind))
+    [finding] = check_directory(tmp_path, fakes.DiskCounter).findings
+    with pytest.raises(ReviewError, match="no longer applies"):
+        apply_fix(apply_fix(record.read_annotation(), finding), finding)
+
+
+def test_exact_duplicates_keep_one_point(tmp_path, fakes):
+    record = fakes.write_image(tmp_path, "a", fakes.create_annotation([*fakes.CENTERS[3:], *[fakes.CENTERS[5]] * 2]))
+    annotation = record.read_annotation()
+    for finding in check_directory(tmp_path, fakes.DiskCounter).findings:
+        annotation = apply_fix(annotation, finding)
+    assert annotation.counts == {"berry": 12}
+
+
+def test_point_that_repeats_a_box_is_no_error_and_is_deleted_with_it(tmp_path, fakes):
+    annotation = fakes.create_annotation(fakes.CENTERS)
+    fakes.write_image(tmp_path, "a", annotation)
+    assert check_directory(tmp_path, fakes.DiskCounter).findings == []
+    assert delete_object(annotation, ObjectReference.from_row(annotation.objects, 0)).counts == {"berry": 11}
+
+
+def test_point_just_outside_is_moved_to_the_border(tmp_path, fakes):
+    record = fakes.write_image(tmp_path, "a", fakes.create_annotation([(-2, 100)]))
+    [finding] = check_directory(tmp_path).findings
+    assert apply_fix(record.read_annotation(), finding).objects.centers[-1].tolist() == [0, 100]
+
+
+def test_project_spelling_beats_the_majority(tmp_path, fakes):
+    write_project(Project(tmp_path, labels=("Berry",)))
+    fakes.write_image(tmp_path, "a", fakes.create_annotation())
+    assert [finding.replacement for finding in check_directory(tmp_path).findings] == ["Berry"]
+
+
+def test_duplicate_image_keeps_the_annotated_copy_and_is_cached(tmp_path, fakes, monkeypatch):
+    copy = fakes.write_image(tmp_path, "a", seed=1)
+    fakes.write_image(tmp_path, "b", fakes.create_annotation(), seed=1)
+    fakes.write_image(tmp_path, "c", seed=2)
+    [finding] = check_directory(tmp_path).findings
+    assert (finding.record, finding.kind) == (copy, "duplicate_image")
+    monkeypatch.setattr(fingerprint_cache, "compute_image_fingerprint", lambda _: pytest.fail("decoded again"))
+    assert check_directory(tmp_path).findings == [finding]
+    edit_annotation_file(copy, lambda annotation: apply_fix(annotation, finding))
+    assert copy.read_annotation().events[-1].reason == "duplicate of b.png"
+    assert check_directory(tmp_path).findings == []
+
+
+def test_model_is_not_loaded_for_drafts(tmp_path, fakes):
+    fakes.write_image(tmp_path, "a", fakes.create_annotation([], status=Status.DRAFT))
+    report = check_directory(tmp_path, lambda: pytest.fail("loaded"))
+    assert (report.findings, len(report.skipped)) == ([], 1)
+
+
+def test_image_without_boxes_takes_earlier_exemplars(tmp_path, fakes):
+    for name in "ac":
+        fakes.write_image(tmp_path, name, fakes.create_annotation(fakes.CENTERS[:-1], box_count=0))
+    fakes.write_image(tmp_path, "b", fakes.create_annotation())
+    report = check_directory(tmp_path, fakes.DiskCounter)
+    assert [item.record.image_path.stem for item in report.findings if item.kind == "missing"] == ["c"]
+    assert [item.record.image_path.stem for item in report.skipped] == ["a"]
+
+
+def test_failures_leave_the_other_findings(tmp_path, fakes):
+    def fail_to_load():
+        raise DownloadError("no network")
+
+    fakes.write_image(tmp_path, "a").annotation_path.write_text("{")
+    fakes.write_image(tmp_path, "b", create_faulty_annotation(fakes, "duplicate"))
+    report = check_directory(tmp_path, fail_to_load)
+    assert [finding.kind for finding in report.findings] == ["duplicate"]
+    assert ["a.json" in str(report.failures[0]), str(report.failures[1])] == [True, "no network"]
+
+
+def test_excluded_region_has_no_missing_point(fakes):
+    region = Region("pole", ((260, 130), (300, 130), (300, 170), (260, 170)), is_excluded=True)
+    annotation = replace(create_faulty_annotation(fakes, "missing"), regions=(region,))
+    assert check_against_proposal(None, annotation, fakes.create_proposal()) == []
+
+
+def test_missing_points_are_ranked_by_the_model_score(fakes):
+    proposal = fakes.create_proposal(scores=[0.9] * 10 + [0.6, 0.95])
+    findings = check_against_proposal(None, fakes.create_annotation(fakes.CENTERS[3:10]), proposal)
+    assert [item.point for item in sorted(findings, key=lambda item: item.score)] == [(200, 150), (280, 150)]
+
+
+def test_rejected_point_and_unfinished_label_are_not_missing(fakes):
+    annotation = create_faulty_annotation(fakes, "missing")
+    rejected = replace(annotation, rejected=Objects.from_points([(280, 150)], "berry"))
+    assert check_against_proposal(None, rejected, fakes.create_proposal()) == []
+    assert check_against_proposal(None, annotation, fakes.create_proposal(label="leaf")) == []
+
+
+def test_close_pair_is_less_suspect_when_the_model_sees_two_objects(fakes):
+    annotation = fakes.create_annotation([*fakes.CENTERS[3:], (284, 150)])
+    [one] = check_against_proposal(None, annotation, fakes.create_proposal())
+    [two] = check_against_proposal(None, annotation, fakes.create_proposal([*fakes.CENTERS, (284, 150)]))
+    assert two.score < 0.5 < one.score
+
+
+def test_missing_point_is_found_among_a_thousand(fakes):
+    points = np.mgrid[4:320:8, 4:240:8].reshape(2, -1).T
+    objects = Objects.concatenate(
+        [Objects.from_boxes([(0, 0, 8, 8)], "berry"), Objects.from_points(points[1:-1], "berry")]
+    )
+    proposal = replace(fakes.create_proposal(points), object_sides=(8,), sizes=np.full((len(points), 2), 8.0))
+    [finding] = check_against_proposal(None, Annotation(fakes.IMAGE_SIZE, objects), proposal)
+    assert (finding.kind, finding.point) == ("missing", (316, 236))
+    assert finding.score > 0.9
+
+
+def test_empty_proposal_and_empty_annotation(fakes):
+    assert all(
+        item.score < 0.5 for item in check_against_proposal(None, fakes.create_annotation(), fakes.create_proposal([]))
+    )
+    empty = Annotation(fakes.IMAGE_SIZE).record_status(Status.FINISHED)
+    assert [item.kind for item in check_against_proposal(None, empty, fakes.create_proposal())] == ["missing"] * 12
+
+
+@given(st.lists(st.tuples(st.integers(0, 30), st.integers(0, 30)), min_size=1, max_size=12))
+def test_added_exemplar_boxes_keep_the_count(points):
+    objects = Objects.concatenate([Objects.from_boxes([(60, 60, 99, 99)], "a"), Objects.from_points(points, "a")])
+    annotation = Annotation((100, 100), objects)
+    try:
+        edited = add_exemplar_boxes(annotation, "a")
+    except ReviewError:
+        assert all(min(point) < 2 or sum(math.dist(point, other) < 2 for other in points) > 1 for point in points)
+    else:
+        assert edited.counts == annotation.counts
+        assert 1 < edited.objects.is_box.sum() <= 3
+        assert edited.objects.boxes.min() >= 0
