@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import date, datetime
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,10 @@ class CaptureMetadata:
     """Degrees north."""
     longitude: float | None = None
     """Degrees east."""
+
+    @property
+    def date(self) -> date | None:
+        return self.time.date() if self.time else None
 
 
 def read_capture_metadata(path: Path) -> CaptureMetadata:

@@ -15,6 +15,7 @@ import platformdirs
 
 from .errors import FileError, describe_os_error
 from .limits import MAX_ANNOTATION_FILE_BYTES
+from .platforms import remove_file, replace_file, retry_sharing_violation
 
 
 def get_data_directory() -> Path:
@@ -46,12 +47,12 @@ def open_atomically(path: Path, *, create_parents: bool = False) -> Iterator[IO[
             os.fsync(file.fileno())
         with suppress(OSError):
             shutil.copymode(target_path, temporary_path)
-        temporary_path.replace(target_path)
+        replace_file(temporary_path, target_path)
     except OSError as error:
         raise FileError(path, f"cannot write: {describe_os_error(error)}") from error
     finally:
         with suppress(OSError):
-            temporary_path.unlink()
+            remove_file(temporary_path)
 
 
 def write_atomically(path: Path, content: bytes, *, create_parents: bool = False) -> None:
@@ -64,7 +65,7 @@ def read_bytes(path: Path, max_bytes: int = MAX_ANNOTATION_FILE_BYTES) -> bytes:
         byte_count = path.stat().st_size
         if byte_count > max_bytes:
             raise FileError(path, f"file size {byte_count:,} bytes exceeds the limit of {max_bytes:,} bytes")
-        return path.read_bytes()
+        return retry_sharing_violation(path.read_bytes)
     except OSError as error:
         raise FileError(path, f"cannot read: {describe_os_error(error)}") from error
 
