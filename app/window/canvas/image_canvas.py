@@ -1,16 +1,14 @@
 """The canvas widget: navigation, layers and overlays. It knows nothing of annotations."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import override
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
-from PySide6.QtCore import QEvent, QPointF, QRect, QRectF, Qt, Signal
+from PySide6.QtCore import QEvent, QPointF, QRect, Qt, Signal
 from PySide6.QtGui import (
-    QColor,
-    QImage,
     QInputDevice,
     QMouseEvent,
     QNativeGestureEvent,
@@ -23,14 +21,15 @@ from PySide6.QtGui import (
 from PySide6.QtWidgets import QWidget
 
 from ....annotation.images import Pixels
+from .background import Background
 from .markers import BoxLayer, Layer
-from .pyramid import ImagePyramid, convert_to_qimage, view_qimage
+from .pyramid import ImagePyramid, convert_to_qimage
 from .viewport import Box, Point, Viewport, span_box
 
 DRAG_THRESHOLD = 5
 """A button that is released within this many widget pixels of its press is a click."""
 _MAX_SCALE = 40.0
-_BACKGROUND_COLOR = QColor("#17191c")
+_MAX_PAINTED_RECT_COUNT = 12
 
 
 class ImageCanvas(QWidget):
@@ -48,15 +47,13 @@ class ImageCanvas(QWidget):
     def __init__(self, parent: QWidget | None = None) -> None:
         super().__init__(parent)
         self.is_box_drag_enabled = False
-        self.pyramid: ImagePyramid | None = None
+        self.image_size = (1, 1)
+        self.background = Background()
         self.viewport = Viewport((self.width(), self.height()))
         self._fitted_box: Box | None = None
         self._layers: dict[str, Layer] = {}
         self._are_layers_visible = True
         self._layer_opacity = 1.0
-        self._overlays: dict[str, tuple[QImage, float]] = {}
-        self._brightness, self._contrast = 0.0, 0.0
-        self._background: tuple[QImage, QPointF] | None = None
         self._press_position: QPointF | None = None
         self._press_center: Point = (0, 0)
         self._is_dragging = False
@@ -66,17 +63,24 @@ class ImageCanvas(QWidget):
         self.setMinimumSize(160, 120)
 
     @property
-    def image_size(self) -> tuple[int, int]:
-        return self.pyramid.image_size if self.pyramid else (1, 1)
+    def pyramid(self) -> ImagePyramid | None:
+        return self.background.pyramid
 
     def set_image(
         self, pixels: Pixels | None, image_size: tuple[int, int] | None = None, *, keep_view: bool = False
     ) -> None:
         """Show `pixels`, which may be a reduced decode of an image of `image_size`. Layers and overlays are kept."""
-        self.pyramid = None if pixels is None else ImagePyramid(pixels, image_size)
+        self.image_size = (1, 1) if pixels is None else image_size or (pixels.shape[1], pixels.shape[0])
+        self.background.pyramid = None if pixels is None else ImagePyramid(pixels, (0, 0, *self.image_size))
+        self.background.detail = None
         self._invalidate_background()
         if not keep_view:
             self.fit_image()
+
+    def set_detail(self, pixels: Pixels, box: Box) -> None:
+        """Show `pixels` in the area `box` of an image that is too large to decode whole."""
+        self.background.detail = ImagePyramid(pixels, box)
+        self._invalidate_background()
 
     def set_layer(self, name: str, layer: Layer | None) -> None:
         """Add, replace or remove one layer."""
@@ -105,14 +109,15 @@ class ImageCanvas(QWidget):
     def set_overlay(self, name: str, colors: NDArray[np.uint8] | None, opacity: float = 1.0) -> None:
         """Stretch the (height, width, 4) RGBA `colors` over the whole image; None removes the overlay."""
         if colors is not None:
-            self._overlays[name] = convert_to_qimage(colors), opacity
-        elif self._overlays.pop(name, None) is None:
+            self.background.overlays[name] = convert_to_qimage(colors), opacity
+        elif self.background.overlays.pop(name, None) is None:
             return
         self._invalidate_background()
 
     def set_tone(self, brightness: float, contrast: float) -> None:
         """Both values are in [-1, 1]; 0 leaves the image unchanged."""
-        self._brightness, self._contrast = brightness, contrast
+        self.background.brightness = brightness
+        self.background.contrast = contrast
         self._invalidate_background()
 
     def fit_image(self) -> None:
@@ -148,42 +153,30 @@ class ImageCanvas(QWidget):
         return min(max(scale, min(fitted_scale / 2, 1)), max(_MAX_SCALE, fitted_scale))
 
     def _set_viewport(self, viewport: Viewport) -> None:
-        if viewport != self.viewport:
-            self.viewport = viewport
-            self._invalidate_background()
-            self.view_changed.emit()
+        previous, self.viewport = self.viewport, viewport
+        if viewport == previous:
+            return
+        shift = viewport.map_point(previous.origin)
+        step = shift.toPoint()
+        is_scroll = math.hypot(shift.x() - step.x(), shift.y() - step.y()) < 1e-6
+        if is_scroll and (viewport.size, viewport.scale) == (previous.size, previous.scale):
+            # Qt moves the painted pixels, so a pan paints only the uncovered strips, whatever the number of markers.
+            fixed_region = self.get_fixed_region()
+            self.scroll(step.x(), step.y(), self.rect())
+            self.update(fixed_region | fixed_region.translated(step))
+        else:
+            self.update()
+        self.view_changed.emit()
 
     def _invalidate_background(self) -> None:
-        self._background = None
+        self.background.clear_tiles()
         self.update()
 
-    def render_background(self, viewport: Viewport) -> tuple[QImage, QPointF]:
-        """Return the visible part of the image with its overlays, and its position in `viewport`."""
-        ratio = self.devicePixelRatioF()
-        rendered = self.pyramid.render(viewport, ratio) if self.pyramid else None
-        if rendered is None:
-            return QImage(), QPointF()
-        image, position = rendered[0], QPointF(*rendered[1]) / ratio
-        if self._brightness or self._contrast:
-            levels = np.linspace(0, 1, 256) ** (3.0**-self._brightness)
-            table = (((levels - 0.5) * 3.0**self._contrast + 0.5).clip(0, 1) * 255).round().astype(np.uint8)
-            cv2.LUT(view_qimage(image), table, dst=view_qimage(image))
-            view_qimage(image)[..., 3] = 255
-        image.setDevicePixelRatio(ratio)
-        for overlay, opacity in self._overlays.values():
-            with QPainter(image) as painter:
-                painter.setRenderHint(QPainter.RenderHint.SmoothPixmapTransform)
-                painter.setOpacity(opacity)
-                painter.drawImage(viewport.map_box((0, 0, *self.image_size)).translated(-position), overlay)
-        return image, position
+    def get_fixed_region(self) -> QRegion:
+        """Return the area in which `paint_foreground` paints things that do not move with the image."""
+        return QRegion()
 
-    def paint_scene(
-        self, painter: QPainter, viewport: Viewport, background: tuple[QImage, QPointF], clip: QRect
-    ) -> None:
-        image, position = background
-        if not QRectF(position, image.deviceIndependentSize()).contains(QRectF(clip)):
-            painter.fillRect(clip, _BACKGROUND_COLOR)
-        painter.drawImage(position, image)
+    def paint_layers(self, painter: QPainter, viewport: Viewport, clip: QRect) -> None:
         if self._are_layers_visible and self.pyramid:
             painter.setOpacity(self._layer_opacity)
             for layer in self._layers.values():
@@ -195,10 +188,13 @@ class ImageCanvas(QWidget):
 
     @override
     def paintEvent(self, event: QPaintEvent) -> None:
-        if self._background is None:
-            self._background = self.render_background(self.viewport)
+        region = event.region()
         with QPainter(self) as painter:
-            self.paint_scene(painter, self.viewport, self._background, event.rect())
+            for rect in region if region.rectCount() <= _MAX_PAINTED_RECT_COUNT else [event.rect()]:
+                painter.setClipRect(rect)
+                self.background.paint(painter, self.viewport, rect)
+                self.paint_layers(painter, self.viewport, rect)
+            painter.setClipping(False)
             self.paint_foreground(painter, event.rect())
 
     @override
@@ -246,7 +242,7 @@ class ImageCanvas(QWidget):
     def mouseMoveEvent(self, event: QMouseEvent) -> None:
         if self._press_position is None:
             return
-        offset = event.position() - self._press_position
+        offset = (event.position() - self._press_position).toPoint()
         self._is_dragging |= offset.manhattanLength() > DRAG_THRESHOLD
         if self._is_dragging and self._is_drawing_box(event.buttons()):
             box = self._get_dragged_box(self._press_position, event.position())

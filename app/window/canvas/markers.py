@@ -3,20 +3,25 @@
 import math
 from dataclasses import dataclass
 from enum import Enum, auto
-from functools import lru_cache
-from typing import cast
+from functools import cached_property, lru_cache
+from typing import Any, cast
 
 import numpy as np
+from numpy.typing import NDArray
 from PySide6.QtCore import QLineF, QPointF, QRect, QRectF, Qt
 from PySide6.QtGui import QColor, QPainter, QPainterPath, QPen, QPixmap, QPolygonF
 from shiboken6 import Shiboken
 
-from ....annotation.objects import FloatArray
+from ....annotation.objects import BoolArray, FloatArray
 from .viewport import Viewport
 
-OUTLINE_COLOR = QColor(0, 0, 0, 170)
+OUTLINE_COLOR = QColor(0, 0, 0, 215)
 _MIN_RADIUS, _MAX_RADIUS = 2.5, 22.0
 _STROKE_MARGIN = 4
+_SCORE_LEVEL_COUNT = 8
+_DOUBT_COLOR = QColor(70, 70, 70)
+# Widget pixels. A box with a shorter side has a thinner line, which would otherwise cover the object.
+_THIN_BOX_SIDE = 24
 
 
 class MarkerShape(Enum):
@@ -28,9 +33,9 @@ class MarkerShape(Enum):
     TRIANGLE = auto()
 
 
-def compute_marker_radius(object_side: float, scale: float) -> float:
+def compute_marker_radius(object_side: float, scale: float, size_factor: float = 1.0) -> float:
     """Return the radius in widget pixels, in steps of 0.5, of the marker of an object of `object_side` image pixels."""
-    return round(2 * min(max(0.3 * object_side * scale, _MIN_RADIUS), _MAX_RADIUS)) / 2
+    return round(2 * size_factor * min(max(0.3 * object_side * scale, _MIN_RADIUS), _MAX_RADIUS)) / 2
 
 
 def _create_marker_path(shape: MarkerShape, radius: float) -> QPainterPath:
@@ -43,7 +48,7 @@ def _create_marker_path(shape: MarkerShape, radius: float) -> QPainterPath:
             path.moveTo(tip)
             path.lineTo(-tip)
     else:
-        angles = {MarkerShape.DIAMOND: range(0, 360, 90), MarkerShape.SQUARE: range(45, 360, 90)}
+        angles = {MarkerShape.DIAMOND: (90, 0, 270, 180), MarkerShape.SQUARE: range(45, 360, 90)}
         vertices = [QLineF.fromPolar(1.2 * radius, angle).p2() for angle in angles.get(shape, (90, 210, 330))]
         path.addPolygon(QPolygonF(vertices))
         path.closeSubpath()
@@ -51,11 +56,14 @@ def _create_marker_path(shape: MarkerShape, radius: float) -> QPainterPath:
 
 
 @lru_cache(maxsize=256)
-def render_marker(shape: MarkerShape, color: str, radius: float, pixel_ratio: float) -> QPixmap:
-    """Return a square sprite in device pixels. A dark outline keeps `color` visible on any background."""
-    width = min(1 + radius / 8, 2.2)
+def render_marker(shape: MarkerShape, color: str, radius: float, pixel_ratio: float, fraction: float = 1.0) -> QPixmap:
+    """Return a square sprite in device pixels. A dark outline keeps `color` visible on any background.
+
+    `color` covers `fraction` of the line, from the top.
+    """
+    width = min(1.1 + radius / 7, 2.4)
     extent = radius if shape is MarkerShape.CIRCLE else 1.2 * radius
-    side = 2 * math.ceil((extent + width / 2 + 0.7) * pixel_ratio)
+    side = 2 * math.ceil((extent + width / 2 + 0.9) * pixel_ratio)
     sprite = QPixmap(side, side)
     sprite.fill(Qt.GlobalColor.transparent)
     with QPainter(sprite) as painter:
@@ -63,9 +71,30 @@ def render_marker(shape: MarkerShape, color: str, radius: float, pixel_ratio: fl
         painter.translate(side / 2, side / 2)
         painter.scale(pixel_ratio, pixel_ratio)
         path = _create_marker_path(shape, radius)
-        painter.strokePath(path, QPen(OUTLINE_COLOR, width + 1.4))
+        painter.strokePath(path, QPen(OUTLINE_COLOR, width + 1.8))
+        if fraction < 1:
+            painter.strokePath(path, QPen(_DOUBT_COLOR, width))
+            path = path.trimmed(0, fraction)
         painter.strokePath(path, QPen(QColor(color), width))
     return sprite
+
+
+def _wrap_array[T](rows: NDArray[Any], kind: type[T]) -> T:
+    """Return the first of the C-contiguous `rows` as a Qt struct, so that Qt reads all without a Python object each."""
+    return cast("T", Shiboken.wrapInstance(rows.ctypes.data, kind))
+
+
+def _snap_to_device(points: FloatArray, viewport: Viewport, pixel_ratio: float) -> FloatArray:
+    """(N, 2) image pixels -> (N, 2) whole device pixels. The bias keeps exact halves from flipping during a pan."""
+    return np.floor(viewport.map_points(points) * pixel_ratio + 0.501)
+
+
+def _mask_visible_boxes(columns: FloatArray, viewport: Viewport, clip: QRect, margin: float) -> BoolArray:
+    """Return which boxes, given as the (4, N) `columns` x1, y1, x2, y2, reach within `margin` of `clip`."""
+    left, top = viewport.map_to_image(QPointF(clip.left() - margin, clip.top() - margin))
+    right, bottom = viewport.map_to_image(QPointF(clip.right() + margin, clip.bottom() + margin))
+    is_visible: BoolArray = (columns[2] >= left) & (columns[0] <= right) & (columns[3] >= top) & (columns[1] <= bottom)
+    return is_visible
 
 
 def _find_changed_rows(old: FloatArray, new: FloatArray) -> FloatArray:
@@ -99,40 +128,53 @@ class MarkerLayer:
     shape: MarkerShape = MarkerShape.CIRCLE
     padding: float = 0.0
     """Widget pixels added to the radius, for a ring around another layer's markers."""
+    size_factor: float = 1.0
+    opacity: float = 1.0
+    scores: FloatArray | None = None
+    """(N,) the fraction of each marker's line that has `color`."""
+
+    @cached_property
+    def _rows(self) -> FloatArray:
+        """(N, 3) x, y and the displayed score."""
+        scores = np.ones(len(self.points)) if self.scores is None else self.scores
+        return np.column_stack([self.points, np.ceil(scores * _SCORE_LEVEL_COUNT) / _SCORE_LEVEL_COUNT])
+
+    @cached_property
+    def _columns(self) -> FloatArray:
+        return np.tile(self.points.T, (2, 1))
 
     def get_radius(self, viewport: Viewport) -> float:
-        return compute_marker_radius(self.object_side, viewport.scale) + self.padding
+        return compute_marker_radius(self.object_side, viewport.scale, self.size_factor) + self.padding
 
     def compute_dirty_rect(self, previous: Layer | None, viewport: Viewport) -> QRect:
         """Return the widget area that changes when this layer replaces `previous`."""
-        points, dirty_rect = self.points, QRect()
+        rows, dirty_rect = self._rows, QRect()
         if isinstance(previous, MarkerLayer) and previous._get_style(viewport) == self._get_style(viewport):
-            points = _find_changed_rows(previous.points, points)
+            rows = _find_changed_rows(previous._rows, rows)
         elif previous is not None:
             dirty_rect = previous.compute_dirty_rect(None, viewport)
-        return dirty_rect | compute_bounding_rect(points, viewport, 1.2 * self.get_radius(viewport) + _STROKE_MARGIN)
+        return dirty_rect | compute_bounding_rect(rows[:, :2], viewport, self._get_margin(viewport))
 
-    def _get_style(self, viewport: Viewport) -> tuple[MarkerShape, str, float]:
-        return self.shape, self.color, self.get_radius(viewport)
+    def _get_style(self, viewport: Viewport) -> tuple[MarkerShape, str, float, float]:
+        return self.shape, self.color, self.get_radius(viewport), self.opacity
+
+    def _get_margin(self, viewport: Viewport) -> float:
+        return 1.2 * self.get_radius(viewport) + _STROKE_MARGIN
 
     def paint(self, painter: QPainter, viewport: Viewport, clip: QRect) -> None:
-        ratio = painter.device().devicePixelRatioF()
-        sprite = render_marker(*self._get_style(viewport), ratio)
-        side = sprite.width()
-        x1, y1 = viewport.map_to_image(QPointF(clip.left() - side, clip.top() - side))
-        x2, y2 = viewport.map_to_image(QPointF(clip.right() + side, clip.bottom() + side))
-        x, y = self.points.T
-        points = self.points[(x >= x1) & (x <= x2) & (y >= y1) & (y <= y2)]
-        if not len(points):
+        if not len(self.points):
             return
-        # Each row has the memory layout of QPainter::PixmapFragment, which avoids one Python object per marker.
-        fragments = np.empty((len(points), 10))
-        fragments[:, :2] = (viewport.map_points(points) * ratio).round()
-        fragments[:, 2:] = 0, 0, side, side, 1, 1, 0, 1
-        first = cast("QPainter.PixmapFragment", Shiboken.wrapInstance(fragments.ctypes.data, QPainter.PixmapFragment))
+        ratio = painter.device().devicePixelRatioF()
+        rows = self._rows.compress(_mask_visible_boxes(self._columns, viewport, clip, self._get_margin(viewport)), 0)
         painter.save()
         painter.scale(1 / ratio, 1 / ratio)
-        painter.drawPixmapFragments(first, len(points), sprite)
+        for score in [1.0] if self.scores is None else np.unique(rows[:, 2]).tolist():
+            sprite = render_marker(self.shape, self.color, self.get_radius(viewport), ratio, score)
+            points = rows.compress(rows[:, 2] == score, 0)[:, :2]
+            fragments = np.empty((len(points), 10))  # The memory layout of QPainter::PixmapFragment.
+            fragments[:, :2] = _snap_to_device(points, viewport, ratio)
+            fragments[:, 2:] = 0, 0, sprite.width(), sprite.height(), 1, 1, 0, self.opacity
+            painter.drawPixmapFragments(_wrap_array(fragments, QPainter.PixmapFragment), len(points), sprite)
         painter.restore()
 
 
@@ -142,28 +184,48 @@ class BoxLayer:
     """(N, 4) as x1, y1, x2, y2 in image pixels."""
     color: str
     is_dashed: bool = False
+    width: float = 2.0
+    """Of the colored line, in widget pixels."""
+
+    @cached_property
+    def _columns(self) -> FloatArray:
+        return np.ascontiguousarray(self.boxes.T)
+
+    @property
+    def _style(self) -> tuple[str, bool, float]:
+        return self.color, self.is_dashed, self.width
 
     def compute_dirty_rect(self, previous: Layer | None, viewport: Viewport) -> QRect:
         """Return the widget area that changes when this layer replaces `previous`."""
         boxes, dirty_rect = self.boxes, QRect()
-        if isinstance(previous, BoxLayer) and (previous.color, previous.is_dashed) == (self.color, self.is_dashed):
+        if isinstance(previous, BoxLayer) and previous._style == self._style:
             boxes = _find_changed_rows(previous.boxes, boxes)
         elif previous is not None:
             dirty_rect = previous.compute_dirty_rect(None, viewport)
-        return dirty_rect | compute_bounding_rect(boxes.reshape(-1, 2), viewport, _STROKE_MARGIN)
+        return dirty_rect | compute_bounding_rect(boxes.reshape(-1, 2), viewport, self.width + _STROKE_MARGIN)
 
     def paint(self, painter: QPainter, viewport: Viewport, clip: QRect) -> None:
-        area = clip.adjusted(-_STROKE_MARGIN, -_STROKE_MARGIN, _STROKE_MARGIN, _STROKE_MARGIN)
-        boxes = viewport.map_points(self.boxes).reshape(-1, 4).round()
-        is_visible = (boxes[:, 2:] >= (area.left(), area.top())) & (boxes[:, :2] <= (area.right(), area.bottom()))
-        rects = [QRectF(x1, y1, x2 - x1, y2 - y1) for x1, y1, x2, y2 in boxes[is_visible.all(axis=1)].tolist()]
-        if not rects:
+        if not len(self.boxes):
             return
-        style = Qt.PenStyle.DotLine if self.is_dashed else Qt.PenStyle.SolidLine
+        ratio = painter.device().devicePixelRatioF()
+        boxes = self.boxes.compress(_mask_visible_boxes(self._columns, viewport, clip, self.width + _STROKE_MARGIN), 0)
+        # Each row has the memory layout of QRect, whose right and bottom coordinates are inclusive.
+        rects = (_snap_to_device(boxes, viewport, ratio).reshape(-1, 4) - (0, 0, 1, 1)).astype(np.int32)
+        is_large = (boxes[:, 2] - boxes[:, 0]) * viewport.scale >= _THIN_BOX_SIDE
+        ring_count = max(round(self.width * ratio), 1)
+        style = Qt.PenStyle.DashLine if self.is_dashed else Qt.PenStyle.SolidLine
+        painter.save()
+        painter.scale(1 / ratio, 1 / ratio)
+        painter.setRenderHint(QPainter.RenderHint.Antialiasing, False)
         painter.setBrush(Qt.BrushStyle.NoBrush)
-        for pen in (QPen(OUTLINE_COLOR, 4), QPen(QColor(self.color), 2, style)):
-            painter.setPen(pen)
-            painter.drawRects(rects)
+        # Nested one-pixel rectangles are several times faster than one with a wide pen.
+        for group, count in ((rects[is_large], ring_count), (rects[~is_large], max(ring_count // 2, 1))):
+            for offset in (count, *range(count)) if len(group) else ():
+                is_outline = offset == count
+                painter.setPen(QPen(Qt.GlobalColor.black, 0) if is_outline else QPen(QColor(self.color), 0, style))
+                ring = group + np.array([-offset, -offset, offset, offset], np.int32)
+                painter.drawRects(_wrap_array(ring, QRect), len(ring))
+        painter.restore()
 
 
 type Layer = MarkerLayer | BoxLayer

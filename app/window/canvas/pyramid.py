@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from PySide6.QtGui import QImage
 
 from ....annotation.images import Pixels
-from .viewport import Viewport
+from .viewport import Box, Viewport
 
 
 def convert_to_qimage(pixels: NDArray[np.uint8]) -> QImage:
@@ -31,16 +31,16 @@ def view_qimage(image: QImage) -> NDArray[np.uint8]:
 class ImagePyramid:
     """An image and its successive halvings, which are computed on first use."""
 
-    def __init__(self, pixels: Pixels, image_size: tuple[int, int] | None = None) -> None:
-        """`pixels` may be a reduced decode of an image whose full width and height are `image_size`."""
+    def __init__(self, pixels: Pixels, box: Box) -> None:
+        """`pixels` show the area `box` of the image, at any resolution."""
         self.pixels = pixels
-        self.image_size = image_size or (pixels.shape[1], pixels.shape[0])
+        self.box = box
         self._levels = [pixels]
 
     @property
     def resolution(self) -> float:
         """Decoded pixels per image pixel."""
-        return float(self.pixels.shape[1] / self.image_size[0])
+        return float(self.pixels.shape[1] / (self.box[2] - self.box[0]))
 
     def get_level(self, scale: float) -> Pixels:
         """Return the smallest level with at least `scale` pixels per image pixel."""
@@ -52,24 +52,23 @@ class ImagePyramid:
             self._levels.append(np.asarray(halved, np.uint8))
         return self._levels[min(index, len(self._levels) - 1)]
 
-    def render(self, viewport: Viewport, pixel_ratio: float = 1.0) -> tuple[QImage, tuple[int, int]] | None:
-        """Return the visible part of the image and its offset, both in device pixels, or None if none is visible."""
-        corners = viewport.map_points([(0, 0), self.image_size]) * pixel_ratio
-        start, stop = corners.round().clip(0, np.ceil(np.multiply(viewport.size, pixel_ratio))).astype(int)
-        width, height = (stop - start).tolist()
-        if width <= 0 or height <= 0:
-            return None
-        level = self.get_level(viewport.scale * pixel_ratio)
+    def render_into(self, target: NDArray[np.uint8], viewport: Viewport) -> NDArray[np.uint8]:
+        """Draw into the BGRA `target`, which has the size of `viewport`. Return a view of the covered area."""
+        corners = viewport.map_points(self.box)
+        start, stop = corners.round().clip(0, viewport.size).astype(int)
+        area = target[start[1] : stop[1], start[0] : stop[0]]
+        if not area.size:
+            return area
+        level = self.get_level(viewport.scale)
         step = np.array(level.shape[1::-1]) / (corners[1] - corners[0])
         first = (start + 0.5 - corners[0]) * step - 0.5
         # Cropping keeps the source within OpenCV's 16-bit coordinate range.
         x1, y1 = np.floor(first).clip(0, np.array(level.shape[1::-1]) - 1).astype(int)
-        x2, y2 = np.ceil(first + step * (width, height)).astype(int) + 2
+        x2, y2 = np.ceil(first + step * (stop - start)).astype(int) + 2
         matrix = np.array([[step[0], 0, first[0] - x1], [0, step[1], first[1] - y1]])
         flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
         resampled = cv2.warpAffine(
-            level[y1:y2, x1:x2], matrix, (width, height), flags=flags, borderMode=cv2.BORDER_REPLICATE
+            level[y1:y2, x1:x2], matrix, area.shape[1::-1], flags=flags, borderMode=cv2.BORDER_REPLICATE
         )
-        image = QImage(width, height, QImage.Format.Format_RGB32)
-        cv2.cvtColor(resampled, cv2.COLOR_RGB2BGRA, dst=view_qimage(image))
-        return image, (int(start[0]), int(start[1]))
+        cv2.cvtColor(resampled, cv2.COLOR_RGB2BGRA, dst=area)
+        return area

@@ -44,6 +44,10 @@ class Viewport:
     def box(self) -> Box:
         return (*self.origin, *self.map_to_image(QPointF(*self.size)))
 
+    def scale_size(self, factor: float) -> Viewport:
+        """Return the viewport that shows the same area with `factor` times as many pixels per side."""
+        return Viewport((round(self.size[0] * factor), round(self.size[1] * factor)), self.center, self.scale * factor)
+
     def map_to_image(self, position: QPointF) -> Point:
         x, y = self.origin
         return x + position.x() / self.scale, y + position.y() / self.scale

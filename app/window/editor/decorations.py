@@ -131,13 +131,12 @@ class Minimap:
         return Viewport.fit_box((rect.width(), rect.height()), (0, 0, *self._canvas.image_size))
 
     def paint(self, painter: QPainter, clip: QRect, checked_cells: Sequence[Box]) -> None:
-        rect, pyramid = self.get_rect(), self._canvas.pyramid
-        if pyramid is None or not rect.intersects(clip):
+        rect = self.get_rect()
+        if not rect.intersects(clip):
             return
         viewport = self.get_viewport(rect)
         if self._image is None:
-            rendered = pyramid.render(viewport, self._canvas.devicePixelRatioF())
-            self._image = rendered[0] if rendered else QImage()
+            self._image = self._canvas.background.render(viewport.scale_size(self._canvas.devicePixelRatioF()))
         painter.save()
         painter.setClipRect(rect, Qt.ClipOperation.IntersectClip)
         painter.drawImage(rect, self._image)
@@ -164,7 +163,8 @@ def paint_magnifier(painter: QPainter, canvas: ImageCanvas, cursor: QPointF) -> 
     painter.setClipRect(rect, Qt.ClipOperation.IntersectClip)
     painter.translate(rect.topLeft())
     painter.setRenderHint(QPainter.RenderHint.Antialiasing, False)
-    canvas.paint_scene(painter, viewport, canvas.render_background(viewport), local_rect)
+    painter.drawImage(local_rect, canvas.background.render(viewport.scale_size(canvas.devicePixelRatioF())))
+    canvas.paint_layers(painter, viewport, local_rect)
     _paint_frame(painter, local_rect)
     middle = _MAGNIFIER_SIDE // 2
     painter.drawLine(middle - 6, middle, middle + 6, middle)

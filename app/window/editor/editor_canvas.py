@@ -206,6 +206,10 @@ class EditorCanvas(ImageCanvas):
         return is_inside
 
     @override
+    def get_fixed_region(self) -> QRegion:
+        return self._get_cursor_region() | self.minimap.get_rect()
+
+    @override
     def paint_foreground(self, painter: QPainter, clip: QRect) -> None:
         annotation, viewport = self.session.annotation, self.viewport
         if self.pyramid is None:
