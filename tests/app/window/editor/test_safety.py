@@ -9,7 +9,7 @@ from pathlib import Path
 from PySide6.QtCore import QTimer
 from PySide6.QtWidgets import QPushButton
 
-from maskcount.annotation import document_store
+from maskcount.annotation import store as document_store
 from maskcount.annotation.dataset import find_image_records
 from maskcount.annotation.edits import add_point, mask_unconfirmed_objects
 from maskcount.annotation.labelme import read_labelme_annotation
