@@ -11,6 +11,7 @@ from ...annotation.dataset import ImageRecord, find_image_records, get_image_rec
 from ...annotation.exemplars import Exemplar
 from ...annotation.storage import get_data_directory
 from . import library
+from .tasks import shut_down_tasks
 from .thumbnails import ThumbnailLoader
 from .worker.client import DEFAULT_COUNTER_FACTORY, WorkerClient
 
@@ -28,6 +29,9 @@ class WindowContext(QObject):
     """An exemplar set or a model was saved."""
     message_posted = Signal(str)
     editor_requested = Signal(object, object)
+    check_requested = Signal(object)
+    closing = Signal()
+    """The window is about to write its last edits and end its background tasks."""
     flush_requested = Signal()
     reload_requested = Signal(object)
 
@@ -103,6 +107,10 @@ class WindowContext(QObject):
         """Switch to the Annotate workspace and show `record`, zoomed in on `position` (image pixels) if given."""
         self.editor_requested.emit(record, position)
 
+    def check_in_editor(self, records: Sequence[ImageRecord]) -> None:
+        """Switch to the Annotate workspace, reduced to checking the counts of `records` one after another."""
+        self.check_requested.emit(list(records))
+
     def flush_edits(self) -> None:
         """Block until the editor's edits are written. Call it before reading or writing annotation files."""
         self.flush_requested.emit()
@@ -128,6 +136,7 @@ class WindowContext(QObject):
         return library.list_models()
 
     def shut_down(self) -> None:
+        self.closing.emit()
         self.worker.shut_down()
-        self.thumbnails.shut_down()
+        shut_down_tasks()
         self.settings.sync()

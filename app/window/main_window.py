@@ -9,6 +9,7 @@ from typing import override
 from PySide6.QtCore import QByteArray, QSize, Qt, QTimer
 from PySide6.QtGui import QActionGroup, QCloseEvent, QDragEnterEvent, QDropEvent
 from PySide6.QtWidgets import (
+    QDialog,
     QFileDialog,
     QMainWindow,
     QMenu,
@@ -25,13 +26,13 @@ from ...annotation.dataset import ImageRecord
 from ...annotation.errors import FileError
 from ...annotation.images import IMAGE_SUFFIXES
 from ...annotation.version import VERSION
-from .background import BackgroundExecutor
 from .commands import Command, fill_menu, show_shortcut_sheet
 from .context import WindowContext
 from .desktop_shortcut import create_desktop_shortcut
 from .editor.workspace import AnnotateWorkspace
 from .model_menu import ModelMenu
 from .notices import NoticeBar
+from .tasks import BackgroundTask
 from .theme import THEME_NAMES, apply_theme, create_label, escape_mnemonics, load_icon, show_message
 from .welcome import WelcomePage
 
@@ -59,7 +60,7 @@ class MainWindow(QMainWindow):
         self.setWindowIcon(load_icon("application"))
         self.setAcceptDrops(True)
         self.setContextMenuPolicy(Qt.ContextMenuPolicy.NoContextMenu)
-        self._executor = BackgroundExecutor("main-window")
+        self._task = BackgroundTask("main-window")
         self._is_shut_down = False
         self.notices = NoticeBar()
         self.model_menu = ModelMenu(context, self)
@@ -107,7 +108,7 @@ class MainWindow(QMainWindow):
 
         self.show_workspace("Annotate")
         self.context.post_message("Generating the demo images…")
-        self._executor.submit(create_demo_directory, self.open_path, partial(self.notices.set_notice, "open"))
+        self._task.submit(create_demo_directory, self.open_path, partial(self.notices.set_notice, "open"))
 
     def show_workspace(self, name: str) -> None:
         self._tabs.setCurrentIndex(WORKSPACE_NAMES.index(name))
@@ -124,7 +125,7 @@ class MainWindow(QMainWindow):
         request.value_received.connect(lambda notice: self.notices.set_notice("gpu", notice or ""))
         request.failed.connect(self._download_bar.hide)
         for name in _PRELOADED_MODULES:
-            self._executor.submit(partial(importlib.import_module, name))
+            self._task.submit(partial(importlib.import_module, name))
 
     def report_error(self, message: str) -> None:
         self.context.flush_edits()
@@ -305,9 +306,9 @@ class MainWindow(QMainWindow):
         self._is_shut_down = True
         self.context.settings.setValue("geometry", self.saveGeometry())
         self.context.settings.setValue("workspace", WORKSPACE_NAMES[self._tabs.currentIndex()])
+        for dialog in self.findChildren(QDialog):
+            dialog.reject()
         for workspace in self.workspaces.values():
             if shut_down := getattr(workspace, "shut_down", None):
                 shut_down()
-        self.model_menu.shut_down()
-        self._executor.shut_down()
         self.context.shut_down()

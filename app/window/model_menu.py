@@ -9,9 +9,9 @@ from PySide6.QtWidgets import QFileDialog, QMenu, QWidget
 from ...annotation.errors import FileError
 from ...annotation.storage import read_bytes, write_atomically
 from ...inference.model_info import SHIPPED_MODEL_PATH, read_model_info
-from .background import BackgroundExecutor
 from .commands import Command, fill_menu
 from .context import WindowContext
+from .tasks import BackgroundTask
 from .theme import escape_mnemonics, show_message
 from .training_dialog import TrainingDialog
 
@@ -25,7 +25,7 @@ class ModelMenu(QMenu):
         super().__init__("&Model", window)
         self._context, self._window = context, window
         self._is_model_fixed = context.model_path is not None
-        self._executor = BackgroundExecutor("bundle-import")
+        self._task = BackgroundTask("bundle-import")
         self.training_dialog: TrainingDialog | None = None
         self.improve_action: QAction = Command("&Improve Model…", self.start_training, (), "improve").create_action(
             self
@@ -73,12 +73,7 @@ class ModelMenu(QMenu):
 
         self._context.post_message("Importing the model files…")
         on_error = partial(show_message, self._window, "Cannot import the model bundle")
-        self._executor.submit(lambda: import_bundle(directory), report_success, on_error)
-
-    def shut_down(self) -> None:
-        if self.training_dialog is not None:
-            self.training_dialog.reject()
-        self._executor.shut_down()
+        self._task.submit(lambda: import_bundle(directory), report_success, on_error)
 
     def _remember_model(self) -> None:
         self._context.settings.setValue(self._context.get_directory_key("model"), str(self._context.model_path or ""))

@@ -9,8 +9,8 @@ from PySide6.QtGui import QImage, QPixmap
 
 from ...annotation.dataset import ImageRecord
 from ...annotation.errors import FileError
-from .background import BackgroundExecutor
 from .canvas.pyramid import convert_to_qimage
+from .tasks import BackgroundTask
 
 _MAX_CACHED_PIXELS = 12_000_000
 _MAX_CACHED_COUNT = 300
@@ -36,7 +36,7 @@ class ThumbnailLoader(QObject):
 
     def __init__(self) -> None:
         super().__init__()
-        self._executor = BackgroundExecutor("thumbnails")
+        self._task = BackgroundTask("thumbnails")
         self._cache: OrderedDict[_Key, QPixmap] = OrderedDict()
         self._queue: list[_Key] = []
 
@@ -55,17 +55,14 @@ class ThumbnailLoader(QObject):
         return None
 
     def clear(self) -> None:
-        self._executor.cancel_all()
+        self._task.cancel()
         self._cache.clear()
         self._queue.clear()
 
-    def shut_down(self) -> None:
-        self._executor.shut_down()
-
     def _load_next(self) -> None:
-        if self._queue and self._executor.is_idle:
+        if self._queue and not self._task.is_running:
             key = self._queue[-1]
-            self._executor.submit(lambda: _decode_thumbnail(*key), lambda image: self._store_thumbnail(key, image))
+            self._task.submit(lambda: _decode_thumbnail(*key), lambda image: self._store_thumbnail(key, image))
 
     def _store_thumbnail(self, key: _Key, image: QImage) -> None:
         self._queue = [queued for queued in self._queue if queued != key]

@@ -1,0 +1,1 @@
+"""The widgets that every workspace is built from."""

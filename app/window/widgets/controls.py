@@ -1,0 +1,108 @@
+"""Buttons with keys, combo boxes and a progress row."""
+
+from collections.abc import Callable, Sequence
+
+from PySide6.QtCore import Qt
+from PySide6.QtGui import QKeySequence, QShortcut
+from PySide6.QtWidgets import QComboBox, QDialog, QDialogButtonBox, QProgressBar, QPushButton, QWidget
+
+from ..theme import create_label
+from .layout import create_row
+
+ENTER_KEYS = ("Enter", "Return")
+
+
+def add_shortcut(widget: QWidget, keys: tuple[str, ...], slot: Callable[[], object], *, repeats: bool = True) -> None:
+    """The shortcut is active in the whole window while `widget` is visible and enabled."""
+    shortcut = QShortcut(widget)
+    shortcut.setKeys([QKeySequence(key) for key in keys])
+    shortcut.setAutoRepeat(repeats)
+    shortcut.activated.connect(slot)
+
+
+class KeyButton(QPushButton):
+    """A button that shows the first of its keys. A held key presses it once."""
+
+    def __init__(self, keys: tuple[str, ...]) -> None:
+        super().__init__(autoDefault=False)
+        self._key_suffix = f"  ({keys[0]})" if keys else ""
+        if keys:
+            self.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+            add_shortcut(self, keys, self.click, repeats=False)
+
+    def set_title(self, title: str) -> None:
+        self.setText(title + self._key_suffix)
+
+
+def create_button(
+    text: str, on_click: Callable[[], object], *keys: str, is_primary: bool = False, tooltip: str = ""
+) -> KeyButton:
+    """In a dialog, Enter presses only the primary button."""
+    button = KeyButton(keys)
+    button.set_title(text)
+    button.setToolTip(tooltip)
+    button.clicked.connect(lambda: on_click())
+    if is_primary:
+        button.setProperty("role", "primary")
+        button.setDefault(True)
+    return button
+
+
+def create_button_box(dialog: QDialog, accept_text: str = "OK") -> QDialogButtonBox:
+    box = QDialogButtonBox(QDialogButtonBox.StandardButton.Ok | QDialogButtonBox.StandardButton.Cancel)
+    box.button(QDialogButtonBox.StandardButton.Ok).setText(accept_text)
+    box.accepted.connect(dialog.accept)
+    box.rejected.connect(dialog.reject)
+    return box
+
+
+def create_combo_box(
+    accessible_name: str, items: Sequence[tuple[str, object]] = (), on_change: Callable[[], object] | None = None
+) -> QComboBox:
+    """`items` are (text, data) pairs."""
+    combo_box = QComboBox(sizeAdjustPolicy=QComboBox.SizeAdjustPolicy.AdjustToContents)
+    combo_box.setAccessibleName(accessible_name)
+    combo_box.setMaximumWidth(280)
+    fill_combo_box(combo_box, items)
+    if on_change:
+        combo_box.currentIndexChanged.connect(lambda: on_change())
+    return combo_box
+
+
+def fill_combo_box(combo_box: QComboBox, items: Sequence[tuple[str, object]]) -> None:
+    """Replace the (text, data) items without a signal, keeping the selected data if it is still there."""
+    selected = combo_box.currentData()
+    values = [data for _, data in items]
+    if values == [combo_box.itemData(index) for index in range(combo_box.count())]:
+        for index, (text, _) in enumerate(items):
+            combo_box.setItemText(index, text)
+        return
+    combo_box.blockSignals(True)
+    combo_box.clear()
+    for text, data in items:
+        combo_box.addItem(text, data)
+    combo_box.setCurrentIndex(values.index(selected) if selected in values else 0)
+    combo_box.blockSignals(False)
+
+
+class ProgressRow(QWidget):
+    """A status text, with a progress bar before it while something runs."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.bar = QProgressBar(textVisible=False)
+        self.bar.setMaximumSize(200, 12)
+        self.label = create_label(is_wrapped=True)
+        self.setLayout(create_row(self.bar, self.label, stretched=self.label))
+        self.bar.hide()
+
+    def show_progress(self, text: str, completed_count: int = 0, total_count: int = 0) -> None:
+        """A `total_count` of 0 shows a busy indicator."""
+        self.label.setText(text)
+        self.bar.setRange(0, total_count)
+        self.bar.setValue(completed_count)
+        self.bar.show()
+
+    def show_text(self, text: str) -> None:
+        self.label.setText(text)
+        self.bar.hide()
