@@ -60,4 +60,4 @@ def test_chart_draws_its_data(qtbot, create_chart, fill_chart):
     chart = show_widget(qtbot, create_chart())
     assert not has_color(chart)
     fill_chart(chart)
-    assert has_color(chart)
+    qtbot.waitUntil(lambda: has_color(chart))
