@@ -1,0 +1,154 @@
+"""Random views of the training images at the working scale. A batch is a function of its seed alone."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+
+import cv2
+import numpy as np
+import torch
+from numpy.random import Generator
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from ...annotation.cache import LruCache
+from ...annotation.images import Pixels
+from ...annotation.objects import FloatArray, compute_box_centers, compute_box_sides
+from ...inference.config import EXEMPLAR_CROP_SIZE, ModelConfig
+from ...inference.tiling import compute_scaled_size, resize_pixels
+from ..augmentation import jitter_appearance
+from ..samples import Sample
+
+_EXEMPLAR_COUNT = 3
+_MAX_SCALE_JITTER = 1.3
+_CACHE_BYTES = 1 << 30
+_PADDING_COORDINATE = -1e4
+
+
+@dataclass(frozen=True, eq=False)
+class LabelledImage:
+    """The objects of one label in one image."""
+
+    sample: Sample
+    label: str
+    centers: FloatArray
+    exemplar_boxes: FloatArray
+    object_side: float
+
+    @classmethod
+    def from_sample(cls, sample: Sample, label: str, default_side: float) -> LabelledImage:
+        """`default_side` stands in for the median side if `sample` has no box of `label`."""
+        boxes, is_drawn = sample.get_boxes(label)
+        side = float(np.median(compute_box_sides(boxes[is_drawn]))) if is_drawn.any() else default_side
+        return cls(sample, label, compute_box_centers(boxes), boxes[is_drawn], side)
+
+    def compute_scale(self, config: ModelConfig) -> float:
+        if config.crop_mode == "resize":
+            return config.max_tile_size / max(self.sample.annotation.image_size)
+        return config.working_side / self.object_side
+
+
+@dataclass(frozen=True)
+class Truth:
+    """The ground truth of B views, in their pixels."""
+
+    centers: Tensor
+    """(B, N, 2) as (x, y). It includes the objects just outside a view, and padding far outside."""
+    extents: Tensor
+    """(B, 2, 2): the upper left and lower right corners of the image."""
+    sides: Tensor
+    """(B,), the typical object side."""
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Truth]) -> Truth:
+        centers = [row for part in parts for row in part.centers]
+        return cls(
+            pad_sequence(centers, batch_first=True, padding_value=_PADDING_COORDINATE),
+            torch.cat([part.extents for part in parts]),
+            torch.cat([part.sides for part in parts]),
+        )
+
+    def move_origin(self, origin: Sequence[int]) -> Truth:
+        offset = self.centers.new_tensor(origin)
+        return replace(self, centers=self.centers - offset, extents=self.extents - offset)
+
+    def copy_to(self, device: torch.device) -> Truth:
+        return Truth(*(getattr(self, field.name).to(device) for field in fields(self)))
+
+
+@dataclass(frozen=True)
+class View:
+    image: LabelledImage
+    pixels: Pixels
+    truth: Truth
+    exemplar_crops: Pixels
+    """(K, EXEMPLAR_CROP_SIZE, EXEMPLAR_CROP_SIZE, 3). K is 0 if the preset needs no exemplars."""
+    exemplar_sizes: FloatArray
+    """(K, 2)."""
+
+
+def select_window_start(
+    rng: Generator, centers: FloatArray, low: FloatArray, high: FloatArray, size: int
+) -> FloatArray:
+    """Return a corner between `low` and `high`. Half of the windows contain one of `centers`, which may be sparse."""
+    start = rng.uniform(low - size / 4, high + size / 4)
+    if len(centers) and rng.random() < 0.5:
+        start = rng.choice(centers) - rng.uniform(0, size, 2)
+    return np.asarray(start.clip(low, high))
+
+
+class ViewSampler:
+    def __init__(self, images: Sequence[LabelledImage], config: ModelConfig) -> None:
+        self.images, self._config = images, config
+        # Crowded images carry more information per view.
+        weights = np.sqrt([len(image.centers) + 1 for image in images])
+        self._weights = weights / weights.sum()
+        self._cache: LruCache[LabelledImage, Pixels] = LruCache(_CACHE_BYTES, lambda pixels: pixels.nbytes)
+
+    def make_view(self, rng: Generator, size: int) -> View:
+        """Return a square window with the black border that tiles have at inference.
+
+        Augmentation is a random position, scale, flips and appearance. Without it, the window is one of a fixed grid.
+        """
+        image, config = self.images[rng.choice(len(self.images), p=self._weights)], self._config
+        scale, flips = image.compute_scale(config), np.ones(2)
+        if config.use_augmentation:
+            scale *= _MAX_SCALE_JITTER ** rng.triangular(-1, 0, 1)
+            flips = rng.choice([-1.0, 1.0], 2)
+        image_size = scale * np.array(image.sample.annotation.image_size)
+        offset = image_size * (flips < 0)
+        centers = image.centers * scale * flips + offset
+        low = np.full(2, -config.tile_padding)
+        if config.use_augmentation:
+            start = select_window_start(rng, centers, low, np.maximum(image_size - low - size, low), size)
+        else:
+            start = low + size * rng.integers(np.ceil((image_size - low) / size))
+        side = scale * image.object_side
+        centers = centers[(np.abs(centers - start - size / 2) < size / 2 + side).all(axis=1)]
+        arrays = centers - start, [-start, image_size - start], side
+        truth = Truth(*(torch.tensor(np.array(array), dtype=torch.float32)[None] for array in arrays))
+
+        boxes = np.zeros((0, 4))
+        if config.needs_exemplars:
+            boxes = rng.choice(image.exemplar_boxes, _EXEMPLAR_COUNT, len(image.exemplar_boxes) < _EXEMPLAR_COUNT)
+        crop_starts = compute_box_centers(boxes) * scale * flips + offset - EXEMPLAR_CROP_SIZE / 2
+        windows = [self._crop_window(image, scale * flips, offset - start, size)]
+        windows += [self._crop_window(image, scale * flips, offset - xy, EXEMPLAR_CROP_SIZE) for xy in crop_starts]
+        if config.use_augmentation and rng.random() < 0.5:
+            seed = rng.integers(1 << 32)
+            windows = [jitter_appearance(window, np.random.default_rng(seed)) for window in windows]
+        sizes = (scale * (boxes[:, 2:] - boxes[:, :2])).clip(2, EXEMPLAR_CROP_SIZE)
+        return View(image, windows[0], truth, np.array(windows[1:], np.uint8), sizes.astype(np.float32))
+
+    def _crop_window(self, image: LabelledImage, factors: FloatArray, offset: FloatArray, size: int) -> Pixels:
+        """Return the window in which the source position p lies at `factors` * p + `offset`."""
+        pixels = self._cache.get_or_compute(image, lambda: self._read_reduced_pixels(image))
+        factors = factors * image.sample.annotation.image_size / pixels.shape[1::-1]
+        transform = np.c_[np.diag(factors), offset + factors / 2 - 0.5]  # OpenCV's origin is a pixel's center.
+        return np.asarray(cv2.warpAffine(pixels, transform, (size, size)), np.uint8)
+
+    def _read_reduced_pixels(self, image: LabelledImage) -> Pixels:
+        """Reduce the image to about the working scale, since warpAffine would alias."""
+        pixels, scale = image.sample.read_pixels(), 1.5 * image.compute_scale(self._config)
+        return resize_pixels(pixels, compute_scaled_size(pixels.shape[1::-1], scale)) if scale < 1 else pixels
