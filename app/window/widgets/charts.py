@@ -28,6 +28,8 @@ class Chart(QWidget):
         self._has_dates = has_dates
         self._plot_widget: Any = None
         self._is_stale = True
+        self._layout = create_column()
+        self.setLayout(self._layout)
         self.setMinimumHeight(120)
 
     def draw(self, pg: Any, plot: Any) -> None:
@@ -46,8 +48,9 @@ class Chart(QWidget):
             self._plot_widget.setMouseEnabled(False, False)
             self._plot_widget.setAntialiasing(True)
             self._plot_widget.hideButtons()
-            self.setLayout(create_column(self._plot_widget))
+            self._layout.addWidget(self._plot_widget)
             self._plot_widget.show()
+            self._layout.activate()
         plot = self._plot_widget.getPlotItem()
         plot.clear()
         self._plot_widget.setBackground(self.palette().window().color())
@@ -207,4 +210,4 @@ class ScatterChart(Chart):
         )
         item.sigClicked.connect(lambda _item, points, _event: self.point_clicked.emit(points[0].index()))
         plot.addItem(item)
-        plot.autoRange()
+        plot.enableAutoRange()
