@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import io
 import logging
+import math
+import re
 import struct
 import warnings
 from collections.abc import Iterator
@@ -19,9 +21,13 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 
 from .errors import FileError, describe_os_error
 from .limits import MAX_IMAGE_FILE_BYTES, MAX_IMAGE_PIXELS
+from .tiff import TiffImage, open_tiff_image
+from .tone_mapping import estimate_tone_mapping
 
 type Pixels = NDArray[np.uint8]
 """(height, width, 3) RGB, upright."""
+type Raster = Pixels | TiffImage
+"""An image that has `shape` and gives Pixels for `raster[y1:y2, x1:x2]`."""
 
 IMAGE_SUFFIXES = frozenset(
     {".avif", ".bmp", ".heic", ".heif", ".hif", ".jfif", ".jpe", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
@@ -48,7 +54,9 @@ _DECODING_ERRORS = (
     LookupError,
     struct.error,
 )
-_SENSOR_BIT_DEPTHS = (8, 10, 12, 16)
+_END_OF_JPEG = b"\xff\xd9"
+# Arbitrary scan data, also after each of the eight restart markers.
+_JPEG_FILLER = b"\x55" * 16 + b"".join(bytes([0xFF, 0xD0 + index]) + b"\x55" * 16 for index in range(8))
 
 pillow_heif.register_heif_opener()
 Image.MAX_IMAGE_PIXELS = None  # `open_image` enforces MAX_IMAGE_PIXELS instead.
@@ -66,6 +74,10 @@ class ImageHeader:
     """Pillow's format name."""
     mode: str = "RGB"
     """Pillow's name of the pixel format."""
+    is_windowed: bool = False
+    """Whether the image is too large to decode whole, so that `open_raster` returns a TiffImage."""
+    ignored_orientation: int = 1
+    """An orientation that only XMP data states. labelme and browsers ignore it."""
 
 
 @contextmanager
@@ -78,10 +90,7 @@ def open_image(path: Path, content: bytes | None = None) -> Iterator[Image.Image
         if byte_count == 0:
             raise FileError(path, "the image file is empty")
         with Image.open(path if content is None else io.BytesIO(content), formats=_FORMATS) as image:
-            if image.width * image.height > MAX_IMAGE_PIXELS:
-                raise FileError(path, f"{image.width}×{image.height} exceeds the limit of {MAX_IMAGE_PIXELS:,} pixels")
-            if image.format == "TIFF" and image.getexif().get(ExifTags.Base.NewSubfileType) == 1:
-                raise FileError(path, "its first frame is only a preview, as in a camera raw file; convert it to JPEG")
+            _check_pixel_count(path, image.size)
             yield image
     except UnidentifiedImageError as error:
         raise FileError(path, "not an image in a supported format") from error
@@ -94,27 +103,32 @@ def open_image(path: Path, content: bytes | None = None) -> Iterator[Image.Image
 
 
 def read_image_header(path: Path, content: bytes | None = None) -> ImageHeader:
+    if tiff := open_tiff_image(path, content):
+        return ImageHeader(tiff.size, tiff.orientation if content is None else 1, "TIFF", is_windowed=tiff.is_windowed)
     with open_image(path, content) as image:
         # Pillow reports a TIFF's size upright, and turns its pixels while decoding.
-        orientation = _get_orientation(image) if content is None else 1
+        orientation, ignored_orientation = _get_orientations(image) if content is None else (1, 1)
         size = (image.height, image.width) if orientation > 4 and image.format != "TIFF" else image.size
-        return ImageHeader(size, orientation, image.format or "", image.mode)
+        return ImageHeader(size, orientation, image.format or "", image.mode, ignored_orientation=ignored_orientation)
+
+
+def open_raster(path: Path, content: bytes | None = None) -> Raster:
+    """Return the decoded image, or for a large TIFF a reader of its windows. `content` is as in `read_image`."""
+    tiff = open_tiff_image(path, content)
+    return tiff if tiff and tiff.is_windowed else _decode_image(path, content, tiff)
 
 
 def read_image(path: Path, content: bytes | None = None, *, min_side: int | None = None) -> Pixels:
     """Decode the image in `path` as upright RGB.
 
-    `content` is LabelMe's embedded `imageData`, which is already upright. With `min_side`, a JPEG is decoded at a
-    reduced size whose sides are at least that long, which is several times faster.
+    `content` is LabelMe's embedded `imageData`, which is already upright. With `min_side`, a JPEG or a large TIFF is
+    decoded at a reduced size whose sides are at least that long, which is several times faster.
     """
-    with open_image(path, content) as image:
-        orientation = _get_orientation(image) if content is None and image.format != "TIFF" else 1
-        if min_side is not None:
-            image.draft(None, (min_side, min_side))
-        image = _load_as_8_bit(image, path, content)
-        if orientation != 1:
-            image = image.transpose(_TRANSPOSITIONS[orientation])
-        return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+    tiff = open_tiff_image(path, content)
+    if tiff and tiff.is_windowed and min_side is not None:
+        max_scale = min(math.sqrt(MAX_IMAGE_PIXELS / math.prod(tiff.size)), 1)
+        return tiff.read_window((0, 0, *tiff.size), min(min_side / min(tiff.size), max_scale))
+    return _decode_image(path, content, tiff, min_side)
 
 
 def read_exif(image: Image.Image) -> Image.Exif:
@@ -127,9 +141,31 @@ def read_exif(image: Image.Image) -> Image.Exif:
         return Image.Exif()
 
 
-def _get_orientation(image: Image.Image) -> int:
-    orientation = read_exif(image).get(ExifTags.Base.Orientation)
-    return int(orientation) if orientation in _TRANSPOSITIONS else 1
+def _check_pixel_count(path: Path, size: tuple[int, int]) -> None:
+    if math.prod(size) > MAX_IMAGE_PIXELS:
+        raise FileError(path, f"{size[0]}×{size[1]} exceeds the limit of {MAX_IMAGE_PIXELS:,} pixels for one picture")
+
+
+def _decode_image(path: Path, content: bytes | None, tiff: TiffImage | None, min_side: int | None = None) -> Pixels:
+    if tiff:
+        _check_pixel_count(path, tiff.size)
+        return tiff[:, :]
+    with open_image(path, content) as image:
+        orientation = _get_orientations(image)[0] if content is None and image.format != "TIFF" else 1
+        if min_side is not None:
+            image.draft(None, (min_side, min_side))
+        image = _load_as_8_bit(image, path, content)
+        if orientation != 1:
+            image = image.transpose(_TRANSPOSITIONS[orientation])
+        return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+
+
+def _get_orientations(image: Image.Image) -> tuple[int, int]:
+    """Return the orientation to apply and the one to ignore. As in labelme, XMP counts only beside EXIF data."""
+    value = read_exif(image).get(ExifTags.Base.Orientation)
+    orientation = int(value) if value in _TRANSPOSITIONS else 1
+    has_exif = image.format == "TIFF" or "exif" in image.info or "Raw profile type exif" in image.info
+    return (orientation, 1) if has_exif else (1, orientation)
 
 
 def _has_trailing_png_metadata(image: Any) -> bool:
@@ -141,27 +177,40 @@ def _has_trailing_png_metadata(image: Any) -> bool:
 
 
 def _load_as_8_bit(image: Any, path: Path, content: bytes | None) -> Image.Image:
-    is_16_bit_color = any("RGB;16" in str(tile.args) for tile in image.tile)
-    image.load()
-    if image.mode == "F" or image.mode.startswith("I"):
-        return Image.fromarray(_scale_to_8_bit(np.asarray(image)))
-    if is_16_bit_color and max(high for _, high in image.getextrema()) < 16:
-        # Pillow keeps the high byte of each sample, which is almost black for a 10- or 12-bit sensor.
-        import cv2
-
-        samples = cv2.imdecode(np.frombuffer(content or path.read_bytes(), np.uint8), cv2.IMREAD_UNCHANGED)
-        if samples is not None and samples.shape == (image.height, image.width, 3):
-            return Image.fromarray(_scale_to_8_bit(samples[..., ::-1]))
+    if image.format == "PNG" and any(";16" in str(tile.args) for tile in image.tile):
+        return _load_16_bit_png(image, content or path.read_bytes())
+    scan_offset = image.fp.tell() if image.format in ("JPEG", "MPO") else None
+    try:
+        image.load()
+    except OSError:
+        if scan_offset is None:
+            raise
+        return _load_unterminated_jpeg(content or path.read_bytes(), scan_offset, "progressive" in image.info)
     return cast(Image.Image, image)
 
 
-def _scale_to_8_bit(samples: NDArray[Any]) -> NDArray[np.uint8]:
-    """Map the smallest usual range that holds `samples` to 0..255."""
-    if samples.dtype.kind == "f":
-        # Orthomosaics mark missing data with NaN or a large negative value.
-        samples = np.nan_to_num(samples, nan=0, posinf=0, neginf=0).clip(0)
-        if samples.max() <= 1:
-            return np.asarray((samples * 255).round(), np.uint8)
-    maximum = max(float(samples.max()), 0)
-    upper_bound = next((2**depth for depth in _SENSOR_BIT_DEPTHS if maximum < 2**depth), maximum)
-    return np.asarray((samples * np.float32(256 / upper_bound)).clip(0, 255), np.uint8)
+def _load_16_bit_png(image: Image.Image, content: bytes) -> Image.Image:
+    """Pillow keeps only the high byte of color samples, which is almost black for a 10- or 12-bit sensor."""
+    import cv2
+
+    image.load()  # It reports corrupt data with a cause, which OpenCV does not.
+    flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION
+    samples = cv2.imdecode(np.frombuffer(content, np.uint8), flags)
+    if samples is None:
+        raise ValueError("its 16-bit data is corrupt")
+    return Image.fromarray(estimate_tone_mapping(samples.reshape(-1, 3)).apply(samples))
+
+
+def _load_unterminated_jpeg(content: bytes, scan_offset: int, is_progressive: bool) -> Image.Image:
+    """Decode a JPEG that lacks only its end marker, as Samsung's panoramas do. Raises OSError if pixels are missing.
+
+    libjpeg fills missing pixels with gray. The data is complete if appending more of it changes nothing.
+    """
+    scan_markers = rb"\xc4\xda\xdd" if is_progressive else b""
+    trailer = re.compile(rb"\xff[^\x00\xd0-\xd7\xff" + scan_markers + b"]").search(content, scan_offset)
+    content = content[: trailer.start()] if trailer else content
+    content = content[: len(content.rstrip(b"\0")) + 4]  # An interrupted copy can end in zeros, which are valid data.
+    image, extended = (Image.open(io.BytesIO(content + filler + _END_OF_JPEG)) for filler in (b"", _JPEG_FILLER))
+    if image.tobytes() != extended.tobytes():
+        raise OSError("the JPEG data is truncated")
+    return image

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, datetime
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from PIL import Image
 from PIL.ExifTags import GPS, IFD, Base
 
 from .errors import FileError
+from .georeference import read_georeference
 from .images import open_image, read_exif
+from .tiff import open_tiff_file
 
 
 @dataclass(frozen=True)
@@ -30,13 +34,32 @@ class CaptureMetadata:
 
 
 def read_capture_metadata(path: Path) -> CaptureMetadata:
-    """A field is None if it is absent or malformed, or if the image cannot be read."""
+    """A field is None if it is absent or malformed, or if the image cannot be read. An orthomosaic gives its center."""
+    metadata = _read_exif_metadata(path)
+    if metadata.latitude is None and (georeference := read_georeference(path)):
+        positions = georeference.locate_points(np.divide(georeference.image_size, 2))
+        if positions is not None:
+            return replace(metadata, longitude=float(positions[0, 0]), latitude=float(positions[0, 1]))
+    return metadata
+
+
+def _read_exif_metadata(path: Path) -> CaptureMetadata:
     try:
+        with open_tiff_file(path) as tiff, path.open("rb") as file:
+            if tiff is not None:  # Pillow reads the tags of any TIFF, also of one whose pixels it cannot open.
+                exif = Image.Exif()
+                exif.bigtiff = tiff.is_bigtiff
+                exif.endian = tiff.byteorder
+                exif.load_from_fp(file, tiff.pages.first.offset)
+                return _parse_exif(exif)
         with open_image(path) as image:
-            exif = read_exif(image)
-            exif_tags, gps_tags = exif.get_ifd(IFD.Exif), exif.get_ifd(IFD.GPSInfo)
+            return _parse_exif(read_exif(image))
     except FileError:
         return CaptureMetadata()
+
+
+def _parse_exif(exif: Image.Exif) -> CaptureMetadata:
+    exif_tags, gps_tags = exif.get_ifd(IFD.Exif), exif.get_ifd(IFD.GPSInfo)
     times = exif_tags.get(Base.DateTimeOriginal), exif_tags.get(Base.DateTimeDigitized), exif.get(Base.DateTime)
     time = next(filter(None, map(_parse_time, times)), None)
     latitude = _parse_degrees(gps_tags, GPS.GPSLatitude, GPS.GPSLatitudeRef, limit=90)

@@ -13,14 +13,14 @@ from .labelme_compatibility import is_x_anylabeling_file, repair_other_shape
 from .labelme_extension import EXTENSION_KEY
 from .model import Annotation
 from .objects import FloatArray, Objects
+from .tiff import get_flipped_axes
 
 
 def orient_points(points: ArrayLike, header: ImageHeader) -> FloatArray:
     """Map (N, 2) `points` in pixels of the stored image to pixels of the upright image."""
     stored = np.asarray(points, np.float64).reshape(-1, 2)
     transposed = stored[:, ::-1] if header.orientation > 4 else stored
-    is_flipped = [header.orientation in (2, 3, 6, 7), header.orientation in (3, 4, 7, 8)]
-    return np.where(is_flipped, header.size - transposed, transposed)
+    return np.where(get_flipped_axes(header.orientation), header.size - transposed, transposed)
 
 
 def orient_annotation(annotation: Annotation, header: ImageHeader) -> Annotation:

@@ -1,3 +1,4 @@
+import io
 import struct
 import zlib
 
@@ -7,6 +8,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from PIL import Image
+from PIL.PngImagePlugin import PngInfo
 
 from maskcount.annotation import images
 from maskcount.annotation.errors import FileError
@@ -130,3 +132,38 @@ def test_corrupt_image_gives_pixels_or_a_file_error(tmp_path, monkeypatch, encod
     except FileError:
         return
     assert pixels.shape == (*read_image_header(tmp_path / "a.jpg").size[::-1], 3)
+
+
+@pytest.mark.parametrize("channel_count", [3, 4])
+@pytest.mark.parametrize("factor", [16, 64])
+def test_16_bit_png_with_alpha_or_a_hot_pixel_gives_the_8_bit_pixels(tmp_path, channel_count, factor):
+    samples = np.dstack([COLOR[..., ::-1].astype(np.uint16) * factor, np.full((24, 32), 65535, np.uint16)])
+    samples[0, 0] = 60_000
+    cv2.imwrite(str(tmp_path / "a.png"), samples[..., :channel_count])
+    assert np.array_equal(read_image(tmp_path / "a.png")[1:], COLOR[1:])
+
+
+@pytest.mark.parametrize("trailer", [b"", bytes(5000), b"\0\0\x01\x0aImage_UTC_Data\xff\xc0\x00\x01\xff\x31SEFT"])
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"restart_marker_rows": 1}])
+def test_jpeg_without_end_marker_opens_unless_pixels_are_missing(tmp_path, write_image, options, trailer):
+    path = tmp_path / "a.jpg"
+    write_image(path, (384, 256), **options)
+    content, expected = path.read_bytes(), read_image(path)
+    path.write_bytes(content[:-2] + trailer)
+    assert np.array_equal(read_image(path), expected)
+    path.write_bytes(content[: content.index(b"\xff\xd4") if "restart_marker_rows" in options else len(content) // 2])
+    with pytest.raises(FileError, match="truncated"):
+        read_image(path)
+
+
+@pytest.mark.parametrize("suffix", [".jpg", ".png", ".webp"])
+@pytest.mark.parametrize("has_exif", [False, True])
+def test_xmp_orientation_gives_the_size_that_labelme_expects(tmp_path, write_image, suffix, has_exif):
+    label_file = pytest.importorskip("labelme._label_file")
+    xmp, exif, text = '<rdf:Description tiff:Orientation="6"/>', Image.Exif(), PngInfo()
+    exif[271] = "camera"
+    text.add_itxt("XML:com.adobe.xmp", xmp)
+    path = tmp_path / f"a{suffix}"
+    write_image(path, xmp=xmp.encode(), pnginfo=text, **({"exif": exif.tobytes()} if has_exif else {}))
+    expected_size = Image.open(io.BytesIO(label_file.read_image_file(filename=str(path)))).size
+    assert read_image_header(path).size == read_image(path).shape[1::-1] == expected_size
