@@ -4,22 +4,23 @@ from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Callable, Iterable, Iterator
+import shutil
+import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
+from typing import Any
 
 import platformdirs
 
-from ..annotation.errors import DownloadError, FileError, describe_os_error
+from ..annotation.errors import DownloadError, FileError, MaskCountError, describe_os_error
+from ..annotation.platforms import remove_file, replace_file
 from ..annotation.storage import open_atomically
 from .config import ModelConfig
+from .model_info import SHIPPED_MODEL_PATH, read_model_info
 
 type DownloadCallback = Callable[[str, int, int], None]
 """Called with the file's name, the completed bytes and the total bytes."""
-
-_CHUNK_BYTES = 1 << 20
-_TIMEOUT_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -82,27 +83,51 @@ def get_pretrained_directory() -> Path:
 
 def list_required_files(config: ModelConfig) -> list[PretrainedFile]:
     """Return the files that counting with `config` needs."""
-    return {"default": [DINO], "paper": [RESNET50], "bayesian": []}[config.preset] + [CLIP] * config.use_mask
+    backbone_files = {"default": [DINO], "paper": [RESNET50], "bayesian": []}[config.preset]
+    return [*backbone_files, CLIP] if config.use_mask else backbone_files
 
 
 def fetch_pretrained_file(file: PretrainedFile, on_download: DownloadCallback | None = None) -> Path:
     """Return the local path of `file`, downloading it if it is absent. Only verified content gets that path."""
-    if not file.path.exists():
-        _store_verified(file, _stream_download(file), file.path, file.repository, on_download)
+    if file.path.exists():
+        return file.path
+    try:
+        file.path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".download-", dir=file.path.parent) as staging_directory:
+            staged_path = _download_file(file, staging_directory, on_download)
+            _verify_checksum(file, staged_path, file.repository)
+            replace_file(staged_path, file.path)
+    except OSError as error:
+        raise FileError(file.path, f"cannot write: {describe_os_error(error)}") from error
     return file.path
 
 
-def download_models(output_directory: Path | None = None, on_download: DownloadCallback | None = None) -> list[Path]:
-    """Fetch every pretrained file, replacing damaged ones. With `output_directory`, copy them there as a bundle."""
+def download_models(
+    output_directory: Path | None = None,
+    on_download: DownloadCallback | None = None,
+    *,
+    model_path: Path | None = None,
+    include_all: bool = False,
+) -> list[Path]:
+    """Fetch the pretrained files that counting needs, and replace damaged ones.
+
+    Args:
+        output_directory: Where to copy the files, as a bundle for a machine without a network.
+        on_download: Called with a file's name, the completed bytes and the total bytes.
+        model_path: The model that will count. The default is the shipped model.
+        include_all: Also fetch what training from scratch, custom background words and other presets need.
+
+    Returns:
+        The paths of the files, in `output_directory` if it is given.
+    """
+    required_files = list_required_files(read_model_info(model_path or SHIPPED_MODEL_PATH).config)
     paths = []
     for file in PRETRAINED_FILES:
         if file.path.exists() and _compute_checksum(file.path) != file.sha256:
-            file.path.unlink()
-        path = fetch_pretrained_file(file, on_download)
-        if output_directory is not None:
-            path = output_directory / file.file_name
-            _store_verified(file, _stream_file(file.path), path, file.path, None)
-        paths.append(path)
+            remove_file(file.path)
+        if include_all or file in required_files:
+            path = fetch_pretrained_file(file, on_download)
+            paths.append(_copy_file(path, output_directory / file.file_name) if output_directory else path)
     return paths
 
 
@@ -112,49 +137,65 @@ def import_bundle(directory: Path) -> list[Path]:
     if not files:
         raise FileError(directory, "it has no model files; write them with `maskcount download --output-directory`")
     for file in files:
-        source_path = directory / file.file_name
-        _store_verified(file, _stream_file(source_path), file.path, source_path, None)
-    return [file.path for file in files]
+        _verify_checksum(file, directory / file.file_name, directory / file.file_name)
+    return [_copy_file(directory / file.file_name, file.path) for file in files]
 
 
-def _store_verified(
-    file: PretrainedFile, chunks: Iterable[bytes], path: Path, source: Path | str, on_progress: DownloadCallback | None
-) -> None:
-    digest = hashlib.sha256()
-    with open_atomically(path, create_parents=True) as output:
-        for chunk in chunks:
-            digest.update(chunk)
-            output.write(chunk)
-            if on_progress:
-                on_progress(file.name, output.tell(), file.byte_count)
-        if digest.hexdigest() != file.sha256:
-            raise FileError(source, f"checksum mismatch: this copy of {file.name} is incomplete or damaged")
+def _verify_checksum(file: PretrainedFile, path: Path, source: Path | str) -> None:
+    if _compute_checksum(path) != file.sha256:
+        raise FileError(source, f"checksum mismatch: this copy of {file.name} is incomplete or damaged")
 
 
 def _compute_checksum(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def _stream_file(path: Path) -> Iterator[bytes]:
     try:
         with path.open("rb") as file:
-            yield from iter(partial(file.read, _CHUNK_BYTES), b"")
+            return hashlib.file_digest(file, "sha256").hexdigest()
     except OSError as error:
         raise FileError(path, f"cannot read: {describe_os_error(error)}") from error
 
 
-def _stream_download(file: PretrainedFile) -> Iterator[bytes]:
-    import huggingface_hub
+def _copy_file(source_path: Path, target_path: Path) -> Path:
+    with open_atomically(target_path, create_parents=True) as target, source_path.open("rb") as source:
+        shutil.copyfileobj(source, target)
+    return target_path
 
-    url = huggingface_hub.hf_hub_url(file.repository, file.remote_name, revision=file.revision)
+
+def _download_file(file: PretrainedFile, directory: str, on_download: DownloadCallback | None) -> Path:
+    """`hf_hub_download` resumes dropped connections, waits after HTTP 429, and honors HF_ENDPOINT and HF_TOKEN."""
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.utils import tqdm
+
+    def report_progress(completed_bytes: int) -> None:
+        if on_download:
+            on_download(file.name, completed_bytes, file.byte_count)
+
+    class ProgressReporter(tqdm):
+        def __init__(self, *arguments: Any, **options: Any) -> None:
+            super().__init__(*arguments, **options | {"disable": True})
+            report_progress(self.n)
+
+        def update(self, n: Any = 1) -> None:
+            self.n += int(n)
+            report_progress(min(self.n, file.byte_count))
+
     try:
-        with huggingface_hub.get_session().stream("GET", url, timeout=_TIMEOUT_SECONDS) as response:
-            response.raise_for_status()
-            yield from response.iter_bytes(_CHUNK_BYTES)
+        return Path(
+            hf_hub_download(
+                file.repository,
+                file.remote_name,
+                revision=file.revision,
+                local_dir=directory,
+                tqdm_class=ProgressReporter,
+            )
+        )
+    except MaskCountError:  # `on_download` cancelled.
+        raise
     except Exception as error:  # The HTTP client's exception types are not part of huggingface_hub's interface.
+        cause = str(error.__cause__ or error).strip().partition("\n")[0].rstrip(".")
+        option = "" if file == DINO else " --all"
         raise DownloadError(
-            f"cannot download {file.name} ({file.byte_count / 1e6:.0f} MB): {str(error).partition(chr(10))[0]}. "
-            "Connect to the internet and try again, or run `maskcount download --output-directory DIRECTORY` on "
-            "another machine and `maskcount download --from-directory DIRECTORY` on this one."
+            f"cannot download {file.name} ({file.byte_count / 1e6:.0f} MB): {cause}. Connect to the internet and try "
+            f"again, or run `maskcount download{option} --output-directory DIRECTORY` on another machine and "
+            "`maskcount download --from-directory DIRECTORY` on this one."
         ) from error

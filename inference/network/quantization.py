@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-import platform
+import os
 
 import torch
 from torch import Tensor, nn
@@ -15,7 +15,14 @@ _MAX_WEIGHT = 63
 
 
 def supports_quantization(device: torch.device) -> bool:
-    return device.type == "cpu" and platform.machine() in ("x86_64", "AMD64") and torch.backends.mkldnn.is_available()
+    """Without AVX2, oneDNN falls back to a reference kernel that is thousands of times slower than float32."""
+    max_instruction_set = os.environ.get("ONEDNN_MAX_CPU_ISA") or os.environ.get("DNNL_MAX_CPU_ISA") or ""
+    return (
+        device.type == "cpu"
+        and torch.backends.mkldnn.is_available()
+        and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+        and max_instruction_set.upper() not in ("SSE41", "AVX")
+    )
 
 
 class QuantizedLinear(nn.Module):
