@@ -4,21 +4,30 @@ from __future__ import annotations
 
 import base64
 import os
+import re
 import unicodedata
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
+from collections import defaultdict, deque
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cache, lru_cache
 from itertools import chain, count
 from pathlib import Path, PureWindowsPath
 
 from .errors import FileError, describe_os_error
-from .images import IMAGE_SUFFIXES, Pixels, read_image, read_image_header
-from .labelme import encode_labelme_annotation, read_labelme_annotation
+from .georeference import read_georeference
+from .images import IMAGE_SUFFIXES, ImageHeader, Pixels, Raster, open_raster, read_image, read_image_header
+from .labelme import decode_labelme_annotation, encode_labelme_annotation, read_labelme_annotation
 from .model import Annotation
 from .orientation import align_annotation
-from .storage import read_json, write_atomically
+from .picture_binding import SUPERSEDED_KEY, bind_to_picture, is_bound_to_other_picture
+from .platforms import make_relative_path
+from .recovery import read_latest_content
+from .sizes import Scale
+from .storage import parse_json, read_bytes, read_json, write_atomically
 
 EXPORT_MANIFEST_NAME = "maskcount-manifest.json"
+PROJECT_FILE_NAME = "maskcount-project.json"
+PROJECT_DATA_DIRECTORY_NAME = "maskcount-project-files"
 OVERLAY_SUFFIX = ".overlay.jpg"
 _SYSTEM_DIRECTORIES = frozenset({"__MACOSX", "$RECYCLE.BIN", "System Volume Information", "@eaDir", "lost+found"})
 
@@ -32,14 +41,30 @@ class ImageRecord:
 
     def read_annotation(self) -> Annotation:
         """Return the stored annotation, checked against the image's size, or an empty one with status `new`."""
-        if not os.path.lexists(self.annotation_path):
-            return Annotation(read_image_header(self.image_path).size)
-        annotation = read_labelme_annotation(self.annotation_path)
-        header = read_image_header(*self.get_image_source(annotation))
-        try:
-            return align_annotation(annotation, header)
-        except ValueError as error:
-            raise FileError(self.annotation_path, str(error)) from error
+        return self.decode_annotation(read_latest_content(self.annotation_path))
+
+    def decode_annotation(self, content: bytes | None) -> Annotation:
+        """Like `read_annotation`, for the `content` of the annotation file. None stands for no file."""
+
+        def align_to_image(annotation: Annotation) -> Annotation:
+            if is_bound_to_other_picture(annotation, self.image_path):
+                return self.decode_annotation(None).set_extension(SUPERSEDED_KEY, document)
+            header = read_image_header(*self.get_image_source(annotation))
+            return replace(align_annotation(annotation, header), image_scale=self._read_scale(header))
+
+        if content is None:
+            header = read_image_header(self.image_path)
+            return Annotation(header.size, image_scale=self._read_scale(header))
+        document = parse_json(content, self.annotation_path)
+        return decode_labelme_annotation(document, self.annotation_path, align_to_image)
+
+    def _read_scale(self, header: ImageHeader) -> Scale | None:
+        georeference = read_georeference(self.image_path) if header.format == "TIFF" else None
+        return Scale(georeference.pixel_size, "m") if georeference and georeference.pixel_size else None
+
+    def open_raster(self, annotation: Annotation | None = None) -> Raster:
+        """Like `read_pixels`, but an orthomosaic is read only where it is sliced."""
+        return open_raster(*self.get_image_source(annotation))
 
     def read_pixels(self, annotation: Annotation | None = None, *, min_side: int | None = None) -> Pixels:
         """Decode the image. Image data embedded in `annotation` takes precedence, as in labelme."""
@@ -50,6 +75,9 @@ class ImageRecord:
         if annotation is None and self.image_path == self.annotation_path:
             annotation = read_labelme_annotation(self.annotation_path)
         if annotation is None or not (image_data := annotation.source.get("imageData")):
+            if annotation is not None and self.image_path == self.annotation_path:
+                declared_path = annotation.source.get("imagePath")
+                raise FileError(self.annotation_path, f"its image {declared_path!r:.200} does not exist")
             return self.image_path, None
         try:
             return self.annotation_path, base64.b64decode(image_data)
@@ -59,61 +87,67 @@ class ImageRecord:
     def encode_annotation(self, annotation: Annotation) -> bytes:
         if self.image_path == self.annotation_path:
             return encode_labelme_annotation(annotation, str(annotation.source.get("imagePath") or ""))
-        image_path = Path(os.path.relpath(self.image_path, self.annotation_path.parent))
-        return encode_labelme_annotation(annotation, image_path.as_posix())
+        image_path = make_relative_path(self.image_path, self.annotation_path.parent)
+        return encode_labelme_annotation(bind_to_picture(annotation, self.image_path), image_path)
 
     def write_annotation(self, annotation: Annotation) -> None:
+        """Write a file that nobody else has yet. `store` changes existing ones."""
         write_atomically(self.annotation_path, self.encode_annotation(annotation))
 
 
 def find_image_records(path: Path, *, recursive: bool = True) -> list[ImageRecord]:
-    """Return the record of an image or a LabelMe file, or those of a directory tree, sorted by path.
+    """Return the record of an image or a LabelMe file, or those of a directory tree in natural order.
 
-    Exports and overlays are skipped. An unreadable subdirectory becomes a record whose methods raise FileError.
+    Exports and overlays are skipped. An unreadable subdirectory or annotation becomes a record whose methods raise
+    FileError.
     """
     if not path.is_dir():
         return [get_image_record(path)]
     unpaired_paths: list[Path] = []
-    file_names, subdirectory_names = list_directory(path)
-    records = list(_scan_directory(path, file_names, subdirectory_names if recursive else [], unpaired_paths))
-    if not unpaired_paths:
-        return records
-    records_by_image = {os.path.abspath(record.image_path): record for record in records}  # noqa: PTH100
-    for annotation_path in unpaired_paths:
+    records = list(_scan_tree(path, recursive, unpaired_paths))
+    if unpaired_paths:
+        records = _attach_annotations(records, unpaired_paths)
+    return sorted(records, key=lambda record: list(map(_compute_name_sort_key, record.image_path.parts)))
+
+
+def find_records(paths: Iterable[Path]) -> list[ImageRecord | FileError]:
+    """Return the records of each directory, image or LabelMe file in `paths`, or its failure, without repeats."""
+    list_names = cache(_group_file_names)
+    results: list[ImageRecord | FileError] = []
+    for path in paths:
         try:
-            record = _follow_image_path(annotation_path)
-        except FileError:
-            continue  # Directories also hold JSON files that are not annotations.
-        key = os.path.abspath(record.image_path)  # noqa: PTH100 (lexical, so it makes no system call per component)
-        existing = records_by_image.get(key)
-        if existing is None or not os.path.lexists(existing.annotation_path):
-            records_by_image[key] = ImageRecord((existing or record).image_path, annotation_path)
-    return sorted(records_by_image.values(), key=lambda record: record.image_path.parts)
+            results += find_image_records(path) if path.is_dir() else [_pair_file(path, list_names)]
+        except FileError as error:
+            results.append(error)
+    return list(dict.fromkeys(results))
 
 
 def get_image_record(path: Path) -> ImageRecord:
     """Return the record of one image or LabelMe file."""
-    if not _is_file(path):
-        raise FileError(path, "no such file or directory")
-    prefix = fold_name(path.name.partition(".")[0])
-    names = {name for name in list_directory(path.parent)[0] if fold_name(name).startswith(prefix)}
-    image_names = set(filter(is_image_name, names))
-    if not _is_json_name(path.name):
-        return ImageRecord(path, path.with_name(pair_files(path.parent, image_names | {path.name}, names)[path.name]))
-    for image_name, annotation_name in pair_files(path.parent, image_names, names).items():
-        if annotation_name == path.name:
-            return ImageRecord(path.with_name(image_name), path)
-    return _follow_image_path(path)
+    return _pair_file(path, _group_file_names)
 
 
-def list_directory(directory: Path) -> tuple[set[str], list[str]]:
-    """Return the names of the files and of the subdirectories, without hidden and system entries or directory links."""
+def get_relative_name(path: Path, directory: Path) -> str:
+    """Return `path` relative to `directory` with forward slashes, or its absolute form if it is outside."""
+    absolute_path, prefix = os.path.abspath(path), os.path.abspath(directory).rstrip(os.sep) + os.sep  # noqa: PTH100
+    return (absolute_path + os.sep).removeprefix(prefix)[:-1].replace(os.sep, "/")
+
+
+def compute_natural_sort_key(text: str) -> list[tuple[str, int]]:
+    """Return a key that sorts "row 2" before "row 10"."""
+    return [(letters.casefold(), int(digits or -1)) for letters, digits in re.findall(r"(\D*)(\d{0,18})", text)]
+
+
+def list_directory(directory: Path, *, follow_links: bool = False) -> tuple[set[str], list[str]]:
+    """Return the names of the files and of the subdirectories, without hidden and system entries."""
     try:
         with os.scandir(directory) as iterator:
             entries = [entry for entry in iterator if entry.name[0] != "." and entry.name not in _SYSTEM_DIRECTORIES]
+        links = [entry for entry in entries if follow_links and entry.is_symlink()]
         return (
             {entry.name for entry in entries if (_is_file(entry) if entry.is_symlink() else entry.is_file())},
-            [entry.name for entry in entries if entry.is_dir(follow_symlinks=False)],
+            [entry.name for entry in entries if entry.is_dir(follow_symlinks=False)]
+            + [entry.name for entry in links if os.path.isdir(entry)],  # noqa: PTH112
         )
     except OSError as error:
         raise FileError(directory, f"cannot list the directory: {describe_os_error(error)}") from error
@@ -167,25 +201,94 @@ def _pair_similar_names(directory: Path, names: list[str], json_names: dict[str,
     return pairs
 
 
-def _scan_directory(
-    directory: Path, file_names: set[str], subdirectory_names: list[str], unpaired_paths: list[Path]
-) -> Iterator[ImageRecord]:
-    """Yield the records of a tree in path order, and append its JSON files without an image to `unpaired_paths`."""
-    pairs = pair_files(directory, filter(is_image_name, file_names), file_names)
-    unpaired_names = file_names.difference(pairs.values(), pairs, [EXPORT_MANIFEST_NAME])
-    unpaired_paths += [directory / name for name in sorted(filter(_is_json_name, unpaired_names))]
-    for name in sorted([*pairs, *subdirectory_names]):
-        path = directory / name
-        if name in pairs:
-            yield ImageRecord(path, directory / pairs[name])
+@lru_cache(maxsize=256)
+def _compute_name_sort_key(name: str) -> tuple[list[tuple[str, int]], str]:
+    return compute_natural_sort_key(name), name
+
+
+def _group_file_names(directory: Path) -> dict[str, set[str]]:
+    """Return the names of the files by their folded part before the first dot, which paired files share."""
+    groups = defaultdict(set)
+    for name in list_directory(directory)[0]:
+        groups[fold_name(name.partition(".")[0])].add(name)
+    return groups
+
+
+def _pair_file(path: Path, list_names: Callable[[Path], dict[str, set[str]]]) -> ImageRecord:
+    if not _is_file(path):
+        raise FileError(path, "no such file or directory")
+    names = list_names(path.parent).get(fold_name(path.name.partition(".")[0]), set())
+    image_names = set(filter(is_image_name, names))
+    if not _is_json_name(path.name):
+        return ImageRecord(path, path.with_name(pair_files(path.parent, image_names | {path.name}, names)[path.name]))
+    for image_name, annotation_name in pair_files(path.parent, image_names, names).items():
+        if annotation_name == path.name:
+            return ImageRecord(path.with_name(image_name), path)
+    return _follow_image_path(path)
+
+
+def _scan_tree(root: Path, recursive: bool, unpaired_paths: list[Path]) -> Iterator[ImageRecord]:
+    """Yield the records under `root`, and append its JSON files without an image to `unpaired_paths`.
+
+    Links to directories are followed last, so that a directory is scanned once and under its own name if it has one.
+    """
+    visited_paths = set(root.resolve().parents)
+    queue = deque([root])
+    while queue:
+        directory = queue.popleft()
+        if (real_path := directory.resolve()) in visited_paths:
             continue
+        visited_paths.add(real_path)
         try:
-            listing = list_directory(path)
+            file_names, subdirectory_names = list_directory(directory, follow_links=True)
         except FileError:
-            yield ImageRecord(path, path / f"{name}.json")
+            if directory is root:
+                raise
+            yield ImageRecord(directory, directory / f"{directory.name}.json")
             continue
-        if EXPORT_MANIFEST_NAME not in listing[0]:
-            yield from _scan_directory(path, *listing, unpaired_paths)
+        if EXPORT_MANIFEST_NAME in file_names and directory is not root:
+            continue
+        pairs = pair_files(directory, filter(is_image_name, file_names), file_names)
+        yield from (ImageRecord(directory / image_name, directory / name) for image_name, name in pairs.items())
+        unpaired_names = file_names.difference(pairs.values(), pairs, [EXPORT_MANIFEST_NAME, PROJECT_FILE_NAME])
+        unpaired_paths += [directory / name for name in sorted(filter(_is_json_name, unpaired_names))]
+        for name in sorted(set(subdirectory_names) - {PROJECT_DATA_DIRECTORY_NAME}) if recursive else ():
+            (queue.append if (directory / name).is_symlink() else queue.appendleft)(directory / name)
+
+
+def _attach_annotations(records: list[ImageRecord], annotation_paths: list[Path]) -> list[ImageRecord]:
+    """Return `records` with the LabelMe files among `annotation_paths`, which are not beside their images."""
+    records_by_image = {os.path.abspath(record.image_path): record for record in records}  # noqa: PTH100
+    unresolved_paths = []
+    for annotation_path in sorted(annotation_paths):
+        try:
+            record = _follow_image_path(annotation_path)
+        except FileError:
+            unresolved_paths.append(annotation_path)
+            continue
+        key = os.path.abspath(record.image_path)  # noqa: PTH100 (lexical, so it makes no system call per component)
+        existing = records_by_image.get(key)
+        if existing is None or not os.path.lexists(existing.annotation_path):
+            records_by_image[key] = ImageRecord((existing or record).image_path, annotation_path)
+    keys_by_stem = defaultdict(list)
+    for key, record in records_by_image.items() if unresolved_paths else ():
+        keys_by_stem[fold_name(record.image_path.stem)].append(key)
+    for path in unresolved_paths:
+        keys = keys_by_stem[fold_name(path.stem)]
+        keys = [key for key in keys if not os.path.lexists(records_by_image[key].annotation_path)]
+        content = b""
+        try:
+            document = parse_json(content := read_bytes(path), path)
+            # Directories also hold other JSON files, and annotations of deleted images.
+            if not (keys and isinstance(document, dict) and "shapes" in document):
+                continue
+        except FileError:
+            if len(keys) == 1:
+                records_by_image[keys[0]] = replace(records_by_image[keys[0]], annotation_path=path)
+            if len(keys) == 1 or not (keys or b'"shapes"' in content):
+                continue
+        records_by_image[str(path)] = ImageRecord(path, path)
+    return list(records_by_image.values())
 
 
 def _follow_image_path(annotation_path: Path) -> ImageRecord:

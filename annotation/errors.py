@@ -21,6 +21,14 @@ class FileError(MaskCountError):
         return f"{self.path}: {self.cause}"
 
 
+class StaleFileError(FileError):
+    """The file changed after the version on which a change is based."""
+
+
+class EditError(MaskCountError):
+    """An edit does not apply to the annotation in its current state."""
+
+
 class ExemplarError(MaskCountError):
     """The exemplars are missing or outside the limits."""
 

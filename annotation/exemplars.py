@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import base64
+import hashlib
 import json
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +17,8 @@ import numpy as np
 
 from .dataset import get_image_record
 from .errors import ExemplarError, FileError
-from .images import Pixels, read_image
+from .images import Pixels, Raster, read_image
+from .labels import LabelSet
 from .limits import MAX_EXEMPLAR_ASPECT_RATIO, MAX_EXEMPLARS_PER_LABEL, MIN_EXEMPLAR_SIDE
 from .model import Annotation
 from .objects import Objects
@@ -42,13 +45,19 @@ class Exemplar:
     source_center: tuple[float, float] = (0.0, 0.0)
     """The box center in the source image. It is not stored in files, since it means nothing in another image."""
 
+    @cached_property
+    def digest(self) -> str:
+        """Identifies the crop, whatever its label. It is the same after a round trip through a file."""
+        geometry = json.dumps([self.pixels.shape, list(map(float, self.box)), self.is_negative])
+        return hashlib.sha256(geometry.encode() + self.pixels.tobytes()).hexdigest()[:16]
+
     @property
     def thumbnail(self) -> Pixels:
         x1, y1, x2, y2 = self.box
         return self.pixels[max(int(y1), 0) : math.ceil(y2), max(int(x1), 0) : math.ceil(x2)]
 
 
-def crop_exemplars(pixels: Pixels, annotation: Annotation) -> list[Exemplar]:
+def crop_exemplars(pixels: Raster, annotation: Annotation) -> list[Exemplar]:
     """Return the first MAX_EXEMPLARS_PER_LABEL boxes and negative boxes of each label. Raises ExemplarError."""
     exemplars = []
     for table, is_negative in ((annotation.objects, False), (annotation.rejected, True)):
@@ -58,7 +67,7 @@ def crop_exemplars(pixels: Pixels, annotation: Annotation) -> list[Exemplar]:
     return exemplars
 
 
-def crop_boxes(pixels: Pixels, boxes: Objects, is_negative: bool = False) -> list[Exemplar]:
+def crop_boxes(pixels: Raster, boxes: Objects, is_negative: bool = False) -> list[Exemplar]:
     image_size = np.array(pixels.shape[1::-1])
     exemplars = []
     for label, box in zip(boxes.labels.tolist(), boxes.boxes, strict=True):
@@ -101,13 +110,15 @@ def decode_exemplars(values: Any, path: Path) -> list[Exemplar]:
     """Invert `encode_exemplars` for JSON `values` from the file `path`."""
     try:
         exemplars = []
+        labels = LabelSet(str(value["label"]) for value in values)
         for value in values:
             pixels = read_image(path, base64.b64decode(value["image"]))
             x1, y1, x2, y2 = map(float, value["box"])
             side = float(value["source_side"])
             if not (0 <= x1 < x2 <= pixels.shape[1] + 1 and 0 <= y1 < y2 <= pixels.shape[0] + 1 and 1 <= side < 1e6):
                 raise ValueError(f"box {value['box']} or side {side} is out of range")
-            exemplars.append(Exemplar(str(value["label"]), pixels, (x1, y1, x2, y2), side, bool(value["is_negative"])))
+            label = labels.get_spelling(str(value["label"]))
+            exemplars.append(Exemplar(label, pixels, (x1, y1, x2, y2), side, bool(value["is_negative"])))
     except (KeyError, OverflowError, TypeError, ValueError) as error:
         raise FileError(path, f"malformed exemplar: {type(error).__name__}: {error}") from error
     return exemplars
@@ -129,7 +140,7 @@ def read_exemplars(path: Path) -> list[Exemplar]:
         record = get_image_record(path)
         annotation = record.read_annotation()
         try:
-            exemplars = crop_exemplars(record.read_pixels(annotation), annotation)
+            exemplars = crop_exemplars(record.open_raster(annotation), annotation)
         except ExemplarError as error:
             raise FileError(path, str(error)) from error
     if all(exemplar.is_negative for exemplar in exemplars):

@@ -9,8 +9,8 @@ from typing import Any
 
 from .errors import FileError
 from .images import open_image
-from .labelme_extension import EXTENSION_KEY
 from .limits import MAX_COORDINATE
+from .model import EXTENSION_KEY
 
 type JsonObject = dict[str, Any]
 
@@ -61,10 +61,9 @@ def repair_attributes(shape: JsonObject) -> None:
 
 def repair_other_shape(source: Mapping[str, Any]) -> JsonObject | None:
     """Return a shape that is neither point nor rectangle as labelme accepts it, or None if it has no valid vertices."""
-    shape = dict(source)
-    vertices = shape.get("points")
-    if not (isinstance(vertices, list) and vertices and all(map(_is_vertex, vertices))):
+    if not has_valid_vertices(source):
         return None
+    shape, vertices = dict(source), source["points"]
     shape_type = str(shape.get("shape_type"))
     is_valid = shape_type in ("polygon", "linestrip", "points") or _VERTEX_COUNTS.get(shape_type) == len(vertices)
     if not is_valid or (shape_type == "mask" and not _is_mask(shape.get("mask"))):
@@ -85,6 +84,11 @@ def is_x_anylabeling_file(document: Mapping[str, Any], shapes: list[Mapping[str,
         or (shape.get("shape_type") == "rectangle" and len(shape["points"]) == 4)
         for shape in shapes
     )
+
+
+def has_valid_vertices(shape: Mapping[str, Any]) -> bool:
+    vertices = shape.get("points")
+    return isinstance(vertices, list) and bool(vertices) and all(map(_is_vertex, vertices))
 
 
 def _is_vertex(vertex: object) -> bool:

@@ -1,40 +1,68 @@
-"""The `maskcount` key of a LabelMe file: everything that must not be a shape."""
+"""The `maskcount` key of a LabelMe file: everything that must not be a shape.
+
+Shapes are identified by position, because labelme's Duplicate command would copy an id.
+"""
 
 from __future__ import annotations
 
-import math
-from dataclasses import asdict, replace
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any, get_type_hints
 
 import numpy as np
 
+from .labelme_shapes import OUTLINE_LABELS_KEY
 from .limits import MAX_COORDINATE
-from .model import Annotation, Comment, Status, StatusEvent
-from .objects import BoolArray, FloatArray, Objects, Origin
-from .regions import Region
+from .model import EXTENSION_KEY as EXTENSION_KEY
+from .model import Annotation, Status
+from .objects import BoolArray, ExtentOrigin, FloatArray, IntArray, Objects, Origin, Point
+from .serialization import decode_value, encode_value
 
-EXTENSION_KEY = "maskcount"
 FORMAT_VERSION = 1
+EXTENTS_KEY = "extents"
+_GENERATED_BOXES_KEY = "generated_boxes"
+# The fields of Annotation that are stored under their own names.
+_FIELD_NAMES = (
+    "status",
+    "finished_labels",
+    "events",
+    "comments",
+    "editing_seconds",
+    "regions",
+    "checked_cells",
+    "squares",
+    "answers",
+    "scale_line",
+    "is_imported_complete",
+)
+
+
+@dataclass(frozen=True)
+class _RejectedShape:
+    label: str
+    points: tuple[Point, ...]
+
+    def __post_init__(self) -> None:
+        if len(self.points) not in (1, 2):
+            raise ValueError(f"`points` has {len(self.points)} vertices; expected 1 or 2")
 
 
 def encode_extension(annotation: Annotation) -> dict[str, Any]:
     objects, rejected = annotation.objects, annotation.rejected
+    has_size = ~objects.is_box & ~objects.is_outline & objects.sizes.all(axis=1)
     return {
         **annotation.source.get(EXTENSION_KEY, {}),
         "version": FORMAT_VERSION,
+        **{name: encode_value(getattr(annotation, name)) for name in _FIELD_NAMES},
         "status": Status.DRAFT if annotation.status is Status.NEW else annotation.status,
-        "finished_labels": list(annotation.finished_labels),
-        "events": [asdict(event) for event in annotation.events],
-        "comments": [asdict(comment) for comment in annotation.comments],
-        "editing_seconds": annotation.editing_seconds,
-        "regions": [asdict(region) for region in annotation.regions],
-        "checked_cells": annotation.checked_cells,
-        # Shapes are identified by position, because labelme's Duplicate command would copy an id.
         "model_positions": objects.centers[objects.origins == Origin.MODEL].tolist(),
         "rejected": [
             {"label": label, "points": [box[:2], box[2:]] if is_box else [box[:2]]}
             for label, box, is_box in zip(rejected.labels, rejected.boxes.tolist(), rejected.is_box, strict=True)
         ],
+        EXTENTS_KEY: _group_by_extent_origin(objects, has_size, np.hstack([objects.centers, objects.sizes])),
+        _GENERATED_BOXES_KEY: _group_by_extent_origin(objects, objects.is_box & ~objects.is_drawn_box, objects.boxes),
+        OUTLINE_LABELS_KEY: list(dict.fromkeys(objects.labels[objects.is_outline].tolist())),
     }
 
 
@@ -43,73 +71,90 @@ def decode_extension(extension: Any, annotation: Annotation) -> Annotation:
     version = extension.get("version") if isinstance(extension, dict) else None
     if version != FORMAT_VERSION:
         raise ValueError(f"`{EXTENSION_KEY}.version` is {version!r:.40}, not {FORMAT_VERSION}; update MaskCount")
-    try:
-        return _decode_fields(extension, annotation)
-    except (AttributeError, IndexError, KeyError, OverflowError, TypeError, ValueError) as error:
-        raise ValueError(f"malformed `{EXTENSION_KEY}` key: {type(error).__name__}: {error}") from error
 
+    def decode_key(key: str, value_type: Any, default: Any = None) -> Any:
+        return decode_value(value_type, extension.get(key, default), f"{EXTENSION_KEY}.{key}")
 
-def _decode_fields(extension: dict[str, Any], annotation: Annotation) -> Annotation:
-    model_positions = np.array(extension.get("model_positions", []), np.float64).reshape(-1, 2)
-    origins = _mask_listed_positions(annotation.objects.centers, model_positions)
-    rejected = extension.get("rejected", [])
-    rejected_boxes = [(*_decode_point(shape["points"][0]), *_decode_point(shape["points"][-1])) for shape in rejected]
-    status = Status(extension["status"])
+    names = [name for name in _FIELD_NAMES if name in extension or name == "status"]
+    annotation = replace(annotation, **{name: decode_key(name, _get_field_types()[name]) for name in names})
+    decode_key(OUTLINE_LABELS_KEY, list[str], [])
+    shapes = decode_key("rejected", list[_RejectedShape], [])
+    boxes = _decode_rows([(*shape.points[0], *shape.points[-1]) for shape in shapes], 4, "rejected")
+    rejected = Objects.from_boxes(boxes, [shape.label for shape in shapes])
+    is_point = np.array([len(shape.points) == 1 for shape in shapes], bool)
+    _check_geometry(annotation)
     return replace(
         annotation,
-        objects=replace(annotation.objects, origins=origins.astype(np.uint8)),
-        rejected=replace(
-            Objects.from_boxes(rejected_boxes, [str(shape["label"]) for shape in rejected]),
-            is_box=np.array([len(shape["points"]) == 2 for shape in rejected], bool),
+        objects=_decode_provenance(
+            annotation.objects,
+            _decode_rows(extension.get("model_positions", []), 2, "model_positions"),
+            decode_key(EXTENTS_KEY, dict[str, Any], {}),
+            decode_key(_GENERATED_BOXES_KEY, dict[str, Any] | None),
         ),
-        regions=tuple(_decode_region(region) for region in extension.get("regions", [])),
-        checked_cells=tuple(
-            (*_decode_point(cell[:2]), *_decode_point(cell[2:])) for cell in extension.get("checked_cells", [])
-        ),
-        status=Status.DRAFT if status is Status.NEW else status,
-        finished_labels=tuple(map(str, extension.get("finished_labels", []))),
-        events=tuple(
-            StatusEvent(
-                Status(event["status"]), *(str(event[key]) for key in ("author", "time", "reason", "shapes_hash"))
-            )
-            for event in extension.get("events", [])
-        ),
-        comments=tuple(
-            Comment(
-                _decode_point(comment["position"]),
-                str(comment["text"]),
-                str(comment["author"]),
-                str(comment["time"]),
-                bool(comment["is_resolved"]),
-            )
-            for comment in extension.get("comments", [])
-        ),
-        editing_seconds=_decode_duration(extension.get("editing_seconds", 0)),
+        rejected=rejected.assign(is_point, is_box=False, extent_origins=ExtentOrigin.ASSUMED),
+        status=Status.DRAFT if annotation.status is Status.NEW else annotation.status,
     )
 
 
-def _mask_listed_positions(positions: FloatArray, listed_positions: FloatArray) -> BoolArray:
-    """Return which of the (N, 2) `positions` are rows of the (M, 2) `listed_positions`."""
-    listed = set(listed_positions.view(np.complex128).ravel().tolist())
-    keys = np.ascontiguousarray(positions, np.float64).view(np.complex128).ravel().tolist()
-    return np.fromiter(map(listed.__contains__, keys), bool, len(keys))
+@cache
+def _get_field_types() -> dict[str, Any]:
+    return get_type_hints(Annotation)
 
 
-def _decode_duration(value: Any) -> float:
-    if not 0 <= float(value) < math.inf:
-        raise ValueError(f"`editing_seconds` is {value!r}")
-    return float(value)
+def _group_by_extent_origin(objects: Objects, is_included: BoolArray, rows: FloatArray) -> dict[str, list[list[float]]]:
+    groups = {origin.name.lower(): rows[is_included & (objects.extent_origins == origin)] for origin in ExtentOrigin}
+    return {name: group.tolist() for name, group in groups.items() if len(group)}
 
 
-def _decode_region(region: dict[str, Any]) -> Region:
-    vertices = tuple(map(_decode_point, region["vertices"]))
-    if len(vertices) < 3:
-        raise ValueError(f"region {region['name']!r} has {len(vertices)} vertices; expected at least 3")
-    return Region(str(region["name"]), vertices, bool(region["is_excluded"]))
+def _decode_provenance(
+    objects: Objects, model_positions: FloatArray, extents: dict[str, Any], generated_boxes: dict[str, Any] | None
+) -> Objects:
+    is_from_model = _find_rows(objects.centers, model_positions) >= 0
+    objects = objects.assign(is_from_model, origins=Origin.MODEL)
+    if generated_boxes is None:  # MaskCount 0.1 marked its generated squares only as model positions.
+        objects = objects.assign(is_from_model, extent_origins=ExtentOrigin.ASSUMED)
+    for origin in ExtentOrigin:
+        name = origin.name.lower()
+        if name in extents:
+            listed = _decode_rows(extents[name], 4, f"{EXTENTS_KEY}.{name}")
+            indices = _find_rows(objects.centers, listed[:, :2])
+            is_listed = (indices >= 0) & ~objects.is_box
+            objects = objects.assign(is_listed, sizes=np.abs(listed[indices[is_listed], 2:]), extent_origins=origin)
+        if generated_boxes and name in generated_boxes:
+            listed = _decode_rows(generated_boxes[name], 4, f"{_GENERATED_BOXES_KEY}.{name}")
+            rows = np.flatnonzero(objects.is_box)
+            objects = objects.assign(rows[_find_rows(objects.boxes[rows], listed) >= 0], extent_origins=origin)
+    return objects
 
 
-def _decode_point(point: Any) -> tuple[float, float]:
-    x, y = map(float, point)
-    if not (abs(x) <= MAX_COORDINATE and abs(y) <= MAX_COORDINATE):
-        raise ValueError(f"coordinate {point!r} is out of range")
-    return x, y
+def _find_rows(rows: FloatArray, listed_rows: FloatArray) -> IntArray:
+    """Return, for each of the (N, K) `rows`, the index of an equal one in the (M, K) `listed_rows`, or -1."""
+    if not len(listed_rows):
+        return np.full(len(rows), -1)
+    keys, listed_keys = (
+        np.ascontiguousarray(array + 0.0).view(f"V{8 * array.shape[1]}").ravel().tolist()
+        for array in (rows, listed_rows)
+    )
+    indices = dict(zip(listed_keys, range(len(listed_keys)), strict=True))
+    return np.array([indices.get(key, -1) for key in keys], np.intp)
+
+
+def _decode_rows(values: Any, column_count: int, key: str) -> FloatArray:
+    try:
+        rows = np.array(values, np.float64).reshape(len(values), column_count)
+        if (np.abs(rows) <= 2 * MAX_COORDINATE).all():
+            return rows
+    except (OverflowError, TypeError, ValueError):
+        pass
+    raise ValueError(f"`{EXTENSION_KEY}.{key}` is {values!r:.80}; expected rows of {column_count} coordinates")
+
+
+def _check_geometry(annotation: Annotation) -> None:
+    for region in annotation.regions:
+        if len(_decode_rows(region.vertices, 2, "regions")) < 3:
+            raise ValueError(f"region {region.name!r} has {len(region.vertices)} vertices; expected at least 3")
+    _decode_rows(annotation.checked_cells, 4, "checked_cells")
+    _decode_rows([square.box for square in annotation.squares], 4, "squares")
+    _decode_rows([comment.position for comment in annotation.comments], 2, "comments")
+    if annotation.editing_seconds < 0:
+        raise ValueError(f"`{EXTENSION_KEY}.editing_seconds` is {annotation.editing_seconds}; expected at least 0")

@@ -5,6 +5,7 @@ They rely only on exclusive file creation, since byte-range locks are unreliable
 
 from __future__ import annotations
 
+import errno
 import hashlib
 import json
 import os
@@ -17,10 +18,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 from .dataset import ImageRecord
 from .errors import FileError, describe_os_error
 from .model import get_user_name
+from .platforms import is_process_running, remove_file
 
 LOCK_VERSION = 1
 REFRESH_INTERVAL_SECONDS = 20
@@ -30,6 +33,10 @@ _MAX_LOCK_FILE_BYTES = 4096
 
 class LockedError(FileError):
     """Another user or process holds the lock of the file."""
+
+
+class ReadOnlyError(FileError):
+    """This user cannot write to the directory of the file."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +49,14 @@ class _LockContent:
 
 # The locks that this process holds, by token. The editor and the review workspace share the lock of one image.
 _reference_counts: dict[str, int] = {}
-_reference_mutex = threading.RLock()
+# Each file has its own mutexes, so that I/O on a blocked share delays no other file's lock.
+_mutexes: WeakValueDictionary[tuple[Path, str], threading.RLock] = WeakValueDictionary()
+_mutexes_mutex = threading.Lock()
+
+
+def _get_mutex(path: Path, purpose: str) -> threading.RLock:
+    with _mutexes_mutex:
+        return _mutexes.setdefault((path.absolute(), purpose), threading.RLock())
 
 
 class FileLock:
@@ -56,6 +70,7 @@ class FileLock:
         self.path = target_path.with_name(f".{target_path.name}.lock")
         self.user_name = user_name or get_user_name()
         self._token: str | None = None
+        self._mutex = _get_mutex(self.path, "references")
 
     @property
     def is_held(self) -> bool:
@@ -64,7 +79,7 @@ class FileLock:
 
     def acquire(self) -> bool:
         """Return whether the lock is now held, without waiting. Raises FileError if the directory is not writable."""
-        with _reference_mutex:
+        with self._mutex:
             if self.refresh():
                 return True
             try:
@@ -76,11 +91,12 @@ class FileLock:
                     return False
                 return self._create_file()
             except OSError as error:
-                raise FileError(self.target_path, f"cannot create a lock file: {describe_os_error(error)}") from error
+                error_type = ReadOnlyError if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS) else FileError
+                raise error_type(self.target_path, f"cannot create a lock file: {describe_os_error(error)}") from error
 
     def refresh(self) -> bool:
         """Renew the lock; call it every REFRESH_INTERVAL_SECONDS. Return False if it is not held any more."""
-        with _reference_mutex:
+        with self._mutex:
             with suppress(OSError):
                 if self._owns_file():
                     os.utime(self.path)
@@ -89,7 +105,7 @@ class FileLock:
             return False
 
     def release(self) -> None:
-        with _reference_mutex:
+        with self._mutex:
             if self._token is None:
                 return
             _reference_counts[self._token] -= 1
@@ -97,7 +113,7 @@ class FileLock:
                 del _reference_counts[self._token]
                 with suppress(OSError):
                     if self._owns_file():
-                        self.path.unlink()
+                        remove_file(self.path)
             self._token = None
 
     def get_holder_name(self) -> str | None:
@@ -111,17 +127,28 @@ class FileLock:
         return content.user
 
     @contextmanager
-    def hold(self, timeout_seconds: float = 0) -> Iterator[None]:
-        """Hold the lock during the block. Raises LockedError if it is not free within `timeout_seconds`."""
-        deadline = time.monotonic() + timeout_seconds
+    def hold(self, timeout_seconds: float = 0, *, allow_read_only: bool = False) -> Iterator[bool]:
+        """Hold the lock during the block, also against this process's other threads that call `hold`.
+
+        Raises LockedError if it is not free within `timeout_seconds`. With `allow_read_only`, a directory that is not
+        writable yields False instead of raising ReadOnlyError.
+        """
+        with _get_mutex(self.path, "block"):
+            try:
+                self._wait_until_acquired(time.monotonic() + timeout_seconds)
+            except ReadOnlyError:
+                if not allow_read_only:
+                    raise
+            try:
+                yield self.is_held
+            finally:
+                self.release()
+
+    def _wait_until_acquired(self, deadline: float) -> None:
         while not self.acquire():
             if time.monotonic() >= deadline:
                 raise LockedError(self.target_path, f"{self.get_holder_name() or _LockContent.user} has it open")
             time.sleep(random.uniform(0.005, 0.03))
-        try:
-            yield
-        finally:
-            self.release()
 
     def _add_reference(self, token: str) -> None:
         self._token = token
@@ -158,7 +185,7 @@ class FileLock:
         return is_own_process and content.user == self.user_name
 
     def _is_expired(self, content: _LockContent) -> bool:
-        if content.host == socket.gethostname() and not _is_process_running(content.process_id):
+        if content.host == socket.gethostname() and not is_process_running(content.process_id):
             return True
         return _measure_file_age(self.path) > EXPIRY_SECONDS
 
@@ -175,7 +202,7 @@ class FileLock:
         try:
             is_expired = self._read_content() == content and self._is_expired(content)
             if is_expired:
-                self.path.unlink(missing_ok=True)
+                remove_file(self.path)
             return is_expired
         finally:
             marker_path.unlink(missing_ok=True)
@@ -200,15 +227,3 @@ def _measure_file_age(path: Path) -> float:
         return probe_path.stat().st_mtime - modification_time
     finally:
         probe_path.unlink()
-
-
-def _is_process_running(process_id: int) -> bool:
-    # On Windows, signal 0 is Ctrl+C, so a lock there expires by age only.
-    if os.name == "posix" and process_id > 0:
-        try:
-            os.kill(process_id, 0)
-        except (ProcessLookupError, OverflowError):
-            return False
-        except PermissionError:
-            return True
-    return True

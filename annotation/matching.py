@@ -3,21 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from .objects import FloatArray, IntArray, Objects
-
-if TYPE_CHECKING:
-    from scipy.spatial import KDTree
-
-
-def build_point_tree(points: FloatArray) -> KDTree:
-    """scipy is imported on first use, since it would add a third of a second to the window's start."""
-    from scipy.spatial import KDTree
-
-    return KDTree(points)
+from .objects import build_point_tree as build_point_tree
 
 
 def match_points(first: FloatArray, second: FloatArray, radius: float) -> tuple[IntArray, IntArray]:
@@ -45,10 +35,11 @@ def match_points(first: FloatArray, second: FloatArray, radius: float) -> tuple[
 
 
 def estimate_object_side(objects: Objects, image_size: tuple[int, int]) -> float:
-    """Return the mean side of the boxes; without boxes, an estimate from the spacing of the points."""
-    sides = objects.sides[objects.is_box & (objects.sides > 0)]
-    if len(sides):
-        return float(sides.mean())
+    """Return the mean side of the boxes, else that of the known extents, else an estimate from the points' spacing."""
+    sides = np.sqrt(objects.extent_sizes.prod(axis=1))
+    for is_known in (objects.is_box & (sides > 0), sides > 0):
+        if is_known.any():
+            return float(sides[is_known].mean())
     upper_bound = max(image_size) / 25
     if len(objects) < 2:
         return upper_bound

@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from enum import IntEnum
 from functools import cached_property
-from typing import Any
+from itertools import chain
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+if TYPE_CHECKING:
+    from scipy.spatial import KDTree
+
+type Point = tuple[float, float]
+type Box = tuple[float, float, float, float]
 type FloatArray = NDArray[np.floating[Any]]
 type IntArray = NDArray[np.integer[Any]]
 type BoolArray = NDArray[np.bool_]
@@ -19,12 +25,22 @@ DEFAULT_LABEL = "object"
 
 # A point marks the same object as a box when it is inside the box's ellipse shrunk by this factor.
 SAME_OBJECT_RADIUS = 0.5
+# A point with a drawn extent must also overlap the box by this intersection over union.
+_SAME_OBJECT_OVERLAP = 0.5
+_MAX_EXHAUSTIVE_BOX_COUNT = 16
 
 
 class Origin(IntEnum):
     USER = 0
     MODEL = 1
-    """A point that the model proposed, or a box whose size the model estimated."""
+    """The model proposed the position, or MaskCount generated the box."""
+
+
+class ExtentOrigin(IntEnum):
+    ASSUMED = 0
+    """The typical size of the label."""
+    PREDICTED = 1
+    DRAWN = 2
 
 
 def compute_box_centers(boxes: FloatArray) -> FloatArray:
@@ -38,17 +54,54 @@ def compute_box_sides(boxes: FloatArray) -> FloatArray:
     return sides
 
 
+def make_boxes(centers: FloatArray, sizes: FloatArray) -> FloatArray:
+    """(N, 2) centers and (N, 2) widths and heights -> (N, 4) boxes."""
+    return np.hstack([centers - sizes / 2, centers + sizes / 2])
+
+
 def make_square_boxes(centers: FloatArray, sides: FloatArray | float) -> FloatArray:
     """(N, 2) centers and (N,) sides -> (N, 4) boxes."""
-    half_sides = np.asarray(sides).reshape(-1, 1) / 2
-    return np.hstack([centers - half_sides, centers + half_sides])
+    return make_boxes(centers, np.asarray(sides).reshape(-1, 1))
+
+
+def measure_box_overlaps(first: FloatArray, second: FloatArray) -> FloatArray:
+    """Return the intersection over union (N,) of corresponding rows of two (N, 4) arrays of boxes."""
+    sizes = np.minimum(first[:, 2:], second[:, 2:]) - np.maximum(first[:, :2], second[:, :2])
+    intersections = sizes.clip(0).prod(axis=1)
+    unions = compute_box_sides(first) ** 2 + compute_box_sides(second) ** 2 - intersections
+    return np.asarray(intersections / np.maximum(unions, 1e-12))
 
 
 def measure_box_distances(points: FloatArray, box: FloatArray) -> FloatArray:
-    """Return the distances (N,) of `points` from the center of `box`, where the box's inscribed ellipse is at 1."""
-    offsets = (points - (box[:2] + box[2:]) / 2) / np.maximum((box[2:] - box[:2]) / 2, 1e-6)
+    """Return the distances (N,) of `points` from the center of `box`, where the box's inscribed ellipse is at 1.
+
+    `box` is (4,), or (N, 4) for one box per point.
+    """
+    offsets = (points - (box[..., :2] + box[..., 2:]) / 2) / np.maximum((box[..., 2:] - box[..., :2]) / 2, 1e-6)
     distances: FloatArray = np.hypot(offsets[:, 0], offsets[:, 1])
     return distances
+
+
+def build_point_tree(points: FloatArray) -> KDTree:
+    """scipy is imported on first use, since it would add a third of a second to the window's start."""
+    from scipy.spatial import KDTree
+
+    return KDTree(points)
+
+
+def find_central_points(boxes: FloatArray, points: FloatArray) -> tuple[IntArray, IntArray]:
+    """Return the index pairs of each box and the points within SAME_OBJECT_RADIUS, by box and then by distance."""
+    centers, radii = compute_box_centers(boxes), (boxes[:, 2:] - boxes[:, :2]).max(axis=1) * SAME_OBJECT_RADIUS / 2
+    if len(boxes) <= _MAX_EXHAUSTIVE_BOX_COUNT:
+        box_indices, point_indices = np.nonzero(np.abs(points[:, 0] - centers[:, :1]) <= radii[:, None] + 1e-6)
+    else:
+        neighbors = build_point_tree(points).query_ball_point(centers, radii + 1e-6)
+        box_indices = np.repeat(np.arange(len(boxes)), list(map(len, neighbors)))
+        point_indices = np.fromiter(chain.from_iterable(neighbors), np.intp, len(box_indices))
+    distances = measure_box_distances(points[point_indices], boxes[box_indices])
+    order = np.lexsort((distances, box_indices))
+    order = order[distances[order] <= SAME_OBJECT_RADIUS]
+    return box_indices[order], point_indices[order]
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,20 +116,39 @@ class Objects:
     is_unsure: BoolArray
     sources: NDArray[np.object_]
     """The LabelMe shape that each row was read from, or None. It preserves keys of other tools. Never mutated."""
+    sizes: FloatArray
+    """(N, 2) width and height of a point's extent, which is centered on it; 0 if unknown. Unused for a box."""
+    extent_origins: NDArray[np.uint8]
+    is_outline: BoolArray
+    """The row is a point with a drawn extent that stands for another tool's shape in `sources`, such as a circle."""
 
     @classmethod
     def from_boxes(cls, boxes: ArrayLike, labels: str | Sequence[str], origin: Origin = Origin.USER) -> Objects:
         corners = np.asarray(boxes, np.float64).reshape(-1, 2, 2)
-        return cls._from_corners(corners, labels, origin, is_box=True)
+        extent_origin = ExtentOrigin.DRAWN if origin == Origin.USER else ExtentOrigin.ASSUMED
+        return cls._from_corners(corners, labels, origin, extent_origin, is_box=True)
 
     @classmethod
-    def from_points(cls, points: ArrayLike, labels: str | Sequence[str], origin: Origin = Origin.USER) -> Objects:
+    def from_points(
+        cls,
+        points: ArrayLike,
+        labels: str | Sequence[str],
+        origin: Origin = Origin.USER,
+        *,
+        sizes: ArrayLike | None = None,
+        extent_origin: ExtentOrigin = ExtentOrigin.PREDICTED,
+    ) -> Objects:
+        """`extent_origin` is that of `sizes` (N, 2). Without them the extents are assumed."""
         corners = np.asarray(points, np.float64).reshape(-1, 1, 2)
-        return cls._from_corners(corners, labels, origin, is_box=False)
+        if sizes is None:
+            return cls._from_corners(corners, labels, origin, ExtentOrigin.ASSUMED, is_box=False)
+        objects = cls._from_corners(corners, labels, origin, extent_origin, is_box=False)
+        objects.sizes[:] = np.asarray(sizes, np.float64).reshape(-1, 2)
+        return objects
 
     @classmethod
     def _from_corners(
-        cls, corners: FloatArray, labels: str | Sequence[str], origin: Origin, *, is_box: bool
+        cls, corners: FloatArray, labels: str | Sequence[str], origin: Origin, extent_origin: int, *, is_box: bool
     ) -> Objects:
         row_count = len(corners)
         label_array = np.empty(row_count, object)
@@ -88,6 +160,9 @@ class Objects:
             origins=np.full(row_count, origin, np.uint8),
             is_unsure=np.zeros(row_count, bool),
             sources=np.empty(row_count, object),
+            sizes=np.zeros((row_count, 2)),
+            extent_origins=np.full(row_count, extent_origin, np.uint8),
+            is_outline=np.zeros(row_count, bool),
         )
 
     @classmethod
@@ -113,6 +188,34 @@ class Objects:
             if column.name != "sources"
         )
 
+    def assign(self, rows: IntArray | BoolArray, **values: Any) -> Objects:
+        """Return a table in which `rows` of the named columns have `values`; this one if `rows` selects nothing."""
+        if not len(self.is_box[rows]):
+            return self
+        columns = {name: getattr(self, name).copy() for name in values}
+        for name, value in values.items():
+            columns[name][rows] = value
+        return replace(self, **columns)
+
+    def append(self, *additions: Objects) -> Objects:
+        """Return a table with the rows of `additions` at its end; this one if there are none."""
+        return Objects.concatenate([self, *additions]) if any(map(len, additions)) else self
+
+    def remove(self, rows: IntArray | BoolArray) -> Objects:
+        """Return a table without `rows`; this one if `rows` selects nothing."""
+        kept = np.delete(np.arange(len(self)), rows)
+        return self if len(kept) == len(self) else self[kept]
+
+    def transform(self, scale: ArrayLike = 1, offset: ArrayLike = 0) -> Objects:
+        """Map each position to position * scale + offset. Both are a number or (2,), and `scale` is positive."""
+        factors, shift = np.full(2, scale, np.float64), np.full(2, offset, np.float64)
+        return replace(
+            self,
+            boxes=self.boxes * np.tile(factors, 2) + np.tile(shift, 2),
+            sizes=self.sizes * factors,
+            is_outline=self.is_outline & (factors == 1).all(),
+        )
+
     @cached_property
     def centers(self) -> FloatArray:
         return compute_box_centers(self.boxes)
@@ -127,21 +230,43 @@ class Objects:
         return tuple(dict.fromkeys(self.labels.tolist()))
 
     @cached_property
+    def extent_sizes(self) -> FloatArray:
+        """(N, 2) width and height of each box or point's extent; 0 if unknown. `Annotation.extents` fills those in."""
+        return np.where(self.is_box[:, None], self.boxes[:, 2:] - self.boxes[:, :2], self.sizes)
+
+    @cached_property
+    def is_drawn_box(self) -> BoolArray:
+        return np.asarray(self.is_box & (self.extent_origins == ExtentOrigin.DRAWN))
+
+    @cached_property
+    def enclosing_rows(self) -> IntArray:
+        """Per row, the box or outline of its label that marks the same object, or -1.
+
+        A box encloses at most one point and one outline, and an outline at most one point.
+        """
+        enclosing_rows = np.full(len(self), -1)
+        outer_rows, inner_rows = np.flatnonzero(self.is_box | self.is_outline), np.flatnonzero(~self.is_box)
+        if not len(outer_rows) or not len(inner_rows):
+            return enclosing_rows
+
+        def get_extents(rows: IntArray) -> FloatArray:
+            return make_boxes(self.centers[rows], self.extent_sizes[rows])
+
+        outer_indices, inner_indices = find_central_points(get_extents(outer_rows), self.centers[inner_rows])
+        outer_rows, inner_rows = outer_rows[outer_indices], inner_rows[inner_indices]
+        overlaps = measure_box_overlaps(get_extents(outer_rows), get_extents(inner_rows))
+        is_drawn = (self.extent_origins[inner_rows] == ExtentOrigin.DRAWN) & self.sizes[inner_rows].all(axis=1)
+        is_same = self.labels[outer_rows] == self.labels[inner_rows]
+        is_same &= ~is_drawn | (self.is_box[outer_rows] & (overlaps > _SAME_OBJECT_OVERLAP))
+        occupied = set()
+        columns = (outer_rows, inner_rows, self.is_outline[inner_rows])
+        for outer_row, inner_row, is_outline in zip(*(column[is_same].tolist() for column in columns), strict=True):
+            if (outer_row, is_outline) not in occupied and enclosing_rows[inner_row] < 0:
+                occupied.add((outer_row, is_outline))
+                enclosing_rows[inner_row] = outer_row
+        return enclosing_rows
+
+    @cached_property
     def is_distinct(self) -> BoolArray:
-        """False for each point that marks the same object as a box of its label. A box absorbs at most one point."""
-        is_distinct = np.ones(len(self), bool)
-        point_indices = np.flatnonzero(~self.is_box)
-        if not len(point_indices):
-            return is_distinct
-        points = self.centers[point_indices]
-        box_indices, sorted_x = np.flatnonzero(self.is_box), np.sort(points[:, 0])
-        margins = (self.boxes[box_indices, 2] - self.boxes[box_indices, 0]) * SAME_OBJECT_RADIUS / 2 + 1e-6
-        starts, stops = (np.searchsorted(sorted_x, self.centers[box_indices, 0] + sign * margins) for sign in (-1, 1))
-        for box_index in box_indices[stops > starts]:  # Only boxes with a point in their range of x.
-            distances = measure_box_distances(points, self.boxes[box_index])
-            nearby = np.flatnonzero(distances <= SAME_OBJECT_RADIUS)
-            for index in point_indices[nearby[np.argsort(distances[nearby])]]:
-                if is_distinct[index] and self.labels[index] == self.labels[box_index]:
-                    is_distinct[index] = False
-                    break
-        return is_distinct
+        """False for each row that repeats a box or outline."""
+        return self.enclosing_rows < 0

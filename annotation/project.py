@@ -1,28 +1,61 @@
-"""The project file of a shared directory: labels, guidelines, assignments and qualification results."""
+"""The project file, which holds a directory's settings, and the rule for whether an annotation is complete."""
 
 from __future__ import annotations
 
 import json
-import threading
-from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, field, replace
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, fields, replace
+from enum import StrEnum
+from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, get_type_hints
 
-from .dataset import ImageRecord
-from .errors import FileError
+import numpy as np
+
+from .dataset import PROJECT_DATA_DIRECTORY_NAME, PROJECT_FILE_NAME, ImageRecord
+from .dataset import get_relative_name as get_relative_name
+from .errors import FileError, describe_os_error
+from .labels import LabelSet, get_label_key
 from .locks import FileLock
-from .storage import read_json, write_atomically
+from .model import Annotation, Status
+from .proposal import EXEMPLAR_COUNT, Match, Proposal
+from .recovery import read_deferred_write, read_latest_content, replace_content
+from .serialization import decode_value, encode_value
+from .signatures import compute_content_digest
+from .sizes import Scale, ScaleLine, SizeRange
+from .storage import parse_json, read_bytes, write_atomically
 
-PROJECT_FILE_NAME = "maskcount-project.json"
 PROJECT_VERSION = 1
 DEFAULT_GUIDELINES = "Count an object when less than 90% of it is occluded. Put its point at its center."
+HINTS_MESSAGE = (
+    "another tool's file with no shapes, or no more points than boxes, may be incomplete; "
+    "if it marks every object, use --assume-finished or say so in the window"
+)
 _VERSION_KEY = "maskcount_project"
-_SETTINGS = ("labels", "guidelines", "external_files_complete", "review_round_count")
 _LOCK_TIMEOUT_SECONDS = 10
+_MAX_MODEL_FILE_BYTES = 2 * 1024**3
 
-# The threads of one process share a FileLock, so they need a mutex of their own.
-_update_mutex = threading.Lock()
+
+class Completeness(StrEnum):
+    CHECKED = "checked"
+    """A user finished the image."""
+    IMPORTED = "imported"
+    """Another tool's file marks every object."""
+    HINTS = "hints"
+    """Another tool's file may hold only exemplars and hints, and no user has said whether it does."""
+    INCOMPLETE = "incomplete"
+    EXCLUDED = "excluded"
+
+    @property
+    def is_complete(self) -> bool:
+        return self in (Completeness.CHECKED, Completeness.IMPORTED)
+
+    @property
+    def reason(self) -> str:
+        """Why the image is not ground truth; empty if it is."""
+        return {"hints": HINTS_MESSAGE, "incomplete": "not finished", "excluded": "excluded"}.get(self, "")
 
 
 @dataclass(frozen=True)
@@ -48,8 +81,28 @@ class Project:
     """Whether the files of other tools mark every object. None until a user has answered."""
     review_round_count: int = 2
     qualifications: tuple[QualificationResult, ...] = ()
-    source: Mapping[str, Any] = field(default_factory=dict, compare=False)
-    """The parsed file. It preserves unknown keys."""
+    renamed_labels: Mapping[str, str] = field(default_factory=dict)
+    """Former label -> current label, for labels that are stored outside the annotations."""
+    model: str | None = None
+    """The chosen model file, relative to `directory`. None is the shipped model."""
+    match: Match | None = None
+    """None until a user has chosen."""
+    background_words: tuple[str, ...] = ()
+    scale_line: ScaleLine | None = None
+    """The scale of images that have none of their own."""
+    size_ranges: Mapping[str, SizeRange] = field(default_factory=dict)
+    """Label -> the sizes at which objects are proposed."""
+    source: Mapping[str, Any] = field(default_factory=dict)
+    """The file's other keys: those of each ProjectSection, and unknown ones."""
+
+    @property
+    def model_path(self) -> Path | None:
+        return self.directory / self.model if self.model else None
+
+    @property
+    def is_read_only(self) -> bool:
+        """Whether changes wait in this user's recovery directory, where no other user sees them."""
+        return not os.access(self.directory, os.W_OK) or bool(read_deferred_write(self.directory / PROJECT_FILE_NAME))
 
     def get_image_name(self, record: ImageRecord) -> str:
         """Return the image's path relative to `directory`, which is the same on every machine."""
@@ -58,32 +111,131 @@ class Project:
     def get_assignee(self, record: ImageRecord) -> str | None:
         return self.assignments.get(self.get_image_name(record)) if self.assignments else None
 
+    def get_completeness(self, annotation: Annotation) -> Completeness:
+        if annotation.status is Status.EXCLUDED:
+            return Completeness.EXCLUDED
+        if annotation.status is not Status.EXTERNAL:
+            return Completeness.CHECKED if annotation.is_finished else Completeness.INCOMPLETE
+        if self.external_files_complete is False and not annotation.finished_labels:
+            return Completeness.INCOMPLETE
+        if self.external_files_complete or annotation.is_imported_complete:
+            return Completeness.IMPORTED
+        objects = annotation.objects
+        # Where a file has no points, its first few outlines may be the exemplars.
+        hint_count = EXEMPLAR_COUNT if objects.is_outline.all() else int(objects.is_box.sum())
+        return Completeness.IMPORTED if (~objects.is_box).sum() > hint_count else Completeness.HINTS
 
-def get_relative_name(path: Path, directory: Path) -> str:
-    """Return `path` relative to `directory` with forward slashes, or its absolute form if it is outside."""
-    parts, directory_parts = path.absolute().parts, directory.absolute().parts
-    if parts[: len(directory_parts)] == directory_parts:
-        return "/".join(parts[len(directory_parts) :])
-    return path.absolute().as_posix()
+    def is_complete(self, annotation: Annotation) -> bool:
+        """Return whether counts, training, evaluation and export take the objects as they are."""
+        return self.get_completeness(annotation).is_complete
+
+    def is_label_complete(self, annotation: Annotation, label: str) -> bool:
+        return self.is_complete(annotation) and annotation.covers_label(label)
+
+    def get_status(self, annotation: Annotation) -> Status:
+        """Return the status under `review_round_count`: a first approval is final once only one round is required."""
+        if self.review_round_count == 1 and annotation.status is Status.FINISHED and annotation.events:
+            event = annotation.events[-1]
+            if event.status is Status.APPROVED and event.shapes_hash == annotation.shapes_hash:
+                return Status.APPROVED
+        return annotation.status
+
+    def resolve_status(self, annotation: Annotation) -> Annotation:
+        status = self.get_status(annotation)
+        return annotation if status is annotation.status else replace(annotation, status=status)
+
+    def get_scale(self, annotation: Annotation) -> Scale | None:
+        """Return the scale of the image's own line, else of its georeference, else of the directory's line."""
+        if annotation.scale_line:
+            return annotation.scale_line.scale
+        return annotation.image_scale or (self.scale_line.scale if self.scale_line else None)
+
+    def filter_proposal(self, proposal: Proposal, annotation: Annotation) -> Proposal:
+        """Return `proposal` with a score of 0 for each candidate outside its label's size range."""
+        ranges = {get_label_key(label): size_range for label, size_range in self.size_ranges.items()}
+        is_kept = np.ones(len(proposal), bool)
+        for label_index, label in enumerate(proposal.labels):
+            if size_range := ranges.get(get_label_key(label)):
+                is_in_range = size_range.mask_sides(proposal.sides, self.get_scale(annotation))
+                is_kept &= is_in_range | (proposal.label_indices != label_index)
+        if is_kept.all():
+            return proposal
+        other_scores = proposal.other_match_scores
+        return replace(
+            proposal,
+            scores=proposal.scores * is_kept,
+            score_samples=proposal.score_samples * is_kept[:, None],
+            other_match_scores=None if other_scores is None else other_scores * is_kept,
+        )
+
+    def rename_label(self, old_label: str, new_label: str) -> Project:
+        """Return a copy in which `old_label` is `new_label`. In a merge, the settings of `new_label` are kept."""
+        keys = get_label_key(old_label), get_label_key(new_label)
+
+        def get_new_label(label: str) -> str:
+            return new_label if get_label_key(label) in keys else label
+
+        renames = {old: get_new_label(new) for old, new in self.renamed_labels.items()} | {old_label: new_label}
+        ranges = sorted(self.size_ranges.items(), key=lambda item: get_label_key(item[0]) != keys[0])
+        return replace(
+            self,
+            labels=tuple(LabelSet(map(get_new_label, self.labels))),
+            renamed_labels={old: new for old, new in renames.items() if get_label_key(old) != keys[1]},
+            size_ranges={get_new_label(label): size_range for label, size_range in ranges},
+        )
 
 
-def read_project(directory: Path) -> Project:
-    """Return the project of `directory` or of its nearest parent that has one; otherwise the defaults."""
-    directory = directory.absolute()
-    for candidate in (directory, *directory.parents):
-        path = candidate / PROJECT_FILE_NAME
-        if path.is_file():
-            return _decode_project(read_json(path), path)
-    return Project(directory)
+_FIELD_NAMES = tuple(item.name for item in fields(Project) if item.name not in ("directory", "source"))
+_FIELD_TYPES = get_type_hints(Project)
+
+
+@dataclass(frozen=True)
+class ProjectSection[T]:
+    """A typed value under `key` in the project file. `value_type` is a dataclass whose fields all have defaults."""
+
+    key: str
+    value_type: type[T]
+
+    def read(self, project: Project) -> T:
+        """Raises FileError if the stored value is invalid."""
+        try:
+            value: T = decode_value(self.value_type, project.source.get(self.key, {}), self.key)
+        except ValueError as error:
+            raise FileError(project.directory / PROJECT_FILE_NAME, str(error)) from error
+        return value
+
+    def set(self, project: Project, value: T) -> Project:
+        return replace(project, source={**project.source, self.key: encode_value(value)})
+
+    def update(self, directory: Path, change: Callable[[T], T]) -> Project:
+        return update_project(directory, lambda project: self.set(project, change(self.read(project))))
+
+
+def read_project(directory: Path, *, assume_finished: bool = False) -> Project:
+    """Return the project of `directory` or of its nearest parent that has one; otherwise the defaults.
+
+    With `assume_finished`, all files of other tools are complete. Raises FileError.
+    """
+    directory = Path(os.path.abspath(directory))  # noqa: PTH100 (a link keeps its own parents)
+    projects = _read_enclosing_projects(directory)
+    project = next(projects, None) or Project(directory)
+    answer = assume_finished or project.external_files_complete
+    if answer is None:
+        with suppress(FileError):
+            answers = (outer.external_files_complete for outer in projects)
+            answer = next((outer_answer for outer_answer in answers if outer_answer is not None), None)
+    return replace(project, external_files_complete=answer)
 
 
 def update_project(directory: Path, change: Callable[[Project], Project]) -> Project:
     """Apply `change` to the newest stored project and write the result. Concurrent updates are serialized."""
-    project_directory = read_project(directory).directory
-    with _update_mutex, FileLock(project_directory / PROJECT_FILE_NAME).hold(_LOCK_TIMEOUT_SECONDS):
-        project = change(read_project(project_directory))
-        write_project(project)
-    return project
+    path = read_project(directory).directory / PROJECT_FILE_NAME
+
+    def change_content(content: bytes | None) -> bytes:
+        return _encode_project(change(Project(path.parent) if content is None else _decode_project(content, path)))
+
+    _update_file(path, change_content)
+    return read_project(path.parent)
 
 
 def apply_project_change(old: Project, new: Project) -> Project:
@@ -92,87 +244,103 @@ def apply_project_change(old: Project, new: Project) -> Project:
     Raises FileError if another user has changed one of the same settings. Swapped arguments revert the change.
     """
 
-    def merge_value[T](name: str, latest_value: T, old_value: T, new_value: T) -> T:
+    def merge_values(name: str, latest_value: Any, old_value: Any, new_value: Any) -> Any:
         if new_value == old_value:
             return latest_value
-        if latest_value not in (old_value, new_value):
-            raise FileError(old.directory / PROJECT_FILE_NAME, f"another user has changed {name}")
-        return new_value
+        if latest_value in (old_value, new_value):
+            return new_value
+        versions = (latest_value, old_value, new_value)
+        if not all(isinstance(version, Mapping) for version in versions):
+            raise FileError(old.directory / PROJECT_FILE_NAME, f"another user has changed `{name}`")
+        keys = latest_value | old_value | new_value
+        merged = {key: merge_values(f"{name}.{key}", *(version.get(key) for version in versions)) for key in keys}
+        return {key: value for key, value in merged.items() if value is not None}
 
     def merge_project(latest: Project) -> Project:
-        versions = (latest, old, new)
-        assignments = {
-            name: merge_value(f"the assignee of {name}", *(project.assignments.get(name, "") for project in versions))
-            for name in {*latest.assignments, *old.assignments, *new.assignments}
+        values = {
+            name: merge_values(name, *(getattr(project, name) for project in (latest, old, new)))
+            for name in (*_FIELD_NAMES, "source")
         }
-        values = {key: merge_value(f"`{key}`", *(getattr(project, key) for project in versions)) for key in _SETTINGS}
-        return replace(latest, assignments={name: user for name, user in assignments.items() if user}, **values)
+        return replace(latest, **values)
 
     return update_project(old.directory, merge_project)
 
 
 def write_project(project: Project) -> None:
     """Write the file of a new project. Use `update_project` for one that others may be changing."""
-    document = {
-        **project.source,
-        _VERSION_KEY: PROJECT_VERSION,
-        "labels": list(project.labels),
-        "guidelines": project.guidelines,
-        "external_files_complete": project.external_files_complete,
-        "review_round_count": project.review_round_count,
-        "qualifications": [asdict(result) for result in project.qualifications],
-        "assignments": dict(sorted(project.assignments.items())),
-    }
-    content = json.dumps(document, ensure_ascii=False, indent=2) + "\n"
-    write_atomically(project.directory / PROJECT_FILE_NAME, content.encode(errors="backslashreplace"))
+    write_atomically(project.directory / PROJECT_FILE_NAME, _encode_project(project))
 
 
-def _decode_project(document: Any, path: Path) -> Project:
-    version = document.get(_VERSION_KEY) if isinstance(document, dict) else None
-    if version != PROJECT_VERSION:
-        raise FileError(path, f"`{_VERSION_KEY}` is {version!r}; this version of MaskCount reads {PROJECT_VERSION}")
+def choose_model(directory: Path, model_path: Path | None) -> Project:
+    """Make `model_path` the project's model. A file outside the project's directory is copied into it."""
+    project = read_project(directory)
+    name = model_path and get_relative_name(model_path, project.directory)
+    if model_path and name and Path(name).is_absolute() and not project.is_read_only:
+        content = read_bytes(model_path, _MAX_MODEL_FILE_BYTES)
+        name = f"{PROJECT_DATA_DIRECTORY_NAME}/{compute_content_digest(content)[:8]}/{model_path.name}"
+        write_atomically(project.directory / name, content, create_parents=project.directory.is_dir())
+    return update_project(directory, lambda project: replace(project, model=name))
 
-    def get_value(key: str, default: Any, expectation: str, is_valid: Callable[[Any], bool]) -> Any:
-        value = document.get(key, default)
-        if not is_valid(value):
-            raise FileError(path, f"`{key}` is {value!r:.80}; expected {expectation}")
-        return value
 
-    return Project(
-        directory=path.parent,
-        labels=tuple(get_value("labels", [], "a list of strings", _is_string_list)),
-        guidelines=get_value("guidelines", DEFAULT_GUIDELINES, "a string", lambda value: isinstance(value, str)),
-        assignments=get_value(
-            "assignments",
-            {},
-            "an object that maps image paths to names",
-            lambda value: isinstance(value, dict) and _is_string_list(list(value.values())),
-        ),
-        external_files_complete=get_value(
-            "external_files_complete", None, "true, false or null", lambda value: isinstance(value, bool | None)
-        ),
-        review_round_count=int(get_value("review_round_count", 2, "1 or 2", lambda value: value in (1, 2))),
-        qualifications=_decode_qualifications(document.get("qualifications", []), path),
-        source=document,
+def read_project_data(project: Project, name: str) -> Any:
+    """Return the JSON value that is stored as `name` beside the project file, or None. Raises FileError."""
+    path = _get_data_path(project, name)
+    content = read_latest_content(path)
+    return None if content is None else parse_json(content, path)
+
+
+def update_project_data(project: Project, name: str, change: Callable[[Any], Any]) -> None:
+    """Replace the JSON value `name` by `change(value)`, where an absent value is None."""
+    path = _get_data_path(project, name)
+    if read_latest_content(project.directory / PROJECT_FILE_NAME) is None:
+        update_project(project.directory, lambda project: project)  # Subdirectories find the data through it.
+    if not project.is_read_only:
+        try:
+            path.parent.mkdir(exist_ok=True)
+        except OSError as error:
+            raise FileError(path.parent, f"cannot create the directory: {describe_os_error(error)}") from error
+    _update_file(
+        path,
+        lambda content: json.dumps(change(None if content is None else parse_json(content, path))).encode(),
+        lock_path=project.directory / path.name,
     )
 
 
-def _is_string_list(value: Any) -> bool:
-    return isinstance(value, list) and all(isinstance(item, str) for item in value)
+def _get_data_path(project: Project, name: str) -> Path:
+    return project.directory / PROJECT_DATA_DIRECTORY_NAME / f"{name}.json"
 
 
-def _decode_qualifications(values: Any, path: Path) -> tuple[QualificationResult, ...]:
+def _update_file(path: Path, change: Callable[[bytes | None], bytes], lock_path: Path | None = None) -> None:
+    with FileLock(lock_path or path).hold(_LOCK_TIMEOUT_SECONDS, allow_read_only=True) as is_writable:
+        content = read_latest_content(path)
+        replace_content(path, content, change(content), is_deferred=not is_writable, image_path=None)
+
+
+def _read_enclosing_projects(directory: Path) -> Iterator[Project]:
+    for candidate in (directory, *directory.parents):
+        if (content := read_latest_content(candidate / PROJECT_FILE_NAME)) is not None:
+            yield _decode_project(content, candidate / PROJECT_FILE_NAME)
+
+
+def _encode_project(project: Project) -> bytes:
+    document = {_VERSION_KEY: PROJECT_VERSION} | {name: encode_value(getattr(project, name)) for name in _FIELD_NAMES}
+    document["assignments"] = dict(sorted(project.assignments.items()))
+    text = json.dumps({**document, **project.source}, ensure_ascii=False, indent=2)
+    return f"{text}\n".encode(errors="backslashreplace")
+
+
+@lru_cache(maxsize=16)
+def _decode_project(content: bytes, path: Path) -> Project:
+    document = parse_json(content, path)
+    version = document.pop(_VERSION_KEY, None) if isinstance(document, dict) else None
+    if version != PROJECT_VERSION:
+        raise FileError(path, f"`{_VERSION_KEY}` is {version!r}; this version of MaskCount reads {PROJECT_VERSION}")
+    names = [name for name in _FIELD_NAMES if name in document]
     try:
-        return tuple(
-            QualificationResult(
-                str(value["annotator"]),
-                str(value["reviewer"]),
-                str(value["time"]),
-                float(value["f1"]),
-                float(value["relative_error"]),
-                value["is_passed"] is True,
-            )
-            for value in values
-        )
-    except (KeyError, OverflowError, TypeError, ValueError) as error:
-        raise FileError(path, f"malformed `qualifications`: {type(error).__name__}: {error}") from error
+        values = {name: decode_value(_FIELD_TYPES[name], document.pop(name), name) for name in names}
+    except ValueError as error:
+        raise FileError(path, str(error)) from error
+    project = Project(path.parent, source=document, **values)
+    if project.review_round_count not in (1, 2):
+        raise FileError(path, f"`review_round_count` is {project.review_round_count}; expected 1 or 2")
+    return replace(project, labels=tuple(LabelSet(project.labels)))

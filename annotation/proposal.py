@@ -11,24 +11,27 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from .matching import build_point_tree, estimate_object_side, match_points
+from .limits import MIN_EXEMPLAR_SIDE
+from .matching import match_points
 from .model import Annotation, Status
 from .objects import (
-    SAME_OBJECT_RADIUS,
     BoolArray,
+    ExtentOrigin,
     FloatArray,
     IntArray,
     Objects,
     Origin,
-    make_square_boxes,
-    measure_box_distances,
+    build_point_tree,
+    find_central_points,
+    make_boxes,
 )
-from .regions import mask_included_points, mask_points_in_boxes
+from .regions import mask_included_points
 
 if TYPE_CHECKING:
     from scipy.spatial import KDTree
 
-ESTIMATED_BOX_COUNT = 3
+EXEMPLAR_COUNT = 3
+"""The number of boxes per label that FSC-147 and the editor ask for."""
 
 
 class Match(StrEnum):
@@ -120,7 +123,8 @@ class Proposal:
         return self.object_sides[self.labels.index(label)] if label in self.labels else max(self.object_sides)
 
     def select_objects(self, rows: BoolArray | IntArray) -> Objects:
-        return Objects.from_points(self.points[rows], self.point_labels[rows].tolist(), Origin.MODEL)
+        sizes = self.sizes[rows].astype(np.float64).round(2)
+        return Objects.from_points(self.points[rows], self.point_labels[rows].tolist(), Origin.MODEL, sizes=sizes)
 
 
 def find_claimed_candidates(proposal: Proposal, objects: Objects) -> IntArray:
@@ -152,15 +156,16 @@ def find_claimed_candidates(proposal: Proposal, objects: Objects) -> IntArray:
 def mask_open_candidates(annotation: Annotation, proposal: Proposal) -> BoolArray:
     """Return which candidates the user has not decided on, whatever their scores."""
     is_open = mask_included_points(proposal.points, annotation.regions)
-    is_open &= ~mask_points_in_boxes(proposal.points, annotation.checked_cells)
+    is_open &= ~annotation.mask_checked_points(proposal.points, proposal.point_labels)
     if annotation.is_finished:
         finished_labels = annotation.finished_labels or proposal.labels
         is_open &= ~np.array([label in finished_labels for label in proposal.labels])[proposal.label_indices]
     decided = Objects.concatenate([annotation.objects[annotation.objects.is_distinct], annotation.rejected])
     claimed = find_claimed_candidates(proposal, decided)
     is_open[claimed[claimed >= 0]] = False
-    for box in annotation.objects.boxes[annotation.objects.is_box]:  # Such a point would not count once accepted.
-        is_open &= measure_box_distances(proposal.points, box) > SAME_OBJECT_RADIUS
+    objects = annotation.objects[annotation.objects.is_box | annotation.objects.is_outline]
+    # A point at the center of a box would not count once accepted.
+    is_open[find_central_points(make_boxes(objects.centers, objects.extent_sizes), proposal.points)[1]] = False
     return is_open
 
 
@@ -185,31 +190,46 @@ def finish_annotation(
     if proposal is not None:
         annotation, labels = accept_candidates(annotation, proposal), (*labels, *proposal.labels)
     for label in annotation.objects.label_names:
-        annotation = _estimate_boxes(annotation, proposal, label)
+        objects = annotation.counted_objects
+        if not objects.is_box[objects.labels == label].any():
+            annotation = add_exemplar_boxes(annotation, label, proposal)
     return annotation.record_status(Status.FINISHED, author=author, finished_labels=labels)
 
 
-def _estimate_boxes(annotation: Annotation, proposal: Proposal | None, label: str) -> Annotation:
-    """Turn the most typical points of `label` into boxes, unless it has a box."""
+def add_exemplar_boxes(annotation: Annotation, label: str, proposal: Proposal | None = None) -> Annotation:
+    """Turn the most typical points of `label` into boxes until it has EXEMPLAR_COUNT. The counts do not change.
+
+    Returns `annotation` itself if it has enough boxes or no point has room for one.
+    """
     objects = annotation.objects
-    rows = np.flatnonzero((objects.labels == label) & annotation.is_counted)
-    if not len(rows) or objects.is_box[rows].any():
+    has_label = (objects.labels == label) & annotation.is_counted
+    missing_count = EXEMPLAR_COUNT - int(objects.is_box[has_label].sum())
+    rows = np.flatnonzero(has_label & ~objects.is_box & ~objects.is_outline)
+    if not len(rows) or missing_count <= 0:
         return annotation
-    centers = objects.centers[rows]
-    sides = np.full(len(rows), estimate_object_side(objects[rows], annotation.image_size))
-    typicality = np.zeros(len(rows))
+    centers, sizes, extent_origins = objects.centers[rows], annotation.extent_sizes[rows], objects.extent_origins[rows]
+    scores = np.zeros(len(rows))
     if proposal is not None and label in proposal.labels:
-        sides[:] = proposal.get_object_side(label)
-        matched, candidates = match_points(centers, proposal.points, sides[0] / 2)
-        sides[matched] = proposal.sides[candidates]
-        typicality[matched] = 1 + proposal.scores[candidates] - np.abs(np.log(sides[matched] / np.median(sides)))
+        is_assumed = extent_origins == ExtentOrigin.ASSUMED
+        sizes[is_assumed] = proposal.get_object_side(label)
+        matched, candidates = match_points(centers, proposal.points, proposal.get_object_side(label) / 2)
+        scores[matched] = 1 + proposal.scores[candidates]
+        matched, candidates = matched[is_assumed[matched]], candidates[is_assumed[matched]]
+        sizes[matched], extent_origins[matched] = proposal.sizes[candidates], ExtentOrigin.PREDICTED
+    sizes = np.maximum(sizes, 1e-6)
+    log_sides = np.log(sizes.prod(axis=1)) / 2
+    typicality = scores - np.abs(log_sides - np.median(log_sides))
     # A box stays inside the image and must not absorb a neighboring point, which would change the count.
-    margins = np.minimum(centers, annotation.image_size - centers).min(axis=1)
-    spacings = np.asarray(build_point_tree(centers).query(centers, k=[2])[0])[:, 0]
-    fitted_sides = np.minimum(sides, np.minimum(2 * margins, 3.5 * spacings))
-    chosen = np.argsort(-typicality - 10 * fitted_sides / sides, kind="stable")[:ESTIMATED_BOX_COUNT]
-    chosen = chosen[fitted_sides[chosen] > 0]
-    boxes, is_box, origins = objects.boxes.copy(), objects.is_box.copy(), objects.origins.copy()
-    boxes[rows[chosen]] = make_square_boxes(centers[chosen], fitted_sides[chosen])
-    is_box[rows[chosen]], origins[rows[chosen]] = True, Origin.MODEL
-    return replace(annotation, objects=replace(objects, boxes=boxes, is_box=is_box, origins=origins))
+    margins = np.minimum(centers, annotation.image_size - centers)
+    spacings = np.asarray(build_point_tree(objects.centers).query(centers, k=[2])[0])[:, 0]
+    factors = np.minimum((2 * margins / sizes).min(axis=1), 3.5 * spacings / sizes.max(axis=1)).clip(0, 1)
+    extent_origins[factors < 1] = ExtentOrigin.ASSUMED
+    chosen = np.argsort(-typicality - 10 * factors, kind="stable")
+    chosen = chosen[np.exp(log_sides[chosen]) * factors[chosen] >= MIN_EXEMPLAR_SIDE][:missing_count]
+    if not len(chosen):
+        return annotation
+    boxes = make_boxes(centers[chosen], sizes[chosen] * factors[chosen, None])
+    objects = objects.assign(
+        rows[chosen], boxes=boxes, is_box=True, sizes=0, origins=Origin.MODEL, extent_origins=extent_origins[chosen]
+    )
+    return replace(annotation, objects=objects)

@@ -1,33 +1,112 @@
-"""Saves annotations in one background thread, without losing an edit or overwriting someone else's."""
+"""The only ways to change an annotation file. Neither loses an edit or overwrites someone else's.
+
+`edit_annotation_file` changes the newest version at once. `DocumentStore` saves an open document in the background.
+"""
 
 from __future__ import annotations
 
-import hashlib
-import json
 import logging
-import os
 import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import datetime
 from enum import Enum, auto
 from pathlib import Path
 
+from . import recovery
 from .dataset import ImageRecord
+from .edits import apply_edit
 from .errors import FileError
+from .errors import StaleFileError as StaleFileError
 from .labelme import decode_labelme_annotation
+from .labels import get_label_key
+from .locks import ImageLock
 from .model import Annotation
-from .storage import get_data_directory, parse_json, read_bytes, read_json, write_atomically
+from .project import Project, read_project
+from .recovery import (
+    Write,
+    commit_write,
+    defer_write,
+    discard_deferred_write,
+    get_recovery_directory,
+    list_deferred_writes,
+    read_deferred_write,
+    read_latest_content,
+    read_stored_content,
+    replace_content,
+)
+from .signatures import compute_content_digest
+from .signatures import get_file_signature as get_file_signature
+from .storage import parse_json
+
+type Edit = Callable[[Annotation], Annotation]
 
 SAVE_DELAY_SECONDS = 0.1
 """Edits within this time of the first unsaved one share a write."""
 RETRY_INTERVAL_SECONDS = 2.0
 WRITE_TIMEOUT_SECONDS = 3.0
-RECOVERY_VERSION = 1
-_VERSION_KEY = "maskcount_recovery"
+
+
+@dataclass(frozen=True)
+class FileChange:
+    record: ImageRecord
+    old_content: bytes | None
+    """None stands for no file."""
+    new_content: bytes | None
+    is_deferred: bool = False
+    """The directory is read-only, so the change is in this user's recovery directory."""
+
+
+def edit_annotation_file(
+    record: ImageRecord,
+    edit: Edit,
+    *,
+    expected: Annotation | None = None,
+    project: Project | None = None,
+    can_defer: bool = False,
+    keep_status: bool = False,
+) -> FileChange:
+    """Apply `edit` to the newest stored annotation. Raises LockedError if another user has the image open.
+
+    With `expected`, the version that the user saw, it raises StaleFileError if the stored one differs. With
+    `can_defer`, a change in a read-only directory waits in a recovery file. `keep_status` skips `apply_edit`.
+    """
+    project = project or read_project(record.annotation_path.parent)
+    with ImageLock(record).hold(allow_read_only=can_defer) as is_writable:
+        old_content = read_latest_content(record.annotation_path)
+        annotation = project.resolve_status(record.decode_annotation(old_content))
+        if expected is not None:
+            displayed = project.resolve_status(expected)
+            if displayed.map_labels(get_label_key) != annotation.map_labels(get_label_key):
+                raise StaleFileError(record.annotation_path, "it changed after it was displayed; check it again")
+        edited = edit(annotation)
+        if edited is annotation:
+            return FileChange(record, old_content, old_content, not is_writable)
+        edited = edited if keep_status else apply_edit(annotation, edited, project)
+        return _write_change(FileChange(record, old_content, record.encode_annotation(edited), not is_writable))
+
+
+def replace_annotation_file(record: ImageRecord, annotation: Annotation, old_content: bytes | None) -> FileChange:
+    """Write `annotation`. Raises StaleFileError unless the file has `old_content`, where None is no file."""
+    with ImageLock(record).hold():
+        return _write_change(FileChange(record, old_content, record.encode_annotation(annotation)))
+
+
+def revert_change(change: FileChange) -> FileChange:
+    """Restore the bytes from before `change`, and return the change whose reversal applies it again."""
+    with ImageLock(change.record).hold(allow_read_only=change.is_deferred) as is_writable:
+        return _write_change(FileChange(change.record, change.new_content, change.old_content, not is_writable))
+
+
+def _write_change(change: FileChange) -> FileChange:
+    path, image_path = change.record.annotation_path, change.record.image_path
+    if change.new_content != change.old_content:
+        replace_content(
+            path, change.old_content, change.new_content, is_deferred=change.is_deferred, image_path=image_path
+        )
+    return change
 
 
 class SaveOutcome(Enum):
@@ -40,65 +119,8 @@ class SaveOutcome(Enum):
     """The recovery file could not be written either, so the edits are only in memory. The detail is the cause."""
 
 
-@dataclass(frozen=True)
-class _Write:
-    record: ImageRecord
-    content: bytes
-    known_digests: frozenset[str]
-    """Digests of the versions of the file that `content` supersedes."""
-    needs_image_file: bool
-
-
-def _compute_digest(content: bytes | None) -> str:
-    return "" if content is None else hashlib.sha256(content).hexdigest()[:16]
-
-
-def _read_existing(path: Path) -> bytes | None:
-    return read_bytes(path) if os.path.lexists(path) else None
-
-
-def get_file_signature(path: Path) -> tuple[int, int, int] | None:
-    """Return a value that changes when the file does, or None if it is unreachable."""
-    try:
-        status = path.stat()
-    except OSError:
-        return None
-    return status.st_ino, status.st_mtime_ns, status.st_size
-
-
 def write_conflict_copy(record: ImageRecord, content: bytes) -> Path:
-    """Write `content` beside the annotation file, under a suffix that no tool takes for an annotation."""
-    suffix = f"conflict-{datetime.now():%Y%m%d-%H%M%S}-{_compute_digest(content)[:4]}"
-    path = record.annotation_path.with_name(f"{record.annotation_path.name}.{suffix}")
-    write_atomically(path, content)
-    return path
-
-
-def _write_recovery_file(path: Path, write: _Write) -> None:
-    document = {
-        _VERSION_KEY: RECOVERY_VERSION,
-        "image_path": str(write.record.image_path),
-        "annotation_path": str(write.record.annotation_path),
-        "known_digests": sorted(write.known_digests),
-        "needs_image_file": write.needs_image_file,
-        "content": write.content.decode(),
-    }
-    write_atomically(path, json.dumps(document).encode(), create_parents=True)
-
-
-def _read_recovery_file(path: Path) -> _Write:
-    document = read_json(path)
-    try:
-        if document[_VERSION_KEY] != RECOVERY_VERSION:
-            raise FileError(path, f"recovery version {document[_VERSION_KEY]!r} is not supported; update MaskCount")
-        return _Write(
-            ImageRecord(Path(document["image_path"]), Path(document["annotation_path"])),
-            document["content"].encode(),
-            frozenset(document["known_digests"]),
-            bool(document["needs_image_file"]),
-        )
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
-        raise FileError(path, f"malformed recovery file: {type(error).__name__}: {error}") from error
+    return recovery.write_conflict_copy(record.annotation_path, content)
 
 
 class DocumentStore:
@@ -106,7 +128,7 @@ class DocumentStore:
 
     def __init__(self, on_outcome: Callable[[ImageRecord, SaveOutcome, str], object]) -> None:
         """`on_outcome(record, outcome, detail)` is called from the saving thread, and from `load_annotation`."""
-        self.recovery_directory = get_data_directory() / "recovery"
+        self.recovery_directory = get_recovery_directory()
         self._on_outcome = on_outcome
         self._condition = threading.Condition()
         self._queued: dict[ImageRecord, Annotation] = {}
@@ -130,18 +152,18 @@ class DocumentStore:
         with self._condition:
             if annotation := self._queued.get(record) or self._unsaved.get(record):
                 return annotation
-        recovery_path = self._get_recovery_path(record)
-        if recovery_path.exists():
-            with suppress(FileError):  # The saving thread may just have replayed and removed it.
-                write = _read_recovery_file(recovery_path)
-                annotation = decode_labelme_annotation(parse_json(write.content, recovery_path), recovery_path)
-                self._known_digests[record] = write.known_digests | {_compute_digest(write.content)}
-                self._on_outcome(record, SaveOutcome.DEFERRED, f"{record.annotation_path}: not written yet")
-                return annotation
-        # The digest is taken first, so that a write in between appears as a change and not as a known version.
-        digest = _compute_digest(_read_existing(record.annotation_path))
-        annotation = record.read_annotation()
-        self._known_digests[record] = frozenset([digest])
+        path = record.annotation_path
+        if write := read_deferred_write(path):
+            try:
+                annotation = record.decode_annotation(write.content)
+            except FileError:  # The image may be unreachable too.
+                annotation = decode_labelme_annotation(parse_json(write.content, path), path)
+            self._known_digests[record] = write.known_digests | {compute_content_digest(write.content)}
+            self._on_outcome(record, SaveOutcome.DEFERRED, f"{path}: not written yet")
+            return annotation
+        content = read_stored_content(path)
+        annotation = record.decode_annotation(content)
+        self._known_digests[record] = frozenset([compute_content_digest(content)])
         return annotation
 
     def save_annotation(self, record: ImageRecord, annotation: Annotation) -> None:
@@ -152,13 +174,20 @@ class DocumentStore:
             self._queued[record] = annotation
             self._condition.notify_all()
 
+    def discard(self, record: ImageRecord) -> None:
+        """Drop the edits that have not reached the file, once they are saved under the image's new name."""
+        self.flush()
+        with self._condition:
+            self._unsaved.pop(record, None)
+        discard_deferred_write(record.annotation_path)
+
     def is_changed_on_disk(self, record: ImageRecord) -> bool:
         """Return whether another writer changed the file since it was loaded or saved. Raises FileError."""
         known_digests = self._known_digests.get(record, frozenset())
         signature = record, known_digests, get_file_signature(record.annotation_path)
         if signature == self._checked_signature:
             return False
-        if _compute_digest(_read_existing(record.annotation_path)) in known_digests:
+        if compute_content_digest(read_stored_content(record.annotation_path)) in known_digests:
             self._checked_signature = signature
             return False
         with self._condition:
@@ -177,9 +206,6 @@ class DocumentStore:
             self._is_closed, self._save_time = True, 0
             self._condition.notify_all()
         self._thread.join()
-
-    def _get_recovery_path(self, record: ImageRecord) -> Path:
-        return self.recovery_directory / f"{_compute_digest(os.fsencode(record.annotation_path.absolute()))}.json"
 
     def _run_loop(self) -> None:
         retry_time = 0.0
@@ -216,24 +242,26 @@ class DocumentStore:
     def _write_or_defer(self, record: ImageRecord, annotation: Annotation) -> tuple[SaveOutcome, str]:
         known_digests = self._known_digests.get(record, frozenset())
         needs_image_file = not annotation.source.get("imageData")
-        write = _Write(record, record.encode_annotation(annotation), known_digests, needs_image_file)
-        digest = _compute_digest(write.content)
+        content = record.encode_annotation(annotation)
+        write = Write(record.annotation_path, content, known_digests, record.image_path, needs_image_file)
+        digest = compute_content_digest(content)
         self._known_digests[record] = known_digests | {digest}
         try:
             self._commit_write(write)
         except FileError as error:
-            _write_recovery_file(self._get_recovery_path(record), write)
+            defer_write(write)
             return SaveOutcome.DEFERRED, str(error)
         self._known_digests[record] = frozenset([digest])
         return SaveOutcome.SAVED, ""
 
-    def _commit_write(self, write: _Write) -> None:
+    def _commit_write(self, write: Write) -> None:
         """Write in a second thread, since a dropped network share may block instead of failing. Raises FileError."""
         result: Future[None] = Future()
 
         def run_write() -> None:
             try:
-                self._write_file(write)
+                if (copy_path := commit_write(write)) and write.image_path:
+                    self._on_outcome(ImageRecord(write.image_path, write.path), SaveOutcome.CONFLICT, str(copy_path))
                 result.set_result(None)
             except Exception as error:
                 result.set_exception(error)
@@ -243,25 +271,12 @@ class DocumentStore:
             self._writer.start()
             self._writer.join(WRITE_TIMEOUT_SECONDS)
         if not result.done():
-            raise FileError(write.record.annotation_path, "the storage does not respond")
+            raise FileError(write.path, "the storage does not respond")
         result.result()
-        with suppress(OSError):
-            self._get_recovery_path(write.record).unlink()
-
-    def _write_file(self, write: _Write) -> None:
-        record = write.record
-        # An unmounted card leaves an empty, writable mount point, in which the file would be hidden later.
-        if write.needs_image_file and get_file_signature(record.image_path) is None:
-            raise FileError(record.image_path, "the image is no longer reachable")
-        existing = _read_existing(record.annotation_path)
-        if existing != write.content:
-            if existing is not None and _compute_digest(existing) not in write.known_digests:
-                self._on_outcome(record, SaveOutcome.CONFLICT, str(write_conflict_copy(record, existing)))
-            write_atomically(record.annotation_path, write.content)
 
     def _replay_recovery_files(self) -> None:
-        for path in self.recovery_directory.glob("*.json"):
+        for write in list_deferred_writes():
             with suppress(FileError):
-                write = _read_recovery_file(path)
                 self._commit_write(write)
-                self._on_outcome(write.record, SaveOutcome.SAVED, "")
+                if write.image_path:
+                    self._on_outcome(ImageRecord(write.image_path, write.path), SaveOutcome.SAVED, "")

@@ -6,7 +6,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from maskcount.annotation.model import Annotation, Status
-from maskcount.annotation.objects import Objects, Origin
+from maskcount.annotation.objects import ExtentOrigin, Objects
 from maskcount.annotation.proposal import Proposal, accept_candidates, finish_annotation, mask_visible_candidates
 from maskcount.annotation.regions import Region
 
@@ -63,5 +63,6 @@ def test_accepting_and_finishing_keep_the_count_on_screen(candidates, points, ha
 def test_finishing_estimates_three_boxes_inside_the_image():
     finished = finish_annotation(EMPTY, create_proposal([[1, 1], [20, 20], [40, 20], [60, 20]]), labels=["leaf"])
     boxes = finished.objects[finished.objects.is_box]
-    assert boxes == Objects.from_boxes([[x - 5, 15, x + 5, 25] for x in (20, 40, 60)], "berry", Origin.MODEL)
+    assert boxes.boxes.tolist() == [[x - 5, 15, x + 5, 25] for x in (20, 40, 60)]
+    assert set(finished.objects.extent_origins) == {ExtentOrigin.PREDICTED}
     assert (finished.status, finished.counts) == (Status.FINISHED, {"berry": 4, "leaf": 0})

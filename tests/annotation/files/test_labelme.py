@@ -79,7 +79,7 @@ def test_an_edit_in_another_tool_voids_the_approval(record):
         {"label": "berry", "points": [[5, 6]]},
         {"label": "berry", "points": [[5, 6], [9, 9]]},
         {"label": "leaf", "points": QUADRILATERAL},
-        {"label": "leaf", "points": QUADRILATERAL, "shape_type": "rotation", "direction": 0.4},
+        {"label": "leaf", "points": QUADRILATERAL, "shape_type": "cuboid", "direction": 0.4},
         {"label": "leaf", "points": QUADRILATERAL, "shape_type": "rectangle"},
         {"label": None, "points": QUADRILATERAL, "shape_type": "circle"},
         {"label": "leaf", "points": [[1, 1], [5, 5]], "shape_type": "mask", "mask": "broken"},

@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from maskcount.annotation import document_store
+from maskcount.annotation import recovery
+from maskcount.annotation import store as document_store
 from maskcount.annotation.dataset import ImageRecord, find_image_records
 from maskcount.annotation.edits import add_point
 from maskcount.annotation.labelme import read_labelme_annotation
@@ -89,14 +90,14 @@ def test_full_disk_keeps_the_file_and_retries(record, create_store, monkeypatch)
 
 
 def test_edits_go_to_a_recovery_file_while_the_storage_blocks(record, create_store, monkeypatch):
-    store, is_reconnected, write_atomically = create_store(), threading.Event(), document_store.write_atomically
+    store, is_reconnected, write_atomically = create_store(), threading.Event(), recovery.write_atomically
 
     def write_after_reconnection(path, content, **options):
         if path == record.annotation_path:
             is_reconnected.wait()
         write_atomically(path, content, **options)
 
-    monkeypatch.setattr(document_store, "write_atomically", write_after_reconnection)
+    monkeypatch.setattr(recovery, "write_atomically", write_after_reconnection)
     monkeypatch.setattr(document_store, "WRITE_TIMEOUT_SECONDS", 0.1)
     for x in (10, 20):
         store.save_annotation(record, add_berry(store.load_annotation(record), x))

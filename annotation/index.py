@@ -1,0 +1,358 @@
+"""The directory index: what is known of each image without the model, read once per version of its files."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import threading
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import cache
+from itertools import batched
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .content_cache import ContentCache
+from .dataset import ImageRecord, compute_natural_sort_key, find_image_records, get_relative_name
+from .duplicates import Fingerprint, compute_image_fingerprint, group_duplicates
+from .errors import FileError
+from .labels import LabelSet, get_label_key
+from .metadata import CaptureMetadata, read_capture_metadata
+from .model import Annotation, Status, StatusEvent
+from .platforms import count_usable_cpus
+from .project import Completeness, Project, read_project
+from .recovery import get_recovery_directory, get_recovery_path, read_latest_content
+from .serialization import decode_value, encode_value
+from .signatures import compute_content_digest, compute_image_digest, get_file_signature
+
+type ProgressCallback = Callable[[int, int], object]
+"""Receives the completed and the total number of images. It may raise to cancel."""
+
+_BATCH_SIZE = 256
+_MAX_THREAD_COUNT = 8
+
+
+@dataclass(frozen=True)
+class _ContentSummary:
+    image_digest: str
+    """It is the same for every copy of the image file."""
+    content_key: str
+    """It changes when the image or the annotation does, and not when they are renamed or copied."""
+    image_size: tuple[int, int]
+    status: Status
+    completeness: Completeness
+    counts: Mapping[str, int]
+    """Label -> confirmed objects."""
+    finished_labels: tuple[str, ...]
+    events: tuple[StatusEvent, ...]
+    exemplar_counts: Mapping[str, int]
+    """Label -> boxes."""
+    decisions_hash: str
+    has_decisions: bool
+    """The annotation has a rejection, a checked cell, a square or an answer."""
+    square_count: int
+    open_question_count: int
+    """Unresolved comments plus unsure flags."""
+    box_pixel_ratio: float | None
+    """The mean box area over the image area; None without boxes."""
+
+
+@dataclass(frozen=True)
+class ImageSummary(_ContentSummary):
+    record: ImageRecord
+    name: str
+    """The path relative to the index's directory, with forward slashes."""
+
+    @property
+    def total_count(self) -> int:
+        return sum(self.counts.values())
+
+    def map_labels(self, get_new_label: Callable[[str], str]) -> ImageSummary:
+        if all(get_new_label(label) == label for label in self.counts):
+            return self
+        return replace(
+            self,
+            counts={get_new_label(label): count for label, count in self.counts.items()},
+            finished_labels=tuple(map(get_new_label, self.finished_labels)),
+            exemplar_counts={get_new_label(label): count for label, count in self.exemplar_counts.items()},
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Picture:
+    fingerprint: Fingerprint
+    capture: CaptureMetadata
+
+
+class DirectoryIndex:
+    """Any thread may refresh it. Each attribute is replaced as a whole and never mutated, so reading needs no lock."""
+
+    def __init__(
+        self, directory: Path, records: Sequence[ImageRecord] | None = None, *, assume_finished: bool = False
+    ) -> None:
+        """List the images under `directory`, unless `records` fixes them. Raises FileError."""
+        self.directory = directory
+        self.assume_finished = assume_finished
+        self.project = read_project(directory, assume_finished=assume_finished)
+        self.labels = LabelSet(self.project.labels, self.project.renamed_labels)
+        """The project's labels, then the annotations' others in natural order, each in its most frequent spelling."""
+        self.summaries: dict[ImageRecord, ImageSummary] = {}
+        self.failures: dict[ImageRecord, FileError] = {}
+        """A record that has been refreshed is in either `summaries` or `failures`."""
+        self._has_fixed_records = records is not None
+        self._set_records(find_image_records(directory) if records is None else records)
+        self._entries: dict[ImageRecord, tuple[str, ImageSummary | FileError]] = {}
+        self._pictures: dict[str, Picture] = {}
+        self._decoding_failures: dict[str, str] = {}
+        self._mutex = threading.RLock()
+
+    def get_name(self, record: ImageRecord) -> str:
+        """An image outside `directory` is named after its annotation file, as in the output of `maskcount count`."""
+        name = get_relative_name(record.image_path, self.directory)
+        if not Path(name).is_absolute():
+            return name
+        suffix = record.image_path.suffix
+        return get_relative_name(record.annotation_path.with_suffix(""), self.directory).removesuffix(suffix) + suffix
+
+    def get_record(self, name: str) -> ImageRecord | None:
+        if not self._records_by_name:
+            self._records_by_name = {self.get_name(record): record for record in self.records}
+        return self._records_by_name.get(name)
+
+    def get_project(self, record: ImageRecord) -> Project:
+        """Return the project that is nearest to `record`. A subdirectory may have its own."""
+        return read_project(record.annotation_path.parent, assume_finished=self.assume_finished)
+
+    def list_records(self, *states: Completeness) -> list[ImageRecord]:
+        return [record for record, summary in self.summaries.items() if summary.completeness in states]
+
+    def read_annotation(self, record: ImageRecord) -> Annotation:
+        """Return the annotation with the directory's spellings and the project's view of its status."""
+        annotation = self.labels.respell(record.read_annotation())
+        return self.get_project(record).resolve_status(annotation) if annotation.is_finished else annotation
+
+    def refresh(
+        self, records: Iterable[ImageRecord] | None = None, on_progress: ProgressCallback | None = None
+    ) -> list[ImageRecord]:
+        """Read the project and what changed of `records`; by default, list the directory again and take all.
+
+        Returns the records whose summary or failure is new, different or gone.
+        """
+        if records is None and self._entries and not self._has_fixed_records:
+            self._set_records(find_image_records(self.directory))
+        self.project = read_project(self.directory, assume_finished=self.assume_finished)
+        selected = self.records if records is None else list(records)
+        get_project = cache(lambda directory: read_project(directory, assume_finished=self.assume_finished))
+        try:
+            for batch in _batch_with_progress(selected, on_progress):
+                with self._mutex:
+                    self._read_batch(batch, get_project)
+        finally:
+            changed_records = self._publish()
+        return changed_records
+
+    def load_pictures(
+        self, records: Iterable[ImageRecord] | None = None, on_progress: ProgressCallback | None = None
+    ) -> dict[ImageRecord, Picture]:
+        """Return the pictures of the refreshed `records`. An image that cannot be decoded moves to `failures`."""
+        summaries = self.summaries
+        selected = [summaries[record] for record in (summaries if records is None else records) if record in summaries]
+        missing = {summary.image_digest: summary for summary in selected if summary.image_digest not in self._pictures}
+        for digest, value in _load_values("pictures-1", _encode_picture, missing, on_progress):
+            if isinstance(value, FileError):
+                self._decoding_failures[digest] = value.cause
+            else:
+                row_count, content = value["fingerprint"]
+                fingerprint = np.frombuffer(base64.b64decode(content), np.uint8).reshape(row_count, -1)
+                self._pictures[digest] = Picture(
+                    fingerprint, decode_value(CaptureMetadata, value["capture"], "capture")
+                )
+        if missing:
+            self._publish()
+        pictures = ((summary.record, self._pictures.get(summary.image_digest)) for summary in selected)
+        return {record: picture for record, picture in pictures if picture}
+
+    def find_duplicates(self, on_progress: ProgressCallback | None = None) -> dict[ImageRecord, ImageRecord]:
+        """Return duplicate -> original for images with identical pixels, unless they are annotated for other labels.
+
+        Excluded images take no part. The original is the most complete one, and then the one with the shortest name.
+        """
+        summaries = self.summaries
+        included = (record for record, summary in summaries.items() if summary.status is not Status.EXCLUDED)
+        pictures = self.load_pictures(included, on_progress)
+        records = list(pictures)
+        similar_groups = group_duplicates([picture.fingerprint for picture in pictures.values()])
+        candidates = [summaries[records[index]] for group in similar_groups for index in group]
+        by_digest = {summary.image_digest: summary for summary in candidates}
+        pixel_digests = dict(_load_values("pixel-digests-1", _compute_pixel_digest, by_digest, on_progress))
+        originals: defaultdict[object, list[ImageSummary]] = defaultdict(list)
+        duplicates = {}
+        for summary in sorted(candidates, key=_get_originality_rank):
+            kept = originals[pixel_digests[summary.image_digest]]
+            original = next((other for other in kept if _share_labels(other, summary)), None)
+            if original:
+                duplicates[summary.record] = original.record
+            else:
+                kept.append(summary)
+        return duplicates
+
+    def _set_records(self, records: Sequence[ImageRecord]) -> None:
+        self.records = list(records)
+        self._records_by_name: dict[str, ImageRecord] = {}
+
+    def _read_batch(self, records: Sequence[ImageRecord], get_project: Callable[[Path], Project]) -> None:
+        has_deferred_writes = any(get_recovery_directory().glob("*.json"))
+        stale: dict[ImageRecord, tuple[str, Project]] = {}
+        for record in records:
+            try:
+                project = get_project(record.annotation_path.parent)
+            except FileError as error:
+                self._entries[record] = "", error
+                continue
+            signatures = [get_file_signature(record.image_path), get_file_signature(record.annotation_path)]
+            if has_deferred_writes and (signature := get_file_signature(get_recovery_path(record.annotation_path))):
+                signatures.append(signature)
+            key = (
+                f"{signatures} {project.external_files_complete} {project.review_round_count} {record.image_path.name}"
+            )
+            if self._entries.get(record, ("",))[0] != key:
+                stale[record] = key, project
+        summary_cache = ContentCache("summaries-1")
+        cached = summary_cache.read(compute_content_digest(ascii(key).encode()) for key, _ in stale.values())
+        new_values = {}
+        for record, (key, project) in stale.items():
+            cache_key = compute_content_digest(ascii(key).encode())
+            try:
+                if cache_key in cached:
+                    content = decode_value(_ContentSummary, cached[cache_key], "summary")
+                else:
+                    content = _summarize_image(record, project)
+                    new_values[cache_key] = encode_value(content)
+                self._entries[record] = key, ImageSummary(**vars(content), record=record, name=self.get_name(record))
+            except FileError as error:
+                # A failure is read again each time: its cause, such as a permission, can end without a file change.
+                self._entries[record] = "", error
+        summary_cache.write(new_values)
+
+    def _publish(self) -> list[ImageRecord]:
+        """Replace `labels`, `summaries` and `failures`, and return the records whose values changed."""
+        with self._mutex:
+            summaries, failures = {}, {}
+            for record in self.records:
+                value = self._entries.get(record, ("", None))[1]
+                if isinstance(value, ImageSummary) and value.image_digest in self._decoding_failures:
+                    value = FileError(record.image_path, self._decoding_failures[value.image_digest])
+                if isinstance(value, FileError):
+                    previous = self.failures.get(record)
+                    failures[record] = previous if previous and previous.args == value.args else value
+                elif value:
+                    summaries[record] = value
+            frequencies = Counter(label for summary in summaries.values() for label in summary.counts)
+            spellings = LabelSet(sorted(sorted(frequencies, reverse=True), key=frequencies.__getitem__, reverse=True))
+            names = [*self.project.labels, *sorted(spellings, key=compute_natural_sort_key)]
+            labels = LabelSet(names, self.project.renamed_labels)
+            if any(labels.get_spelling(label) != label for label in frequencies):
+                summaries = {record: labels.respell(summary) for record, summary in summaries.items()}
+            old_values, new_values = self.summaries | self.failures, summaries | failures
+            self.labels, self.summaries, self.failures = labels, summaries, failures
+        changed = [
+            record
+            for record, new in new_values.items()
+            if (old := old_values.pop(record, None)) is not new and old != new
+        ]
+        return [*changed, *old_values]
+
+
+def _batch_with_progress[T](items: Sequence[T], on_progress: ProgressCallback | None) -> Iterator[Sequence[T]]:
+    for batch_index, batch in enumerate(batched(items, _BATCH_SIZE)):
+        yield batch
+        if on_progress:
+            on_progress(batch_index * _BATCH_SIZE + len(batch), len(items))
+
+
+def _summarize_image(record: ImageRecord, project: Project) -> _ContentSummary:
+    content = read_latest_content(record.annotation_path)
+    annotation = record.decode_annotation(content)
+    embedded_image = record.get_image_source(annotation)[1]
+    image_digest = compute_content_digest(embedded_image) or compute_image_digest(record.image_path)
+    objects = annotation.objects
+    box_areas = objects.sides[objects.is_box] ** 2
+    return _ContentSummary(
+        image_digest=image_digest,
+        content_key=image_digest + compute_content_digest(content),
+        image_size=annotation.image_size,
+        status=project.get_status(annotation),
+        completeness=project.get_completeness(annotation),
+        counts=annotation.counts,
+        finished_labels=annotation.finished_labels,
+        events=annotation.events,
+        exemplar_counts=dict(Counter(objects.labels[objects.is_box].tolist())),
+        decisions_hash=annotation.decisions_hash,
+        has_decisions=any(
+            map(len, (annotation.rejected, annotation.checked_cells, annotation.squares, annotation.answers))
+        ),
+        square_count=len(annotation.squares),
+        open_question_count=int(objects.is_unsure.sum()) + sum(not item.is_resolved for item in annotation.comments),
+        box_pixel_ratio=float(box_areas.mean() / np.prod(annotation.image_size)) if len(box_areas) else None,
+    )
+
+
+def _load_values(
+    namespace: str,
+    compute_value: Callable[[ImageRecord], Any],
+    summaries: Mapping[str, ImageSummary],
+    on_progress: ProgressCallback | None,
+) -> Iterator[tuple[str, Any]]:
+    """Yield each image digest of `summaries` with its cached or computed JSON value, or with a FileError."""
+
+    def try_compute_value(digest: str) -> Any:
+        try:
+            return compute_value(summaries[digest].record)
+        except FileError as error:
+            return error
+
+    value_cache = ContentCache(namespace)
+    cached = value_cache.read(summaries)
+    yield from cached.items()
+    missing_digests = [digest for digest in summaries if digest not in cached]
+    thread_count, done_count = min(count_usable_cpus(), _MAX_THREAD_COUNT), len(cached)
+    with ThreadPoolExecutor(thread_count, "index") as executor:
+        for digests in batched(missing_digests, 4 * thread_count):
+            values = dict(zip(digests, executor.map(try_compute_value, digests), strict=True))
+            value_cache.write({digest: value for digest, value in values.items() if not isinstance(value, FileError)})
+            yield from values.items()
+            done_count += len(digests)
+            if on_progress:
+                on_progress(done_count, len(summaries))
+
+
+def _encode_picture(record: ImageRecord) -> dict[str, Any]:
+    fingerprint = compute_image_fingerprint(record)
+    return {
+        "fingerprint": [len(fingerprint), base64.b64encode(fingerprint.tobytes()).decode()],
+        "capture": encode_value(read_capture_metadata(record.image_path)),
+    }
+
+
+def _compute_pixel_digest(record: ImageRecord) -> str:
+    raster = record.open_raster()
+    if not isinstance(raster, np.ndarray):  # An orthomosaic is too large to compare by its pixels.
+        return compute_image_digest(record.image_path)
+    return f"{raster.shape} {hashlib.sha256(np.ascontiguousarray(raster).data).hexdigest()}"
+
+
+def _get_originality_rank(summary: ImageSummary) -> tuple[int, bool, int]:
+    """The shortest name is the original of "a.jpg" and "a - Copy.jpg"."""
+    completeness = summary.completeness
+    has_work = bool(summary.counts) or summary.has_decisions
+    return list(Completeness).index(completeness), not has_work, len(summary.record.image_path.name)
+
+
+def _share_labels(first: ImageSummary, second: ImageSummary) -> bool:
+    """An image without labels may be counted for any."""
+    first_keys, second_keys = (set(map(get_label_key, summary.counts)) for summary in (first, second))
+    return not (first_keys and second_keys and first_keys.isdisjoint(second_keys))
