@@ -29,7 +29,7 @@ def count_usable_cpus() -> int:
     """Return the number of logical CPUs in this process's affinity mask."""
     if sys.platform == "linux":
         return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    return getattr(os, "process_cpu_count", os.cpu_count)() or 1  # New in Python 3.13.
 
 
 def limit_process_count(process_count: int) -> int:

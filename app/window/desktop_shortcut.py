@@ -8,6 +8,7 @@ from pathlib import Path
 from PySide6.QtCore import QFile, QStandardPaths
 
 from ...annotation.errors import FileError
+from ...annotation.platforms import IS_MACOS, IS_WINDOWS
 from ...annotation.storage import write_atomically
 from ...inference.model_info import RESOURCE_DIRECTORY
 
@@ -29,13 +30,12 @@ def create_desktop_shortcut() -> Path:
     desktop = Path(QStandardPaths.writableLocation(QStandardPaths.StandardLocation.DesktopLocation))
     # -P keeps the launcher's working directory off the module search path.
     command = [sys.executable, "-P", "-m", "maskcount"]
-    system: str = sys.platform
-    if system == "win32":
+    if IS_WINDOWS:
         path, executable = desktop / "MaskCount.lnk", QFile(str(Path(sys.executable).with_name("maskcount.exe")))
         if not executable.exists() or not executable.link(str(path)):
             raise FileError(path, f"cannot link to {executable.fileName()}: {executable.errorString()}")
         return path
-    if system == "darwin":
+    if IS_MACOS:
         return _write_launcher(desktop / "MaskCount.command", f"#!/bin/sh\nexec {shlex.join(command)}\n")
     entry = (
         "[Desktop Entry]\nType=Application\nName=MaskCount\nComment=Count objects in images\n"
