@@ -1,4 +1,5 @@
 import pytest
+from PIL import Image
 
 from maskcount.annotation.dataset import get_image_record
 from maskcount.annotation.errors import FileError
@@ -54,3 +55,27 @@ def test_ambiguous_coordinate_frame_is_refused(tmp_path, write_oriented_image, w
     write_oriented_image(tmp_path / "a.jpg", orientation)
     with pytest.raises(FileError, match=f"EXIF orientation {orientation}"):
         get_image_record(write_labelme(tmp_path / "a.json", **options)).read_annotation()
+
+
+@pytest.mark.parametrize("size", [(96, 64), (64, 64)])
+@pytest.mark.parametrize("orientation", range(2, 9))
+def test_version_0_1_file_of_an_image_with_an_xmp_orientation_is_migrated_once(
+    tmp_path, write_oriented_image, write_labelme, orientation, size
+):
+    x, y = position = write_oriented_image(tmp_path / "a.png", orientation, size)
+    with Image.open(tmp_path / "a.png") as image:
+        image.save(tmp_path / "b.jpg", xmp=f'<rdf:Description tiff:Orientation="{orientation}"/>'.encode())
+    extension = {
+        "version": 1,
+        "status": "draft",
+        "rejected": [{"label": "berry", "points": [[12, 8]]}],
+        "checked_cells": [[10, 6, 14, 10]],
+        "comments": [{"position": [12, 8], "text": "", "author": "", "time": ""}],
+    }
+    record = get_image_record(write_labelme(tmp_path / "b.json", [[[12, 8]]], size, maskcount=extension))
+    for _ in range(2):
+        annotation = record.read_annotation()
+        assert annotation.objects.centers.tolist() == annotation.rejected.centers.tolist() == [position]
+        assert annotation.checked_cells == ((x - 2, y - 2, x + 2, y + 2),)
+        assert annotation.comments[0].position == (x, y)
+        record.write_annotation(annotation)
