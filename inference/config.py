@@ -21,11 +21,23 @@ _CHOICES = {
     "attention": ("bayesian", "cbam", "none"),
     "counting_loss": ("bayesian", "euclidean"),
     "block_count": range(2, 13),
+    "attention_block_count": range(9),
     "adapter_rank": range(257),
     "embedding_width": range(32, 513, 32),
     "max_tile_size": range(64, 2049, TILE_MULTIPLE),
+    "working_side": (0, *range(12, 97)),
     "padding": range(0, 129, EMBEDDING_STRIDE),
 }
+
+VERSION_1_SETTINGS: Mapping[str, Any] = {
+    "attention_block_count": 0,
+    "predicts_mask": False,
+    "predicts_extents": False,
+    "has_matcher": False,
+    "max_scale": 1000.0,
+    "min_working_side": 22.0,
+}
+"""The values, in a model file of format version 1, of the settings that it does not store."""
 
 
 @dataclass(frozen=True)
@@ -36,12 +48,28 @@ class ModelConfig:
     adapter_rank: int = 16
     """Rank of the trained updates to DINOv2's frozen weights; 0 for none."""
     embedding_width: int = 96
+    attention_block_count: int = 3
+    """Blocks of attention over the image and the exemplars together."""
     use_mask: bool = True
+    predicts_mask: bool = True
+    """The network predicts the background mask. Otherwise CLIP does, on every image."""
+    predicts_extents: bool = True
+    """The network predicts each box's aspect ratio. Otherwise it is the exemplars'."""
+    has_matcher: bool = True
+    """A trained matcher decides on appearance, labels and negatives. Otherwise fixed distances do."""
+    max_scale: float = 1.0
+    """An image is enlarged beyond this factor only as far as `min_working_side` requires."""
+    min_working_side: float = 20.0
+    """The least side of the exemplars, in pixels of the network's input."""
     prompt_type: str = "top1"
     use_contrastive_loss: bool = True
     crop_mode: str = "edge_aware"
     max_tile_size: int = 512
     padding: int = 32
+
+    working_side: int = 0
+    """The object side in pixels to which an image is resized. With 0 it depends on the image or, in the papers'
+    presets, the resolution is native."""
 
     # The `bayesian` preset.
     attention: str = "bayesian"
@@ -50,6 +78,8 @@ class ModelConfig:
     use_augmentation: bool = True
     object_side: float = NOMINAL_OBJECT_SIDE
     """The typical object side in the training images, which stands in for exemplars."""
+    image_side: int = 0
+    """The square root of a typical training image's area; 0 if unknown."""
 
     # Set by calibration.
     threshold: float = 0.5
@@ -91,6 +121,21 @@ class ModelConfig:
     @property
     def needs_exemplars(self) -> bool:
         return self.preset != "bayesian"
+
+    @property
+    def needs_clip(self) -> bool:
+        """Whether counting runs CLIP even without custom background words."""
+        return self.use_mask and not (self.preset == "default" and self.predicts_mask)
+
+    @property
+    def has_extents(self) -> bool:
+        """Whether the network estimates each object's size."""
+        return self.preset == "default"
+
+    @property
+    def max_side_ratio(self) -> float:
+        """The multiple of the exemplars' side up to which estimated sizes are reliable."""
+        return 3.0 if self.has_extents and self.predicts_extents else 1.5
 
     @property
     def rescales_to_exemplars(self) -> bool:

@@ -15,10 +15,11 @@ from torch import Tensor
 from ..annotation.exemplars import Exemplar
 from ..annotation.objects import FloatArray
 from .background import Background, Word
-from .candidates import Candidates, describe_positions, extract_candidates
-from .config import EMBEDDING_STRIDE, EXEMPLAR_CROP_SIZE, OUTPUT_STRIDE
+from .candidates import Candidates, extract_candidates
+from .config import EMBEDDING_STRIDE, OUTPUT_STRIDE
 from .encoding import FeatureEncoder
 from .network.backbone import Features
+from .network.decoder import DecoderOutput
 from .network.head import Head, PrototypeHead, Reference
 from .queries import Query
 from .source_image import SourceImage
@@ -48,20 +49,42 @@ def crop_mask_tiles(mask: Tensor | None, grid: TileGrid, origins: Sequence[tuple
     return F.grid_sample((mask - 0.5).expand(len(origins), 1, -1, -1), positions, align_corners=False)
 
 
-class DensityMap:
-    """One label's density at EMBEDDING_STRIDE, stitched from the kept regions of its tiles."""
+class LabelMaps:
+    """One label's maps at EMBEDDING_STRIDE, stitched from the kept regions of its tiles."""
 
-    def __init__(self, grid: TileGrid) -> None:
-        self._grid = grid
-        self.values = np.zeros([math.ceil(length / EMBEDDING_STRIDE) for length in grid.size[::-1]], np.float32)
+    def __init__(self, grid: TileGrid, image_size: tuple[int, int], object_side: float) -> None:
+        self._grid, self._scale = grid, np.divide(grid.size, image_size).astype(np.float32)
+        shape = [math.ceil(length / EMBEDDING_STRIDE) for length in grid.size[::-1]]
+        self._values = np.full((*shape, 4), (0, 1, *(object_side * self._scale)), np.float32)
 
-    def add_tiles(self, densities: Tensor, origins: Sequence[tuple[int, int]]) -> None:
-        start = self._grid.padding // OUTPUT_STRIDE
-        kept = densities[:, start : densities.shape[1] - start, start : densities.shape[2] - start]
+    @staticmethod
+    def reduce_output(output: DecoderOutput) -> Tensor:
+        """Return the density, the background probability, the width and the height as (B, H / 8, W / 8, 4)."""
         factor = EMBEDDING_STRIDE // OUTPUT_STRIDE
-        for tile, (x, y) in zip((F.avg_pool2d(kept, factor) * factor**2).cpu().numpy(), origins, strict=True):
-            window = self.values[y // EMBEDDING_STRIDE :, x // EMBEDDING_STRIDE :][: tile.shape[0], : tile.shape[1]]
+        density, sizes = (F.avg_pool2d(maps, factor) for maps in (output.density[:, None], output.sizes))
+        logits = output.background_logits
+        background = torch.ones_like(density) if logits is None else logits.sigmoid()[:, None]
+        return torch.cat([density * factor**2, background, sizes], 1).permute(0, 2, 3, 1)
+
+    def add_tiles(self, maps: Tensor, origins: Sequence[tuple[int, int]]) -> None:
+        start = self._grid.padding // EMBEDDING_STRIDE
+        kept = maps[:, start : maps.shape[1] - start, start : maps.shape[2] - start]
+        for tile, (x, y) in zip(kept.cpu().numpy(), origins, strict=True):
+            window = self._values[y // EMBEDDING_STRIDE :, x // EMBEDDING_STRIDE :][: tile.shape[0], : tile.shape[1]]
             window[:] = tile[: window.shape[0], : window.shape[1]]
+
+    @property
+    def density(self) -> FloatArray:
+        return self._values[..., 0]
+
+    @property
+    def background(self) -> FloatArray:
+        return self._values[..., 1]
+
+    @property
+    def sizes(self) -> FloatArray:
+        """(height, width, 2) in pixels of the source image."""
+        return self._values[..., 2:] / self._scale
 
 
 class TileDecoder:
@@ -91,11 +114,7 @@ class TileDecoder:
         return self._describe_crops(self._encoder.encode_exemplars(exemplars, scales, word)[0])
 
     def _describe_crops(self, features: Features) -> FloatArray:
-        indices = torch.arange(len(features["color"]), device=self._device)
-        centers = torch.full_like(indices, EXEMPLAR_CROP_SIZE // OUTPUT_STRIDE // 2)
-        return (
-            describe_positions(features, self._head.embed_features(features), indices, centers, centers).cpu().numpy()
-        )
+        return self._head.describe_crops(features).cpu().numpy()
 
     def decode_tiles(
         self,
@@ -105,7 +124,7 @@ class TileDecoder:
         background: Background,
         queries: Sequence[EncodedQuery],
     ) -> list[tuple[Candidates, Tensor]]:
-        """Return the candidates and the tiles' density maps per query."""
+        """Return the candidates and the tiles' maps for `LabelMaps` per query."""
         features = self._encoder.encode_tiles(image, grid, origins, background.word)
         embedding, mask_tiles = self._head.embed_features(features), crop_mask_tiles(background.mask, grid, origins)
         results = []
@@ -122,5 +141,5 @@ class TileDecoder:
                 image.size,
                 query.label_index,
             )
-            results.append((candidates, output.density))
+            results.append((candidates, LabelMaps.reduce_output(output)))
         return results

@@ -4,33 +4,39 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from torch import Tensor
 
+from ..annotation.cache import LruCache
 from ..annotation.exemplars import Exemplar
+from ..annotation.images import Pixels
 from .background import SceneEncoder, SceneEncoding, Word
 from .config import ModelConfig
-from .feature_cache import BoundedCache
 from .network.backbone import Backbone, Features, concatenate_features
 from .network.quantization import quantize_transformers, supports_quantization
 from .source_image import SourceImage
 from .tiling import TileGrid, compute_scaled_size, render_exemplar
 
-_CACHE_BYTES = 512 * 1024**2
+_SCENE_COUNT = 32
 
 # Smaller images are quick in float32, which is slightly more accurate.
 _MIN_QUANTIZED_TILE_COUNT = 10
 
 
+def _count_bytes(features: Features) -> int:
+    return sum(level.nbytes for level in features.values())
+
+
 class FeatureEncoder:
-    def __init__(self, backbone: Backbone, config: ModelConfig, device: torch.device) -> None:
+    def __init__(self, backbone: Backbone, config: ModelConfig, device: torch.device, cache_bytes: int) -> None:
         self._backbone, self._config, self._device = backbone, config, device
         self._dtype = backbone.mean.dtype
-        self.cache = BoundedCache(_CACHE_BYTES)
+        self.cache = LruCache[Hashable, Features](cache_bytes, _count_bytes)
+        self._scenes = LruCache[Hashable, SceneEncoding](_SCENE_COUNT)
 
     @cached_property
     def _scene_encoder(self) -> SceneEncoder:
@@ -50,46 +56,43 @@ class FeatureEncoder:
         )
 
     def encode_scene(self, image: SourceImage) -> SceneEncoding:
-        scene: SceneEncoding | None = self.cache.get_value((image.key, "scene"))
-        if scene is None:
-            scene = self._scene_encoder.encode_scene(image.get_clip_pixels())
-            self.cache.store_value((image.key, "scene"), scene, scene.tokens.nbytes)
-        return scene
+        return self._scenes.get_or_compute(image.key, lambda: self._scene_encoder.encode_scene(image.get_clip_pixels()))
 
     def encode_tiles(
         self, image: SourceImage, grid: TileGrid, origins: Sequence[tuple[int, int]], word: Word | None
     ) -> Features:
-        def crop_tiles() -> NDArray[np.uint8]:
-            return np.stack([grid.crop_tile(image.get_resized_pixels(grid.size), origin) for origin in origins])
-
-        features = self._encode_pixels(self._select_backbone(grid), (image.key, grid, tuple(origins)), crop_tiles, word)
-        return {name: level.to(self._dtype) for name, level in features.items()}
+        sources = [((image.key, grid, origin), partial(_crop_tile, image, grid, origin)) for origin in origins]
+        return self._encode_pixels(self._select_backbone(grid), sources, word)
 
     def encode_exemplars(
         self, exemplars: Sequence[Exemplar], scales: Iterable[ArrayLike], word: Word | None
     ) -> tuple[Features, Tensor]:
         """Return the features of the K crops, each at its scale, and the box sizes (1, K, 2) in them."""
         crops, sizes = zip(*map(render_exemplar, exemplars, scales), strict=True)
-        # On a CPU a further exemplar costs only its own crop. On a GPU one batch is as fast as one crop.
-        batches = [[crop] for crop in crops] if self._device.type == "cpu" else [list(crops)]
-        parts = [
-            self._encode_pixels(
-                self._backbone, hashlib.sha1(batch.data, usedforsecurity=False).digest(), batch.view, word
-            )
-            for batch in map(np.stack, batches)
-        ]
-        features = {name: level.to(self._dtype) for name, level in concatenate_features(parts).items()}
+        sources = [(hashlib.sha1(crop.data, usedforsecurity=False).digest(), crop.view) for crop in crops]
+        features = self._encode_pixels(self._backbone, sources, word)
         return features, torch.tensor(np.array(sizes)[None], dtype=torch.float32, device=self._device)
 
     def _encode_pixels(
-        self, backbone: Backbone, key: Hashable, get_batch: Callable[[], NDArray[np.uint8]], word: Word | None
+        self, backbone: Backbone, sources: Sequence[tuple[Hashable, Callable[[], Pixels]]], word: Word | None
     ) -> Features:
-        """Features are rounded to float16 whether or not they come from the cache, so results do not depend on it."""
+        """Return the features of equally sized images, given as a cache key and a function for the pixels.
+
+        Those that the cache lacks are encoded in one batch. Features are rounded to float16 whether or not they come
+        from the cache, so results do not depend on it.
+        """
         word = word if self._config.preset == "paper" else None  # Only that backbone masks its input.
-        key = key, word and word.text
-        features: Features | None = self.cache.get_value(key)
-        if features is None:
-            pixels = torch.from_numpy(get_batch()).to(self._device)
-            features = {name: level.half() for name, level in backbone(pixels, word and word.embedding).items()}
-            self.cache.store_value(key, features, sum(level.nbytes for level in features.values()))
-        return features
+        keys = [(key, word and word.text) for key, _ in sources]
+        parts = {index: features for index, key in enumerate(keys) if (features := self.cache.get(key)) is not None}
+        if missing := [index for index in range(len(keys)) if index not in parts]:
+            pixels = torch.from_numpy(np.stack([sources[index][1]() for index in missing])).to(self._device)
+            batch = backbone(pixels, word and word.embedding)
+            for row, index in enumerate(missing):
+                parts[index] = {name: level[row : row + 1].to(torch.half, copy=True) for name, level in batch.items()}
+                self.cache[keys[index]] = parts[index]
+        features = concatenate_features([parts[index] for index in range(len(keys))])
+        return {name: level.to(self._dtype) for name, level in features.items()}
+
+
+def _crop_tile(image: SourceImage, grid: TileGrid, origin: tuple[int, int]) -> Pixels:
+    return grid.crop_tile(image.get_resized_pixels(grid.size), origin)

@@ -4,12 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import combinations
 
 import numpy as np
+import torch
+from scipy.special import expit, log_expit, logit
+from torch import Tensor
 
 from ..annotation.objects import FloatArray, IntArray
 from .candidates import Candidates
 from .descriptors import compute_part_distances
+from .network.matcher import ExemplarMatcher
 
 _UNDETECTED_LOGIT = -4.0
 
@@ -31,31 +36,79 @@ def _compute_affinity(descriptors: FloatArray, examples: FloatArray, weights: Fl
     return np.asarray(-(distances.min(axis=1) + distances.mean(axis=1)) / 2)
 
 
+class _DistanceComparison:
+    """Fixed distances between descriptors, for a model without a trained matcher."""
+
+    def __init__(self, descriptors: FloatArray, positives: Sequence[FloatArray]) -> None:
+        self._descriptors = descriptors
+        self._weights = _fit_part_weights(positives)
+        self._affinities = np.stack([_compute_affinity(descriptors, group, self._weights) for group in positives], 1)
+
+    def score_labels(self, detection_logits: FloatArray) -> FloatArray:
+        return np.asarray(detection_logits.clip(max=1) + self._affinities)
+
+    def apply_negatives(self, logits: FloatArray, label_index: int, negatives: FloatArray) -> FloatArray:
+        margins = _compute_affinity(self._descriptors, negatives, self._weights) - self._affinities[:, label_index]
+        return np.asarray(logits - np.logaddexp(0, 2 * margins)[:, None])
+
+
+class _MatcherComparison:
+    def __init__(self, descriptors: FloatArray, positives: Sequence[FloatArray], matcher: ExemplarMatcher) -> None:
+        self._matcher = matcher
+        self._objects = self._convert_array(descriptors)
+        self._positives = [self._convert_array(group) for group in positives]
+
+    def _convert_array(self, descriptors: FloatArray) -> Tensor:
+        return torch.from_numpy(descriptors)[None].to(next(self._matcher.parameters()).device, torch.float32)
+
+    def score_labels(self, detection_logits: FloatArray) -> FloatArray:
+        """Return the log probability (N, labels) that each label detects an object and wins it from every other."""
+        scores: FloatArray = log_expit(detection_logits)
+        for first, second in combinations(range(len(self._positives)), 2):
+            pair = self._positives[first], self._positives[second]
+            logits = self._matcher.score_against_label(self._objects, *pair)[0].cpu().numpy()
+            scores[:, first] += log_expit(logits)
+            scores[:, second] += log_expit(-logits)
+        return scores
+
+    def apply_negatives(self, logits: FloatArray, label_index: int, negatives: FloatArray) -> FloatArray:
+        sets = self._positives[label_index], self._convert_array(negatives)
+        retention = self._matcher.score_against_negatives(self._objects, *sets)[0].sigmoid().cpu().numpy()
+        return np.asarray(logit((expit(logits) * retention[:, None]).clip(1e-6, 1 - 1e-6)))
+
+    def score_appearance(self, label_indices: IntArray) -> FloatArray:
+        logits = torch.cat([self._matcher.score_appearance(self._objects, group) for group in self._positives])
+        return np.asarray(logits.cpu().numpy()[label_indices, np.arange(len(label_indices))])
+
+
 def assign_labels(
-    candidates: Candidates, owners: IntArray, positives: Sequence[FloatArray], negatives: Sequence[FloatArray]
-) -> Candidates:
+    candidates: Candidates,
+    owners: IntArray,
+    positives: Sequence[FloatArray],
+    negatives: Sequence[FloatArray],
+    matcher: ExemplarMatcher | None = None,
+) -> tuple[Candidates, FloatArray | None]:
     """Merge the candidates that `owners` groups, label each by its detections and appearance, and apply negatives.
 
-    `positives` and `negatives` hold the exemplars' descriptors (K, D) per label.
+    `positives` and `negatives` hold the exemplars' descriptors (K, D) per label. With a `matcher`, the second result
+    is the log odds that each candidate looks like its label's exemplars.
     """
     is_kept = owners == np.arange(len(owners))
     kept = candidates[is_kept]
-    if len(positives) == 1 and not len(negatives[0]):
-        return kept
-    label_logits = np.full((len(owners), len(positives)), _UNDETECTED_LOGIT)
-    np.maximum.at(label_logits, (owners, candidates.label_indices), candidates.logits)
-    weights = _fit_part_weights(positives)
-    affinities = np.stack([_compute_affinity(kept.descriptors, examples, weights) for examples in positives], 1)
-    label_indices = (label_logits[is_kept].clip(max=1) + affinities).argmax(axis=1)
-    penalties = np.zeros(len(label_indices), np.float32)
+    comparison: _DistanceComparison | _MatcherComparison
+    if matcher is not None:
+        comparison = _MatcherComparison(kept.descriptors, positives, matcher)
+    elif len(positives) > 1 or len(negatives[0]):
+        comparison = _DistanceComparison(kept.descriptors, positives)
+    else:
+        return kept, None
+    detection_logits = np.full((len(owners), len(positives)), _UNDETECTED_LOGIT)
+    np.maximum.at(detection_logits, (owners, candidates.label_indices), candidates.logits)
+    label_indices = comparison.score_labels(detection_logits[is_kept]).argmax(axis=1)
+    logits = np.column_stack([kept.logits, kept.logit_samples])
     for index, examples in enumerate(negatives):
-        rows = np.flatnonzero(label_indices == index)
         if len(examples):
-            margins = _compute_affinity(kept.descriptors[rows], examples, weights) - affinities[rows, index]
-            penalties[rows] = np.logaddexp(0, 2 * margins)
-    return replace(
-        kept,
-        label_indices=label_indices,
-        logits=kept.logits - penalties,
-        logit_samples=kept.logit_samples - penalties[:, None],
-    )
+            rows = label_indices == index
+            logits[rows] = comparison.apply_negatives(logits, index, examples)[rows]
+    kept = replace(kept, label_indices=label_indices, logits=logits[:, 0], logit_samples=logits[:, 1:])
+    return kept, comparison.score_appearance(label_indices) if isinstance(comparison, _MatcherComparison) else None

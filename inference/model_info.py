@@ -14,11 +14,11 @@ from safetensors import SafetensorError, safe_open
 from ..annotation.errors import FileError, describe_os_error
 from ..annotation.exemplars import Exemplar, decode_exemplars, encode_exemplars
 from ..annotation.storage import read_bytes
-from .config import ModelConfig
+from .config import VERSION_1_SETTINGS, ModelConfig
 
 RESOURCE_DIRECTORY = Path(__file__).resolve().parents[1] / "resources"
 SHIPPED_MODEL_PATH = RESOURCE_DIRECTORY / "maskcount.safetensors"
-MODEL_FORMAT_VERSION = 1
+MODEL_FORMAT_VERSION = 2
 _METADATA_KEY = "maskcount"
 
 
@@ -55,10 +55,11 @@ def read_model_info(path: Path | None = None) -> ModelInfo:
         if _METADATA_KEY not in metadata:
             raise FileError(path, "not a MaskCount model file")
         document = json.loads(metadata[_METADATA_KEY])
-        if document["version"] != MODEL_FORMAT_VERSION:
+        if document["version"] not in (1, MODEL_FORMAT_VERSION):
             raise FileError(path, f"model format version {document['version']!r} is not supported; update MaskCount")
+        defaults = VERSION_1_SETTINGS if document["version"] == 1 else {}
         return ModelInfo(
-            ModelConfig(**document["config"]),
+            ModelConfig(**{**defaults, **document["config"]}),
             tuple(document["labels"]),
             decode_exemplars(document["exemplars"], path),
             dict(document["provenance"]),

@@ -79,7 +79,11 @@ def build_queries(exemplars: Sequence[Exemplar], carried_exemplars: Sequence[Exe
 def assign_scales(queries: Sequence[Query], image_size: tuple[int, int], config: ModelConfig) -> dict[Scale, list[int]]:
     """Return the indices of the queries per working scale. Labels of similar size share the backbone's work."""
     if not config.rescales_to_exemplars:
-        scale = config.max_tile_size / max(image_size) if config.crop_mode == "resize" else 1.0
+        scale = 1.0
+        if config.crop_mode == "resize":
+            scale = config.max_tile_size / max(image_size)
+        elif config.working_side:
+            scale = select_scale(image_size, geometric_mean(query.object_side for query in queries), config)
         return {(scale, scale): list(range(len(queries)))}
     groups: list[list[int]] = []
     for index in sorted(range(len(queries)), key=lambda index: queries[index].object_side):
@@ -88,7 +92,7 @@ def assign_scales(queries: Sequence[Query], image_size: tuple[int, int], config:
         groups[-1].append(index)
     indices_by_scale: dict[Scale, list[int]] = {}
     for group in groups:
-        scale = select_scale(image_size, geometric_mean(queries[index].object_side for index in group))
+        scale = select_scale(image_size, geometric_mean(queries[index].object_side for index in group), config)
         for index in group:
             stretch = queries[index].compute_stretch()
             indices_by_scale.setdefault((scale / stretch, scale * stretch), []).append(index)

@@ -47,7 +47,8 @@ class SourceImage:
 
     def resize_ahead(self, exemplars: Sequence[Exemplar], config: ModelConfig) -> None:
         """Compute the copies for this image's `exemplars`, so that the model's thread need not."""
-        self.get_clip_pixels()
+        if config.needs_clip:
+            self.get_clip_pixels()
         if not all(exemplar.is_negative for exemplar in exemplars):
             scale = next(iter(assign_scales(build_queries(exemplars, ()), self.size, config)))
             self.get_resized_pixels(compute_scaled_size(self.size, scale))

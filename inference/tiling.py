@@ -12,8 +12,8 @@ from numpy.typing import ArrayLike
 from ..annotation.errors import ExemplarError
 from ..annotation.exemplars import Exemplar
 from ..annotation.images import Pixels
-from ..annotation.objects import FloatArray
-from .config import EXEMPLAR_CROP_SIZE, TILE_MULTIPLE
+from ..annotation.objects import FloatArray, IntArray
+from .config import EXEMPLAR_CROP_SIZE, TILE_MULTIPLE, ModelConfig
 
 type Scale = tuple[float, float]
 """Resizing factors for x and y."""
@@ -24,14 +24,15 @@ MAX_WORKING_PIXELS = 400_000_000
 
 # The working object side is the largest whose image stays within the paired number of pixels.
 _SIDES_BY_PIXEL_BUDGET = ((44.0, 0.5e6), (30.0, 4.0e6))
-_MIN_WORKING_SIDE = 22.0
 
 
-def select_scale(image_size: tuple[int, int], object_side: float) -> float:
+def select_scale(image_size: tuple[int, int], object_side: float, config: ModelConfig) -> float:
     """Return the factor by which to resize an image: small images afford more pixels per object than large ones."""
     pixel_count = math.prod(image_size)
     scales = [min(side / object_side, math.sqrt(budget / pixel_count)) for side, budget in _SIDES_BY_PIXEL_BUDGET]
-    scale = float(SCALE_STEP ** round(math.log(max(*scales, _MIN_WORKING_SIDE / object_side), SCALE_STEP)))
+    scale = max(min(max(scales), config.max_scale), config.min_working_side / object_side)
+    scale = config.working_side / object_side or scale
+    scale = float(SCALE_STEP ** round(math.log(scale, SCALE_STEP)))
     if pixel_count * scale**2 > MAX_WORKING_PIXELS:
         raise ExemplarError(
             f"objects of {object_side:.1f} px are too small for a {image_size[0]}×{image_size[1]} image; crop the image"
@@ -102,6 +103,10 @@ class TileGrid:
     def origins(self) -> list[tuple[int, int]]:
         """The (x, y) of each tile's kept region, in row-major order."""
         return [(x, y) for y in range(0, self.size[1], self.stride[1]) for x in range(0, self.size[0], self.stride[0])]
+
+    def get_tile_indices(self, origins: ArrayLike) -> IntArray:
+        """Return a distinct number for each of `origins` (N, 2)."""
+        return np.asarray(np.asarray(origins) @ (1, self.size[0]))
 
     def crop_tile(self, scaled_pixels: Pixels, origin: tuple[int, int]) -> Pixels:
         return crop_with_padding(scaled_pixels, (origin[0] - self.padding, origin[1] - self.padding), self.tile_size)

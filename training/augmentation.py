@@ -29,12 +29,20 @@ def shift_hue(pixels: Pixels, shift: int) -> Pixels:
 
 
 def jitter_appearance(pixels: Pixels, rng: Generator, hue_shift: int = 0) -> Pixels:
-    """Change the exposure, saturation and sharpness as another camera or hour of the day would."""
+    """Change the exposure, saturation, sharpness and noise as another camera or hour of the day would."""
     brightness = 255 * (_LEVELS / 255) ** np.exp(rng.normal(0, 0.25)) * rng.uniform(0.75, 1.2)
     hue = (_LEVELS + hue_shift + rng.integers(-6, 7)) % 256
-    pixels = _apply_hsv_table(pixels, np.stack([hue, _LEVELS * rng.uniform(0.6, 1.35), brightness], 1))
+    saturation = _LEVELS * rng.uniform(0.6, 1.35) * (rng.random() > 0.03)
+    pixels = _apply_hsv_table(pixels, np.stack([hue, saturation, brightness], 1))
     choice, sigma = rng.random(), rng.uniform(0.5, 1.4)
     if choice < 0.3:
         blurred = np.asarray(cv2.GaussianBlur(pixels, (0, 0), sigma), np.uint8)
-        pixels = blurred if choice < 0.15 else np.asarray(cv2.addWeighted(pixels, 2, blurred, -1, 0), np.uint8)
+        pixels = blurred if choice < 0.17 else np.asarray(cv2.addWeighted(pixels, 2, blurred, -1, 0), np.uint8)
+    elif choice < 0.37:
+        gain = rng.uniform(0.03, 0.2)
+        noise = rng.integers(256, size=pixels.shape, dtype=np.uint8)
+        pixels = np.asarray(cv2.addWeighted(pixels, 1, noise, gain, -128 * gain), np.uint8)
+    elif choice < 0.39:  # Hot and dead pixels.
+        count = int(rng.uniform(0.005, 0.06) * pixels.size / 3)
+        pixels.reshape(-1, 3)[rng.integers(pixels.size // 3, size=count)] = 255 * rng.integers(2, size=(count, 1))
     return pixels

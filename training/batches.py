@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import count
+from typing import Any
 
 import cv2
 import numpy as np
@@ -14,22 +14,20 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset
 
-from ..inference.network.backbone import concatenate_features
+from ..annotation.platforms import count_usable_cpus
 from ..inference.network.model import prepare_for_inference
 from ..inference.ranks import get_rank, get_world_size
-from .distributed import count_available_cores
-from .objective import EncodedBatch, encode_batch
+from .objective import EncodedBatch, MatcherBatch, encode_batch
 from .settings import REPLAY_FACTOR
-from .tiles import TileSampler
 from .views import Batch, ViewSampler
 
 _CHUNK_VIEW_COUNT = 8
 _REPLAY_CHUNK_COUNT = 48
-_MAX_WORKER_COUNT = 14
+_MAX_WORKER_COUNT = 24
 
 
 class _BatchDataset(Dataset[Batch]):
-    def __init__(self, sampler: ViewSampler | TileSampler, batch_size: int, seed: int) -> None:
+    def __init__(self, sampler: ViewSampler, batch_size: int, seed: int) -> None:
         self._sampler, self._batch_size, self._seed = sampler, batch_size, seed
 
     def __getitem__(self, step: int) -> Batch:
@@ -41,10 +39,10 @@ def _initialize_worker(index: int) -> None:
 
 
 def load_view_batches(
-    sampler: ViewSampler | TileSampler, batch_size: int, seed: int, device: torch.device, steps: range
+    sampler: ViewSampler, batch_size: int, seed: int, device: torch.device, steps: range
 ) -> Iterator[dict[str, Tensor]]:
     """Yield a new batch of views per step."""
-    worker_count = min(max(count_available_cores() // get_world_size() - 2, 1), _MAX_WORKER_COUNT)
+    worker_count = min(max(count_usable_cpus() // get_world_size() - 1, 1), _MAX_WORKER_COUNT)
     loader = DataLoader(
         _BatchDataset(sampler, batch_size, seed),
         batch_size=None,
@@ -58,7 +56,7 @@ def load_view_batches(
 
 
 def load_replayed_batches(
-    sampler: ViewSampler | TileSampler, backbone: nn.Module, batch_size: int, seed: int, first_step: int
+    sampler: ViewSampler, backbone: nn.Module, batch_size: int, seed: int, first_step: int
 ) -> Iterator[EncodedBatch]:
     """Yield batches drawn from a moving window of views that the frozen `backbone` has encoded, on the CPU.
 
@@ -71,30 +69,22 @@ def load_replayed_batches(
     def encode_chunk(index: int) -> list[EncodedBatch]:
         chunk = {name: torch.from_numpy(array) for name, array in dataset[index].items()}
         views = ({name: tensor[[row]] for name, tensor in chunk.items()} for row in range(_CHUNK_VIEW_COUNT))
-        return [_convert_features(encode_batch(backbone, view), torch.float16) for view in views]
+        return [_concatenate_values([encode_batch(backbone, view)], torch.float16) for view in views]
 
     for step in count(first_step):
         rng = np.random.default_rng([seed, step, 1 << 21])  # All ranks encode at the same steps, so none waits.
         newest = step * batch_size // (_CHUNK_VIEW_COUNT * REPLAY_FACTOR)
         views = encode_chunk(int(rng.integers(max(newest - _REPLAY_CHUNK_COUNT + 1, 0), newest + 1)))
         rows = rng.choice(len(views), batch_size, replace=batch_size > len(views))
-        yield _convert_features(concatenate_batches([views[row] for row in rows]), torch.float32)
+        yield _concatenate_values([views[row] for row in rows], torch.float32)
 
 
-def concatenate_batches(batches: list[EncodedBatch]) -> EncodedBatch:
-    return EncodedBatch(
-        features=concatenate_features([batch.features for batch in batches]),
-        mask=torch.cat([batch.mask for batch in batches]),
-        targets=torch.cat([batch.targets for batch in batches]),
-        crop_features=concatenate_features([batch.crop_features for batch in batches]),
-        sizes=torch.cat([batch.sizes for batch in batches]),
-        is_scale_known=torch.cat([batch.is_scale_known for batch in batches]),
-    )
-
-
-def _convert_features(batch: EncodedBatch, dtype: torch.dtype) -> EncodedBatch:
-    features, crop_features = (
-        {name: level.to(dtype, memory_format=torch.channels_last) for name, level in levels.items()}
-        for levels in (batch.features, batch.crop_features)
-    )
-    return replace(batch, features=features, crop_features=crop_features)
+def _concatenate_values(parts: Sequence[Any], dtype: torch.dtype, *, is_feature: bool = False) -> Any:
+    """Concatenate batches, or their fields, along the first axis and convert the features to `dtype`."""
+    first = parts[0]
+    if isinstance(first, dict):
+        return {name: _concatenate_values([part[name] for part in parts], dtype, is_feature=True) for name in first}
+    if isinstance(first, EncodedBatch | MatcherBatch):
+        return type(first)(*(_concatenate_values([vars(part)[name] for part in parts], dtype) for name in vars(first)))
+    values = torch.cat(list(parts))
+    return values.to(dtype, memory_format=torch.channels_last) if is_feature else values

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -10,6 +9,7 @@ from datetime import timedelta
 import torch
 import torch.distributed
 
+from ..annotation.platforms import count_usable_cpus
 from ..inference.ranks import get_rank, get_world_size
 
 # The other ranks wait while rank 0 prepares the data.
@@ -47,15 +47,11 @@ def broadcast_value(value: float) -> float:
     return tensor.item()
 
 
-def count_available_cores() -> int:
-    return os.cpu_count() or 1
-
-
 @contextmanager
 def use_all_cores() -> Iterator[None]:
     """Lift `torchrun`'s limit of one thread per process, for work during which the other ranks wait."""
     thread_count = torch.get_num_threads()
-    torch.set_num_threads(count_available_cores() if get_world_size() > 1 else thread_count)
+    torch.set_num_threads(count_usable_cpus() if get_world_size() > 1 else thread_count)
     try:
         yield
     finally:

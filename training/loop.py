@@ -58,7 +58,8 @@ def optimize(
     optimizer = torch.optim.AdamW([group for group in groups if group["params"]], 0, (0.9, 0.98), fused=True)
     parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
     position = _restore_checkpoint(checkpoint_path, objective, optimizer)
-    model = DistributedDataParallel(objective) if is_distributed else objective
+    # Most buffers are frozen pretrained weights, which need no broadcast.
+    model = DistributedDataParallel(objective, broadcast_buffers=False) if is_distributed else objective
     synchronize = broadcast_value if is_distributed else float
 
     def compute_progress() -> float:

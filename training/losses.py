@@ -8,10 +8,11 @@ from torch import Tensor
 
 from ..inference.network.decoder import DecoderOutput
 from ..inference.network.mask import TEMPERATURE
-from .targets import DENSITY, HAS_SIDE, HEAT, LOG_SIDE, OFFSET_X, OFFSET_Y, OWNER
+from .targets import DENSITY, FOREGROUND, HAS_SIZE, HEAT, LOG_HEIGHT, LOG_WIDTH, OFFSET_X, OFFSET_Y, OWNER
 
 # Each view's loss is divided by its object count plus this, so that sparse and empty views still matter.
 _COUNT_OFFSET = 10.0
+_CLIP_MASK_WEIGHT = 0.2
 
 
 def compute_mask_loss(similarities: Tensor, is_background: Tensor, is_valid: Tensor) -> Tensor:
@@ -22,18 +23,6 @@ def compute_mask_loss(similarities: Tensor, is_background: Tensor, is_valid: Ten
     log_probabilities = (similarities / TEMPERATURE).masked_fill(~is_valid, -1e4).log_softmax(1)
     is_positive = is_background & is_valid
     return -((log_probabilities * is_positive).sum(1) / is_positive.sum(1).clamp(min=1)).mean()
-
-
-def compute_contrastive_loss(appearance: Tensor, background: Tensor) -> Tensor:
-    """MaskCount eq. 5 between appearance features (B, N, C) and background features (B, M, C), both normalized."""
-    similarities = F.normalize(appearance.float(), dim=2) @ F.normalize(background.float(), dim=2).mT
-    return -torch.log(1 - torch.sigmoid(similarities.float() / TEMPERATURE) + 1e-6).mean()
-
-
-def sample_background_features(embedding: Tensor, weights: Tensor, count: int) -> Tensor:
-    """Draw `count` vectors (B, count, C) from `embedding` (B, C, H, W), in proportion to `weights` (B, H, W)."""
-    indices = torch.multinomial(weights.flatten(1).float() + 1e-6, count, replacement=True)
-    return embedding.flatten(2).mT.gather(1, indices[..., None].expand(-1, -1, embedding.shape[1]))
 
 
 def compute_focal_loss(logits: Tensor, heat: Tensor) -> Tensor:
@@ -58,39 +47,44 @@ def compute_peak_loss(output: DecoderOutput, owners: Tensor) -> Tensor:
     return (loss * is_peak).view_as(output.score_logits)
 
 
-def compute_detection_loss(output: DecoderOutput, targets: Tensor) -> Tensor:
-    """Return the mean loss per object, for `targets` (B, 7, H, W) from `make_targets`."""
-    heat, density = targets[:, HEAT], targets[:, DENSITY]
+def compute_detection_loss(output: DecoderOutput, targets: Tensor, is_exhaustive: Tensor) -> Tensor:
+    """Return the mean loss per object, for `targets` (B, 9, H, W) from `make_targets`.
+
+    A view that is not `is_exhaustive` (B,) may have unlabelled objects, so only its labelled ones have a loss.
+    """
+    heat, density, is_owned = targets[:, HEAT], targets[:, DENSITY], targets[:, OWNER] > 0
     counts = density.sum((1, 2))
-    regression_weights = heat.square() * (targets[:, OWNER] > 0) / 4
+    # Each object weighs about the same, although a large one covers more cells.
+    log_sizes = targets[:, LOG_WIDTH : LOG_HEIGHT + 1]
+    regression_weights = heat.square() * is_owned / (4 * log_sizes.sum(1).clamp(-1, 2).exp())
     offset_errors = (output.offsets - targets[:, OFFSET_X : OFFSET_Y + 1]).abs().sum(1)
-    side_errors = (output.log_sides - targets[:, LOG_SIDE]).abs() * targets[:, HAS_SIDE]
+    size_errors = (output.log_sizes - log_sizes).abs().sum(1) * targets[:, HAS_SIZE]
     cell_losses = (
         compute_focal_loss(output.center_logits, heat)
         + 0.5 * compute_peak_loss(output, targets[:, OWNER])
         + 10 * (output.density - density).square()
-        + regression_weights * (0.1 * offset_errors + side_errors)
+        + regression_weights * (0.1 * offset_errors + size_errors)
     )
-    losses = cell_losses.sum((1, 2)) + 0.2 * (output.density.sum((1, 2)) - counts).abs()
+    cell_losses = cell_losses * (is_owned | is_exhaustive[:, None, None])
+    losses = cell_losses.sum((1, 2)) + 0.1 * (output.density.sum((1, 2)) - counts).abs() * is_exhaustive
     return (losses / (counts + _COUNT_OFFSET)).mean()
 
 
-def compute_density_loss(density: Tensor, expected_density: Tensor) -> Tensor:
-    """Return the squared error of density maps (B, H, W) per object. An empty batch counts as one object."""
-    return (density - expected_density).square().sum() / expected_density.sum().clamp(min=1)
+def compute_background_loss(logits: Tensor, targets: Tensor, clip_mask: Tensor) -> Tensor:
+    """Return the cross-entropy (B,) of the predicted mask's `logits` (B, H / 2, W / 2).
 
-
-def compute_bayesian_loss(density: Tensor, centers: Tensor, sigma: float, background_margin: float) -> Tensor:
-    """The Bayesian counting paper's eq. 5 for one map (H, W) and centers (N, 2) as (row, column).
-
-    Each object's expected count should be 1. The background term of Ma et al. (2019) adds a class at
-    `background_margin` from the nearest object, whose expected count should be 0.
+    The target is the area outside the labelled objects, blended with CLIP's mask where there is one. `clip_mask`
+    (B, 1, H / 2, W / 2) is CLIP's background probability minus 0.5, or 0.
     """
-    if not len(centers):
-        return density.sum().abs()
-    cells = torch.cartesian_prod(*(torch.arange(length, device=density.device) for length in density.shape)).float()
-    squared_distances = (centers[:, None] - cells).square().sum(2)
-    background_distances = (background_margin - squared_distances.amin(0, keepdim=True).sqrt()).square()
-    posteriors = (-torch.cat([squared_distances, background_distances]) / (2 * sigma**2)).softmax(0)
-    counts = (posteriors * density.flatten()).sum(1)
-    return (counts[:-1] - 1).abs().sum() + counts[-1].abs()
+    background = 1 - F.avg_pool2d(targets[:, FOREGROUND], 2)
+    weights = _CLIP_MASK_WEIGHT * (clip_mask[:, 0].abs() > 1e-4)
+    expected = torch.lerp(background, clip_mask[:, 0] + 0.5, weights)
+    # Objects cover little of an image, and both classes should matter.
+    return F.binary_cross_entropy_with_logits(logits, expected, 3 - 2 * background, reduction="none").mean((1, 2))
+
+
+def compute_answer_loss(logits: Tensor, answers: Tensor, weights: Tensor | float = 1.0) -> Tensor:
+    """Return the cross-entropy of `logits` (B, N) on the `answers` that are not negative, which means unknown."""
+    weights = (answers >= 0) * weights
+    losses = F.binary_cross_entropy_with_logits(logits, answers.clamp(min=0), weights, reduction="none")
+    return (losses.sum(1) / (weights.sum(1) + _COUNT_OFFSET)).mean()

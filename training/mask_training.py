@@ -15,11 +15,11 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from ..annotation.objects import DEFAULT_LABEL, FloatArray
+from ..annotation.platforms import count_usable_cpus
 from ..inference.background import SceneEncoder, SceneEncoding, select_background_word
 from ..inference.config import ModelConfig
 from ..inference.network.mask import MaskProjection
 from ..inference.source_image import reduce_for_clip
-from .distributed import count_available_cores
 from .loop import Schedule, optimize
 from .losses import compute_mask_loss
 from .progress import Progress, ProgressCallback
@@ -69,7 +69,7 @@ def make_mask_example(sample: Sample, scene: SceneEncoding, config: ModelConfig)
 def encode_scenes(
     encoder: SceneEncoder, samples: Sequence[Sample], report: ProgressCallback
 ) -> Iterator[SceneEncoding]:
-    executor = ThreadPoolExecutor(min(count_available_cores(), 8))
+    executor = ThreadPoolExecutor(min(count_usable_cpus(), 8))
     try:
         for index, pixels in enumerate(executor.map(lambda sample: reduce_for_clip(sample.read_pixels()), samples), 1):
             yield encoder.encode_scene(pixels)

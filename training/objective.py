@@ -1,4 +1,4 @@
-"""The training objective of each preset."""
+"""The training objective of the default preset."""
 
 from __future__ import annotations
 
@@ -8,25 +8,35 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..inference.config import OUTPUT_STRIDE, ModelConfig
+from ..inference.config import ModelConfig
 from ..inference.network.backbone import Features
-from ..inference.network.bayesian_preset import BayesianHead
+from ..inference.network.decoder import DecoderOutput
 from ..inference.network.default_head import DefaultHead
-from ..inference.network.head import Head, Reference
+from ..inference.network.head import Head
+from ..inference.network.matcher import ExemplarMatcher
 from ..inference.network.model import CountingNetwork
-from ..inference.network.paper_preset import PaperHead
-from .losses import (
-    compute_bayesian_loss,
-    compute_contrastive_loss,
-    compute_density_loss,
-    compute_detection_loss,
-    sample_background_features,
-)
-from .targets import DENSITY, HEAT
+from .episodes import HAS_LABEL, LOOKS_ALIKE, PROBE_COLUMN, PROBE_ROW, SURVIVES_NEGATIVES
+from .losses import compute_answer_loss, compute_background_loss, compute_detection_loss
+from .papers.losses import compute_contrastive_loss, sample_background_features
+from .targets import FOREGROUND, HEAT
 
 _CONTRASTIVE_WEIGHT = 0.01
 _DIVERGENCE_WEIGHT = 0.02
-_AUXILIARY_WEIGHT = 0.3
+_MASK_WEIGHT = 0.5
+_MATCHER_WEIGHT = 0.4
+# How often the decoder sees CLIP's mask, as it does with custom background words.
+_CLIP_MASK_PROBABILITY = 0.5
+_UNLABELLED_PEAK_COUNT = 16
+
+
+@dataclass(frozen=True)
+class MatcherBatch:
+    negative_features: Features
+    """Of B × M crops."""
+    probes: Tensor
+    """(B, N, 5) from `Episode.make_probes`."""
+    is_appearance_labelled: Tensor
+    """(B,) whether objects of the exemplars' kind that look different are unlabelled."""
 
 
 @dataclass(frozen=True)
@@ -41,99 +51,94 @@ class EncodedBatch:
     sizes: Tensor
     """(B or 1, K, 2)."""
     is_scale_known: Tensor
+    matching: MatcherBatch | None = None
+    """Without it the matcher is not trained."""
 
 
 def encode_batch(backbone: nn.Module, batch: dict[str, Tensor]) -> EncodedBatch:
-    """Run `backbone` on a batch of views."""
-    words, crops = batch.get("word_embeddings"), batch["crops"]
-    crop_words = None if words is None else words.repeat_interleave(crops.shape[1], 0)
+    """Run `backbone` on a batch of views, whose crops are the exemplars followed by the negative exemplars."""
+    crops, exemplar_count = batch["crops"], batch["sizes"].shape[1]
+    groups = crops[:, :exemplar_count].flatten(0, 1), crops[:, exemplar_count:].flatten(0, 1)
+    crop_features, boundary = backbone(torch.cat(groups)), len(groups[0])
+    negative_features = {name: level[boundary:] for name, level in crop_features.items()}
     return EncodedBatch(
-        features=backbone(batch["pixels"], words),
+        features=backbone(batch["pixels"]),
         mask=batch["mask"],
         targets=batch["targets"],
-        crop_features=backbone(crops.flatten(0, 1), crop_words) if crops.numel() else {},
+        crop_features={name: level[:boundary] for name, level in crop_features.items()},
         sizes=batch["sizes"],
         is_scale_known=batch["is_scale_known"],
+        matching=MatcherBatch(negative_features, batch["probes"], batch["is_appearance_labelled"]),
     )
 
 
-def _compute_contrastive_term(embedding: Tensor, reference: Reference, mask: Tensor, targets: Tensor) -> Tensor:
-    """Return eq. 6's second term. Background features come from cells without objects, weighted by `mask`."""
-    appearance = reference.appearance.flatten(1, 2).expand(len(embedding), -1, -1)
-    weights = (F.max_pool2d(targets[:, HEAT], 2) < 0.01) * mask[:, 0]
-    background = sample_background_features(embedding, weights, appearance.shape[1])
-    return _CONTRASTIVE_WEIGHT * compute_contrastive_loss(appearance, background)
-
-
-def _anneal_divergence(divergence: Tensor, progress: float) -> Tensor:
-    return _DIVERGENCE_WEIGHT * min(2 * progress, 1) * divergence
-
-
-class HeadObjective(nn.Module):
+class DefaultObjective(nn.Module):
     """`forward` takes an `EncodedBatch` and the run's progress from 0 to 1."""
 
     def __init__(self, head: Head, config: ModelConfig) -> None:
         super().__init__()
-        self.head, self.config = head, config
-
-
-class DefaultObjective(HeadObjective):
-    head: DefaultHead
+        assert isinstance(head, DefaultHead)
+        self.head = head
+        self.config = config
 
     def forward(self, batch: EncodedBatch, progress: float) -> Tensor:
         reference = self.head.compute_reference(batch.crop_features, batch.sizes, batch.is_scale_known)
         embedding = self.head.embed_features(batch.features)
-        output = self.head(batch.features, embedding, batch.mask * self.config.use_mask, reference)
-        loss = compute_detection_loss(output, batch.targets)
-        if self.config.use_contrastive_loss:
-            loss = loss + _compute_contrastive_term(embedding, reference, batch.mask + 0.5, batch.targets)
-        return loss + _anneal_divergence(
-            self.head.decoder.attention.compute_divergence(output.attention_scales), progress
+        mask_probability = 1 if self.config.needs_clip else _CLIP_MASK_PROBABILITY * self.config.use_mask
+        mask = batch.mask * (torch.rand_like(batch.mask[:, :, :1, :1]) < mask_probability)
+        output = self.head(batch.features, embedding, mask, reference)
+        is_exhaustive = torch.ones(len(embedding), dtype=torch.bool, device=embedding.device)
+        if batch.matching is not None:
+            is_exhaustive = ~batch.matching.is_appearance_labelled
+        loss = compute_detection_loss(output, batch.targets, is_exhaustive)
+        if output.background_logits is not None:
+            mask_losses = compute_background_loss(output.background_logits, batch.targets, batch.mask)
+            loss = loss + _MASK_WEIGHT * (mask_losses * is_exhaustive).mean()
+        if self.head.matcher is not None and batch.matching is not None:
+            matcher_loss = self._compute_matcher_loss(self.head.matcher, batch, batch.matching, embedding, output)
+            loss = loss + _MATCHER_WEIGHT * matcher_loss
+        if self.config.use_contrastive_loss:  # MaskCount eq. 6.
+            appearance = reference.appearance.flatten(1, 2).expand(len(embedding), -1, -1)
+            weights = (1 - F.max_pool2d(batch.targets[:, FOREGROUND], 2)) * (batch.mask[:, 0] + 0.5)
+            background = sample_background_features(embedding, weights, appearance.shape[1])
+            loss = loss + _CONTRASTIVE_WEIGHT * compute_contrastive_loss(appearance, background)
+        divergence = self.head.decoder.attention.compute_divergence(output.attention_scales)
+        return loss + _DIVERGENCE_WEIGHT * min(2 * progress, 1) * divergence
+
+    def _compute_matcher_loss(
+        self,
+        matcher: ExemplarMatcher,
+        batch: EncodedBatch,
+        matching: MatcherBatch,
+        embedding: Tensor,
+        output: DecoderOutput,
+    ) -> Tensor:
+        """Where only one appearance is labelled, the unlabelled detections are examples of another."""
+        probes, view_count = matching.probes, len(embedding)
+        is_unlabelled = output.mask_peaks() & (batch.targets[:, HEAT] < 0.01)
+        scores, indices = (
+            (output.score_logits.detach().sigmoid() * is_unlabelled).flatten(1).topk(_UNLABELLED_PEAK_COUNT)
         )
-
-
-class PaperObjective(HeadObjective):
-    """MaskCount eq. 6, with an auxiliary loss on the first two blocks' density maps."""
-
-    head: PaperHead
-
-    def forward(self, batch: EncodedBatch, progress: float) -> Tensor:
-        reference = self.head.compute_reference(batch.crop_features, batch.sizes, batch.is_scale_known)
-        embedding = self.head.embed_features(batch.features)
-        first, second, last = (
-            compute_density_loss(self.head.decode_density(embedding, reference, index), batch.targets[:, DENSITY])
-            for index in range(3)
+        width = is_unlabelled.shape[2]
+        rows = torch.cat([probes[..., PROBE_ROW].long().clamp(min=0), indices // width], 1)
+        columns = torch.cat([probes[..., PROBE_COLUMN].long().clamp(min=0), indices % width], 1)
+        views = torch.arange(view_count, device=rows.device)[:, None].expand_as(rows)
+        objects = self.head.describe_cells(
+            batch.features, embedding, (views.flatten(), rows.flatten(), columns.flatten())
         )
-        loss = last + _AUXILIARY_WEIGHT * (first + second)
-        if self.config.use_contrastive_loss:
-            loss = loss + _compute_contrastive_term(embedding, reference, batch.features["mask"], batch.targets)
-        return loss
-
-
-class BayesianObjective(HeadObjective):
-    """The Bayesian counting paper's eq. 4 or eq. 5."""
-
-    head: BayesianHead
-
-    def forward(self, batch: EncodedBatch, progress: float) -> Tensor:
-        embedding = self.head.embed_features(batch.features)
-        density = self.head.decode_density(embedding)
-        if self.config.counting_loss == "euclidean":
-            loss = compute_density_loss(density, batch.targets[:, DENSITY])
-        else:
-            side = self.config.object_side / OUTPUT_STRIDE
-            centers = [(heat == 1).nonzero().float() for heat in batch.targets[:, HEAT]]
-            losses = [compute_bayesian_loss(*pair, side / 4, 1.5 * side) for pair in zip(density, centers, strict=True)]
-            loss = torch.stack(losses).sum() / max(sum(map(len, centers)), len(centers))
-        if self.head.attention and self.config.attention == "bayesian":
-            attention = self.head.attention.channel
-            loss = loss + _anneal_divergence(attention.compute_divergence(attention(embedding)), progress)
-        return loss
-
-
-def create_head_objective(head: Head, config: ModelConfig) -> HeadObjective:
-    kinds = {"default": DefaultObjective, "paper": PaperObjective, "bayesian": BayesianObjective}
-    return kinds[config.preset](head, config)
+        objects = objects.unflatten(0, rows.shape)
+        exemplars, negatives = (
+            self.head.describe_crops(features).unflatten(0, (view_count, -1))
+            for features in (batch.crop_features, matching.negative_features)
+        )
+        answers = torch.cat([probes[..., LOOKS_ALIKE], torch.zeros_like(scores)], 1)
+        weights = torch.cat([torch.ones_like(probes[..., 0]), scores * matching.is_appearance_labelled[:, None]], 1)
+        sets = objects[:, : probes.shape[1]], exemplars, negatives
+        return (
+            compute_answer_loss(matcher.score_appearance(objects, exemplars), answers, weights)
+            + compute_answer_loss(matcher.score_against_negatives(*sets), probes[..., SURVIVES_NEGATIVES])
+            + compute_answer_loss(matcher.score_against_label(*sets), probes[..., HAS_LABEL])
+        )
 
 
 class NetworkObjective(nn.Module):
@@ -141,7 +146,8 @@ class NetworkObjective(nn.Module):
 
     def __init__(self, network: CountingNetwork, config: ModelConfig) -> None:
         super().__init__()
-        self.backbone, self.head_objective = network.backbone, create_head_objective(network.head, config)
+        self.backbone = network.backbone
+        self.head_objective = DefaultObjective(network.head, config)
 
     def forward(self, batch: dict[str, Tensor], progress: float) -> Tensor:
         with torch.autocast("cuda", torch.bfloat16, enabled=batch["pixels"].is_cuda):

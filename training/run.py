@@ -8,14 +8,14 @@ from pathlib import Path
 from ..annotation.errors import FileError, MaskCountError
 from ..inference.config import ModelConfig
 from ..inference.devices import select_device
-from ..inference.pretrained import RESNET18, DownloadCallback, fetch_pretrained_file, list_required_files
+from ..inference.model_info import read_model_info
+from ..inference.pretrained import DownloadCallback, fetch_pretrained_file, list_required_files
 from ..inference.ranks import get_rank
 from .fine_tuning import fine_tune_model
 from .progress import ProgressCallback, ignore_progress
 from .result import TrainingResult
 from .samples import load_samples, raise_failure
-from .scratch import train_from_scratch
-from .settings import TrainingSettings
+from .scratch import TrainingRequest, train_from_scratch
 
 
 def train_model(
@@ -29,6 +29,8 @@ def train_model(
     seed: int = 0,
     max_minutes: float | None = None,
     step_count: int | None = None,
+    held_out_names: Iterable[str] = (),
+    appearance_labels: Iterable[str] = (),
     assume_finished: bool = False,
     on_note: Callable[[str], None] | None = None,
     on_failure: Callable[[FileError], None] = raise_failure,
@@ -37,6 +39,7 @@ def train_model(
 ) -> TrainingResult | None:
     """Fine-tune `model_path` on the finished images in `directories`, or train new weights with `config`.
 
+    `held_out_names` and `appearance_labels` apply to new weights; see `TrainingRequest` and `TrainingSettings`.
     An unreadable annotation goes to `on_failure` and is left out; by default it is raised. Under `torchrun`,
     only rank 0 reports and returns a result.
     """
@@ -49,11 +52,14 @@ def train_model(
         raise MaskCountError("there is no finished image to train on")
     if from_scratch:
         config = config or ModelConfig()
-        for file in (*list_required_files(config), RESNET18):
+        if model_path and (config.preset, read_model_info(model_path).preset) != ("default", "default"):
+            raise MaskCountError("only the default preset can start from the tensors of another model")
+        for file in list_required_files(config):
             fetch_pretrained_file(file, on_download)
-        torch_device = select_device(device)
-        settings = TrainingSettings.for_device(torch_device.type, config.preset, step_count, max_minutes, seed)
-        return train_from_scratch(sample_set.samples, Path(output_path), settings, torch_device, config, report)
+        request = TrainingRequest(
+            config, seed, step_count, max_minutes, model_path, tuple(held_out_names), tuple(appearance_labels)
+        )
+        return train_from_scratch(sample_set.samples, Path(output_path), request, select_device(device), report)
     if get_rank() > 0:  # Fine-tuning is too short to gain from further processes.
         return None
     return fine_tune_model(

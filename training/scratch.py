@@ -5,22 +5,19 @@ from __future__ import annotations
 import hashlib
 import json
 import shutil
-import statistics
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 import torch
 
-from ..annotation.errors import MaskCountError
-from ..annotation.objects import compute_box_sides
+from ..annotation.errors import FileError, MaskCountError
 from ..annotation.storage import get_cache_directory
 from ..inference.config import ModelConfig
 from ..inference.counter import Counter
-from ..inference.model_file import save_model
-from ..inference.model_info import ModelInfo
+from ..inference.model_file import load_model, save_model
+from ..inference.model_info import ModelInfo, compute_model_digest, read_model_info
 from ..inference.network.model import CountingNetwork, use_channels_last
 from ..inference.network.resnet import ResNetStem
 from ..inference.pretrained import RESNET18, fetch_pretrained_file
@@ -34,83 +31,140 @@ from .distributed import (
 )
 from .evaluation import collect_predictions, summarize_predictions
 from .loop import Schedule, optimize
-from .objective import NetworkObjective, create_head_objective
+from .objective import DefaultObjective, NetworkObjective
+from .papers.run import train_paper_preset
 from .preparation import prepare_sampler
 from .progress import ProgressCallback, ignore_progress
 from .result import TrainingResult, describe_provenance
 from .samples import Sample, interleave_groups, split_samples
 from .settings import TrainingSettings
-from .tiles import TileSampler
 from .views import ViewSampler
 
 _OPTIMIZATION_TIME_FRACTION = 0.85
+_STEPS_PER_VALIDATION_IMAGE = 30
+
+
+@dataclass(frozen=True)
+class TrainingRequest:
+    config: ModelConfig
+    seed: int = 0
+    step_count: int | None = None
+    max_minutes: float | None = None
+    model_path: Path | None = None
+    """A model of the default preset whose tensors are the starting point, as far as it has them."""
+    held_out_names: tuple[str, ...] = ()
+    """Directories that are never trained on. They calibrate the interval for classes that are new to the model."""
+    appearance_labels: tuple[str, ...] = ()
 
 
 def train_from_scratch(
     samples: Sequence[Sample],
     output_path: Path,
-    settings: TrainingSettings,
+    request: TrainingRequest,
     device: torch.device,
-    config: ModelConfig,
     report: ProgressCallback = ignore_progress,
 ) -> TrainingResult | None:
     """Train a model and write it to `output_path`. Ranks other than 0 return None.
 
     An interrupted run resumes when it is repeated with the same images and settings.
     """
-    training, validation = split_samples(samples)
-    if not any(sample.exemplar_labels for sample in training):
-        raise MaskCountError("no training image has a rectangle to serve as an exemplar")
-    if settings.replays_features:
-        config = replace(config, adapter_rank=0)
-    labels: tuple[str, ...] = ()
-    if not config.needs_exemplars:
-        label = statistics.mode(label for sample in training for label in sample.exemplar_labels)
-        sides = np.concatenate([compute_box_sides(sample.get_boxes(label)[0]) for sample in training])
-        config, labels = replace(config, object_side=float(np.median(sides))), (label,)
-    directory = get_work_directory(samples, settings, config)
+    training, validation, held_out = split_classes(samples, request.held_out_names)
+    directory = get_work_directory(samples, request, device)
     with join_process_group(device):
-        with run_first_rank_first(), use_all_cores():
-            network = create_network(config, settings.seed).to(device)
-            sampler = prepare_sampler(network.mask_projection, training, config, settings, directory, report)
-        step_count = train_network(network, sampler, config, settings, directory / "checkpoint.pt", report)
+        if request.config.preset == "default":
+            network, info = train_default_preset(training, request, device, directory, report)
+        else:
+            network, info = train_paper_preset(
+                training,
+                request.config,
+                device,
+                directory,
+                report,
+                seed=request.seed,
+                step_count=request.step_count,
+                max_minutes=request.max_minutes,
+            )
     if get_rank() > 0:
         return None
-    provenance = describe_provenance(training, validation) | asdict(settings)
-    provenance |= {"step_count": step_count, "process_count": get_world_size(), "device": device.type}
-    save_model(directory / "model.safetensors", network, ModelInfo(config, labels))
-    validation_count = max(settings.planned_view_count // 20, 2) if settings.validates else 0
-    validation = interleave_groups(validation, settings.seed)[:validation_count]
+    provenance = describe_provenance(training, validation) | info.provenance
+    provenance |= {"held_out": request.held_out_names, "process_count": get_world_size(), "device": device.type}
+    info = replace(info, provenance=provenance)
+    save_model(directory / "model.safetensors", network, info)
+    image_count = max(provenance["step_count"] // _STEPS_PER_VALIDATION_IMAGE, 2)
     with use_all_cores():
-        predictions = collect_predictions(Counter(directory / "model.safetensors", device.type), validation, report)
-    metrics = None
-    if predictions:
-        config = calibrate_interval(replace(config, threshold=select_threshold(predictions)), predictions)
+        counter = Counter(directory / "model.safetensors", device.type)
+        known, unknown = (
+            collect_predictions(counter, interleave_groups(part, request.seed)[:image_count], report)
+            for part in (validation, held_out)
+        )
+    config, metrics = info.config, None
+    if predictions := [*known, *unknown]:
+        config = calibrate_interval(replace(config, threshold=select_threshold(predictions)), unknown or known)
         metrics = summarize_predictions([apply_threshold(prediction, config.threshold) for prediction in predictions])
-    save_model(output_path, network, ModelInfo(config, labels, provenance=provenance))
+    save_model(output_path, network, replace(info, config=config))
     shutil.rmtree(directory, ignore_errors=True)
     return TrainingResult(output_path, None, metrics)
 
 
-def get_work_directory(samples: Sequence[Sample], settings: TrainingSettings, config: ModelConfig) -> Path:
+def split_classes(
+    samples: Sequence[Sample], held_out_names: Sequence[str]
+) -> tuple[list[Sample], list[Sample], list[Sample]]:
+    """Return the training images, validation images from the same directories, and the held-out directories' images."""
+    if unknown_names := set(held_out_names) - {sample.group.name for sample in samples}:
+        raise MaskCountError(f"--hold-out {min(unknown_names)!r} is not the name of a directory with finished images")
+    training, validation = split_samples([sample for sample in samples if sample.group.name not in held_out_names])
+    return training, validation, [sample for sample in samples if sample.group.name in held_out_names]
+
+
+def get_work_directory(samples: Sequence[Sample], request: TrainingRequest, device: torch.device) -> Path:
     """Return the cache directory of the run with these inputs."""
     inputs = [(str(sample.record.image_path.resolve()), sample.annotation.shapes_hash) for sample in samples]
-    description = json.dumps([inputs, asdict(settings), asdict(config), get_world_size()])
+    options = asdict(request) | {"model_path": request.model_path and compute_model_digest(request.model_path)}
+    description = json.dumps([inputs, options, device.type, get_world_size()])
     return get_cache_directory() / "training" / hashlib.sha256(description.encode()).hexdigest()[:16]
 
 
-def create_network(config: ModelConfig, seed: int) -> CountingNetwork:
+def create_network(config: ModelConfig, seed: int, model_path: Path | None) -> CountingNetwork:
+    """Return a network of the default preset. The parts that `model_path` lacks start without any effect."""
     torch.manual_seed(seed)
     network = CountingNetwork(config)
-    if isinstance(network.backbone.resnet, ResNetStem):
+    if model_path is None:
+        assert isinstance(network.backbone.resnet, ResNetStem)
         network.backbone.resnet.load_pretrained(fetch_pretrained_file(RESNET18))
+    else:
+        try:
+            network.load_state_dict(load_model(model_path)[0].state_dict(), strict=False)
+        except RuntimeError as error:
+            raise FileError(model_path, "its layers have other sizes than the settings call for") from error
     use_channels_last(network)
     return network
 
 
+def train_default_preset(
+    samples: Sequence[Sample], request: TrainingRequest, device: torch.device, directory: Path, report: ProgressCallback
+) -> tuple[CountingNetwork, ModelInfo]:
+    if not any(sample.exemplar_labels for sample in samples):
+        raise MaskCountError("no training image has a rectangle to serve as an exemplar")
+    settings = TrainingSettings.for_device(device.type, request.step_count, request.max_minutes, request.seed)
+    settings = replace(settings, appearance_labels=request.appearance_labels)
+    config = request.config
+    if settings.replays_features:  # The backbone stays as it is.
+        config = replace(
+            config, adapter_rank=read_model_info(request.model_path).config.adapter_rank if request.model_path else 0
+        )
+    with run_first_rank_first(), use_all_cores():
+        network = create_network(config, settings.seed, request.model_path).to(device)
+        sampler = prepare_sampler(network.mask_projection, samples, config, settings, directory, report)
+    step_count = train_network(network, sampler, config, settings, directory / "checkpoint.pt", report)
+    provenance = asdict(settings) | {"step_count": step_count}
+    if request.model_path:
+        provenance["base_model_sha256"] = compute_model_digest(request.model_path)
+    return network, ModelInfo(config, provenance=provenance)
+
+
 def train_network(
     network: CountingNetwork,
-    sampler: ViewSampler | TileSampler,
+    sampler: ViewSampler,
     config: ModelConfig,
     settings: TrainingSettings,
     checkpoint_path: Path,
@@ -131,7 +185,7 @@ def train_network(
     rates = [(network.head.parameters(), settings.head_learning_rate)]
     if settings.replays_features:
         load_batches = partial(load_replayed_batches, sampler, network.backbone, settings.batch_size, settings.seed)
-        return run_optimization(create_head_objective(network.head, config).train(), rates, load_batches)
+        return run_optimization(DefaultObjective(network.head, config).train(), rates, load_batches)
     for name, module in network.backbone.named_children():
         rates.append(
             (module.parameters(), settings.adapter_learning_rate if name == "dino" else settings.resnet_learning_rate)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 REPLAY_FACTOR = 6
 """How often, on average, a view that the frozen backbone has encoded is trained on."""
@@ -20,28 +20,23 @@ class TrainingSettings:
     """Keep the backbone frozen and train repeatedly on each encoded view, which suits a CPU."""
     max_minutes: float | None = None
     seed: int = 0
-    validates: bool = True
-    """Choose the threshold and calibrate the interval on held-out images."""
-    generated_fraction: float = 0.45
-    head_learning_rate: float = 2e-3
-    adapter_learning_rate: float = 4e-4
-    resnet_learning_rate: float = 2e-4
+    appearance_labels: tuple[str, ...] = ()
+    """Labels that mark only the objects of one appearance, such as ripe berries among unlabelled unripe ones."""
+    generated_fraction: float = 0.5
+    head_learning_rate: float = 1.5e-3
+    adapter_learning_rate: float = 3e-4
+    resnet_learning_rate: float = 1.5e-4
     weight_decay: float = 0.05
     max_gradient_norm: float = 1.0
 
     @classmethod
     def for_device(
-        cls, device_type: str, preset: str, step_count: int | None, max_minutes: float | None, seed: int
+        cls, device_type: str, step_count: int | None, max_minutes: float | None, seed: int
     ) -> TrainingSettings:
-        """Return the defaults for a device. With only `max_minutes`, the time alone ends the run."""
+        """Return the default preset's settings for a device. With only `max_minutes`, the time alone ends the run."""
         is_cpu = device_type == "cpu"
         default_step_count = 1_000_000 if max_minutes else 5000 if is_cpu else 10_000
-        settings = cls(step_count or default_step_count, 4 if is_cpu else 24, is_cpu, max_minutes, seed)
-        if preset == "paper":
-            return replace(settings, batch_size=2, head_learning_rate=1e-4, weight_decay=1e-4, max_gradient_norm=0.1)
-        if preset == "bayesian":  # The paper's rate of 1e-5 suits a far longer schedule.
-            return replace(settings, replays_features=False, weight_decay=0, head_learning_rate=1e-3)
-        return settings
+        return cls(step_count or default_step_count, 4 if is_cpu else 32, is_cpu, max_minutes, seed)
 
     @property
     def planned_view_count(self) -> int:

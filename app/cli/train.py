@@ -34,6 +34,12 @@ def run_command(
     setting: Annotated[
         list[str] | None, typer.Option(metavar="NAME=VALUE", help="Change a setting of the preset.")
     ] = None,
+    hold_out: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="A directory that only calibrates the interval.")
+    ] = None,
+    appearance_label: Annotated[
+        list[str] | None, typer.Option(metavar="LABEL", help="A label that marks only one appearance of its kind.")
+    ] = None,
     max_minutes: Annotated[float | None, typer.Option(min=0.01, help="Fit the schedule into this time.")] = None,
     steps: Annotated[int | None, typer.Option(min=1, help="Number of optimization steps.")] = None,
     progress_json: Annotated[bool, typer.Option("--progress-json", help="Print progress as JSON on stderr.")] = False,
@@ -44,8 +50,8 @@ def run_command(
     as_json: JsonOption = False,
 ) -> None:
     """Fine-tune a model on finished images, or train one from scratch."""
-    if not from_scratch and (setting or preset != Preset.DEFAULT):
-        raise typer.BadParameter("--preset and --setting need --from-scratch")
+    if not from_scratch and (setting or hold_out or appearance_label or preset != Preset.DEFAULT):
+        raise typer.BadParameter("--preset, --setting, --hold-out and --appearance-label need --from-scratch")
     try:
         config = ModelConfig.from_preset(preset.value, dict(item.partition("=")[::2] for item in setting or []))
     except ValueError as error:
@@ -65,6 +71,8 @@ def run_command(
                 seed=seed,
                 max_minutes=max_minutes,
                 step_count=steps,
+                held_out_names=hold_out or (),
+                appearance_labels=appearance_label or (),
                 assume_finished=assume_finished,
                 on_note=print_note,
                 on_failure=printer.print_failure,

@@ -29,7 +29,7 @@ class CountingNetwork(nn.Module):
             self.backbone, self.head = BayesianBackbone(config), BayesianHead(config)
         else:
             self.backbone = HybridBackbone(config)
-            self.head = DefaultHead(self.backbone.level_widths, config.embedding_width)
+            self.head = DefaultHead(self.backbone.level_widths, config)
 
 
 def prepare_for_inference(network: nn.Module, device: torch.device) -> None:

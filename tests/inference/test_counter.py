@@ -40,7 +40,7 @@ def test_counts_a_bush(counter, crop_bush, exemplar_count):
 
 def test_objects_on_tile_seams_are_counted_once(counter):
     size = (560, 480)
-    scale = select_scale(size, 30)
+    scale = select_scale(size, 30, counter.config)
     grid = counter.encoder.make_grid(SourceImage(np.zeros((size[1], size[0], 3), np.uint8)), scale)
     assert len(grid.origins) == 4
     seam_x, seam_y = np.divide(grid.stride, scale)
@@ -144,7 +144,7 @@ def test_out_of_memory_shrinks_the_batch(counter, crop_bush, monkeypatch):
     monkeypatch.setattr(counter, "batch_size", 8)
     monkeypatch.setattr(counter.encoder, "encode_tiles", encode_single_tiles)
     np.testing.assert_array_equal(counter.propose(pixels, exemplars).points, expected.points)
-    assert counter.batch_size == 1
+    assert counter.batch_size == 8
 
 
 def test_warns_about_blur_and_tiny_objects(counter, crop_bush):

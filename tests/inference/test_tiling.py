@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from maskcount.annotation.errors import ExemplarError
-from maskcount.inference.decoding import DensityMap, crop_mask_tiles
-from maskcount.inference.feature_cache import BoundedCache
+from maskcount.inference.config import ModelConfig
+from maskcount.inference.decoding import LabelMaps, crop_mask_tiles
 from maskcount.inference.tiling import TileGrid, select_scale
 
 
@@ -25,9 +25,10 @@ def test_kept_regions_tile_the_image_exactly(width, height, padding):
 
 def test_stitched_density_ignores_the_padding():
     grid = TileGrid.fit_image((256, 128), 128, 32)
-    density_map = DensityMap(grid)
-    density_map.add_tiles(torch.ones(len(grid.origins), 32, 32), grid.origins)
-    assert density_map.values.sum() == 256 * 128 / 16
+    maps = LabelMaps(grid, (512, 256), 20)
+    maps.add_tiles(torch.ones(len(grid.origins), 16, 16, 4), grid.origins)
+    assert maps.density.sum() == 256 * 128 / 64
+    assert (maps.sizes == 2).all()
 
 
 def test_mask_tiles_line_up_with_the_image():
@@ -37,14 +38,6 @@ def test_mask_tiles_line_up_with_the_image():
 
 
 def test_scale_is_quantized_and_limited():
-    assert select_scale((4000, 3000), 32.5) == select_scale((4000, 3000), 33.5)
+    assert select_scale((4000, 3000), 32.5, ModelConfig()) == select_scale((4000, 3000), 33.5, ModelConfig())
     with pytest.raises(ExemplarError, match="too small"):
-        select_scale((15000, 15000), 3)
-
-
-def test_cache_evicts_the_least_recently_used():
-    cache = BoundedCache(100)
-    for key in "abc":
-        cache.get_value("a")
-        cache.store_value(key, key.upper(), 40)
-    assert ([cache.get_value(key) for key in "abc"], cache.byte_count) == (["A", None, "C"], 80)
+        select_scale((15000, 15000), 3, ModelConfig())

@@ -5,11 +5,10 @@ import math
 import numpy as np
 import pytest
 import torch
-from scipy import special, stats
 
 from maskcount.inference.network.decoder import DecoderOutput
 from maskcount.training import losses
-from maskcount.training.targets import DENSITY, HAS_SIDE, HEAT, OFFSET_X, OFFSET_Y, OWNER, make_targets
+from maskcount.training.targets import DENSITY, HAS_SIZE, HEAT, OFFSET_X, OFFSET_Y, OWNER, make_targets
 
 RNG = np.random.default_rng(0)
 
@@ -22,40 +21,6 @@ def test_mask_loss_is_equation_1_averaged_over_positives():
     assert losses.compute_mask_loss(torch.tensor(similarities)[None], is_background, is_valid) == pytest.approx(
         expected
     )
-
-
-def test_contrastive_loss_is_equation_5():
-    appearance, background = RNG.normal(size=(3, 64)), RNG.normal(size=(4, 64))
-    terms = [
-        math.log(1 - special.expit(a @ b / np.linalg.norm(a) / np.linalg.norm(b) / 0.07) + 1e-6)
-        for a in appearance
-        for b in background
-    ]
-    actual = losses.compute_contrastive_loss(torch.tensor(appearance)[None], torch.tensor(background)[None])
-    assert actual == pytest.approx(-np.mean(terms), rel=1e-4)
-
-
-def test_background_features_come_only_from_weighted_cells():
-    embedding, weights = torch.arange(16.0).view(1, 1, 4, 4), torch.zeros(1, 4, 4)
-    weights[0, 1, 2] = weights[0, 3, 0] = 1
-    torch.manual_seed(0)
-    assert set(losses.sample_background_features(embedding, weights, 50).flatten().tolist()) == {6, 12}
-
-
-def test_density_loss_is_squared_error_per_object():
-    expected = torch.full((1, 2, 2), 0.5)
-    assert losses.compute_density_loss(expected + 0.1, expected) == pytest.approx(4 * 0.01 / 2)
-    assert losses.compute_density_loss(expected, 0 * expected) == pytest.approx(1)
-
-
-def test_bayesian_loss_is_equation_5_with_a_background_class():
-    density, centers, counts = RNG.random((6, 7)) / 10, np.array([[1.0, 1.0], [4.0, 5.0]]), np.zeros(3)
-    for cell in np.ndindex(density.shape):
-        distances = np.linalg.norm(centers - cell, axis=1)
-        likelihoods = stats.norm.pdf([*distances, 3 - distances.min()], scale=1.5)
-        counts += likelihoods / likelihoods.sum() * density[cell]
-    actual = losses.compute_bayesian_loss(torch.tensor(density).float(), torch.tensor(centers).float(), 1.5, 3)
-    assert actual == pytest.approx(np.abs(counts - [1, 1, 0]).sum(), rel=1e-5)
 
 
 def test_focal_loss_follows_centernet():
@@ -78,4 +43,4 @@ def test_targets_sum_to_the_count_and_locate_each_center():
     centers = np.c_[columns + targets[OFFSET_X, rows, columns], rows + targets[OFFSET_Y, rows, columns]] * 4 + 2
     assert targets[DENSITY].sum() == pytest.approx(3)
     np.testing.assert_allclose(centers, (boxes[:, :2] + boxes[:, 2:]) / 2)
-    assert targets[[OWNER, HAS_SIDE]][:, rows, columns].tolist() == [[1, 2, 3], [1, 1, 0]]
+    assert targets[[OWNER, HAS_SIZE]][:, rows, columns].tolist() == [[1, 2, 3], [1, 1, 0]]

@@ -48,7 +48,7 @@ def test_views_are_seeded_and_their_targets_lie_on_objects(write_bush, tmp_path)
     np.testing.assert_array_equal(batch["pixels"], sampler.make_batch([1], 8)["pixels"])
     views, rows, columns = np.nonzero(batch["targets"][:, HEAT] == 1)
     assert (batch["pixels"][views, rows * 4 + 2, columns * 4 + 2].max(axis=1) > 100).mean() > 0.95
-    assert batch["crops"][:, :, 80, 80].max(axis=2).min() > 100
+    assert batch["crops"][:, : batch["sizes"].shape[1], 80, 80].max(axis=2).min() > 100
 
 
 def test_generated_scenes_are_seeded(write_bush, tmp_path):

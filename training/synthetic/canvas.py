@@ -30,6 +30,7 @@ class Canvas:
         angle: float = 0.0,
         gain: float = 1.0,
         label: str | None = None,
+        blur_sigma: float = 0.0,
     ) -> None:
         """Draw `sprite` with its outline stretched to `size`, then rotated. With `label` it is an object."""
         cosine, sine = math.cos(angle), math.sin(angle)
@@ -41,6 +42,8 @@ class Canvas:
             return
         offset = center - (left + 0.5, top + 0.5) - linear.sum(1) * (SPRITE_SIZE - 1) / 2
         patch = np.asarray(cv2.warpAffine(sprite, np.c_[linear, offset], (right - left, bottom - top)), np.float32)
+        if blur_sigma:
+            patch = np.asarray(cv2.GaussianBlur(patch, (0, 0), blur_sigma), np.float32)
         window = np.s_[top:bottom, left:right]
         self._colors[window] = self._colors[window] * (1 - patch[..., 3:]) + np.float32(gain) * patch[..., :3]
         is_covered = patch[..., 3] > 0.5

@@ -5,7 +5,9 @@ from __future__ import annotations
 import numpy as np
 from numpy.random import Generator
 
-from ...annotation.objects import FloatArray
+from ...annotation.objects import FloatArray, IntArray
+
+_PLACEMENT_TRIAL_COUNT = 40
 
 
 def make_lattice(size: tuple[int, int], spacing: tuple[float, float], row_shift: float = 0.5) -> FloatArray:
@@ -62,3 +64,44 @@ def sample_rows(rng: Generator, size: tuple[int, int], object_size: FloatArray) 
     lattice += lattice[:, ::-1] * rng.normal(0, 0.06, 2) + rng.uniform(0, size - extent)
     lattice += rng.normal(0, rng.uniform(0, 0.07), lattice.shape) * object_size
     return lattice[rng.random(len(lattice)) < rng.choice([1, 1, 0.9, 0.7])]
+
+
+def sample_pile(
+    rng: Generator, size: tuple[int, int], sides: FloatArray, spacing: float, extent: FloatArray
+) -> tuple[FloatArray, IntArray]:
+    """Place as many of the objects with `sides` (N,) as fit into an ellipse with the radii `extent` (2,).
+
+    Neighbors' centers are at least `spacing` mean sides apart. Return the centers and the indices into `sides`.
+    """
+    middle: FloatArray = rng.uniform(0.35, 0.65, 2) * size
+    trials: FloatArray = rng.uniform(0, size, (len(sides), _PLACEMENT_TRIAL_COUNT, 2))
+    is_allowed = np.square((trials - middle) / extent).sum(2) < 1
+    positions, indices = np.empty(len(sides), complex), np.empty(len(sides), int)
+    count = 0
+    # Large objects go first, and small ones fill the gaps.
+    for index in np.argsort(-sides * rng.uniform(0.3, 1, len(sides))).tolist():
+        options = trials[index, is_allowed[index]].view(complex)
+        gaps = np.abs(options - positions[:count]) - spacing * (sides[index] + sides[indices[:count]]) / 2
+        clearances = gaps.min(1, initial=np.inf)
+        if (clearances >= 0).any():
+            positions[count] = (
+                options[np.where(clearances >= 0, clearances, 1e9).argmin(), 0] if count else options[0, 0]
+            )
+            indices[count] = index
+            count += 1
+    return positions[:count].view(float).reshape(-1, 2), indices[:count]
+
+
+def compute_cell_outlines(centers: FloatArray, sides: FloatArray) -> FloatArray:
+    """Return polygons (N, V, 2) of radius at most 1: each object's disk, less what its neighbors press away."""
+    angles: FloatArray = np.linspace(0, 2 * np.pi, 32, endpoint=False)
+    directions: FloatArray = np.stack([np.cos(angles), np.sin(angles)], 1)
+    offsets: FloatArray = centers - centers[:, None]
+    distances: FloatArray = np.linalg.norm(offsets, axis=2) + np.diag(np.full(len(centers), 1e6))
+    neighbors = np.argsort(distances - sides / 2, axis=1)[:, :12]
+    rows = np.arange(len(centers))[:, None]
+    wall_distances: FloatArray = distances[rows, neighbors] / (sides[:, None] + sides[neighbors]) * 2
+    cosines: FloatArray = (offsets[rows, neighbors] / distances[rows, neighbors, None]) @ directions.T
+    radii: FloatArray = (wall_distances[..., None] / cosines.clip(1e-3)).min(1).clip(0, 1)
+    smoothed: FloatArray = np.minimum(radii, (np.roll(radii, 1, 1) + radii + np.roll(radii, -1, 1)) / 3)
+    return smoothed[..., None] * directions

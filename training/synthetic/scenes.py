@@ -20,22 +20,24 @@ from ...annotation.objects import FloatArray
 from ...annotation.storage import write_atomically
 from ..augmentation import select_item
 from ..progress import Progress, ProgressCallback
+from ..recoloring import STAGE_SEPARATOR, sample_color
 from ..samples import Sample, group_samples
 from .canvas import Canvas
-from .layouts import sample_clusters, sample_rows, sample_scatter
+from .layouts import compute_cell_outlines, sample_clusters, sample_pile, sample_rows, sample_scatter
 from .object_classes import (
     ObjectClass,
+    add_stages,
     make_cutout_class,
     make_fruit_class,
     make_generic_class,
-    sample_color,
     sample_texture,
 )
-from .sprites import Material, Sprite, convert_hsv, generate_noise, render_leaf
+from .sprites import Material, Sprite, convert_hsv, generate_noise, render_leaf, trim_sprite
 
 _SIZE = (576, 576)
 _MAX_OBJECT_COUNT = 450
-_PAIRS_PER_TASK = 50
+_PAIRS_PER_TASK = 25
+_MAX_LOG_RATIO = 1.15
 
 
 def generate_scene_pairs(
@@ -64,21 +66,31 @@ def _generate_chunk(samples: Sequence[Sample], directory: Path, seed: int, indic
 
 
 def _write_scene_pair(rng: Generator, groups: list[list[Sample]], records: list[ImageRecord]) -> None:
-    group_weights = np.array([len(group) for group in groups], float) ** 0.7
+    def select_group(size_exponent: float) -> list[Sample]:
+        weights = np.array([len(group) for group in groups], float) ** size_exponent
+        return groups[rng.choice(len(groups), p=weights / weights.sum())]
 
-    def select_group() -> list[Sample]:
-        return groups[rng.choice(len(groups), p=group_weights / group_weights.sum())]
+    def make_class(family: str) -> ObjectClass:
+        if family == "fruit":
+            return make_fruit_class(rng)
+        return (make_cutout_class if family == "cutout" else make_generic_class)(rng, select_group(0.35))
 
-    kind = rng.choice(["fruit", "cutout", "generic"], p=[0.33, 0.14, 0.53])
-    if kind == "generic":
-        classes = [make_generic_class(rng, select_group()) for _ in range(rng.choice([1, 1, 2, 2, 3]))]
-    else:
-        classes = [make_fruit_class(rng) if kind == "fruit" else make_cutout_class(rng, select_group())]
-        classes += [make_generic_class(rng, select_group()) for _ in range(rng.random() < 0.2)]
-    backgrounds = select_group()
-    leaves = _make_leaves(rng, backgrounds) if rng.random() < (0.1 if kind == "generic" else 0.8) else []
+    family = rng.choice(["fruit", "cutout", "generic"], p=[0.24, 0.38, 0.38])
+    classes = [make_class(family)]
+    # Round cutouts and fruit are too alike to be different kinds.
+    families = (
+        ["generic"] if classes[0].is_fruit else ["generic", "cutout"] if family == "generic" else ["generic", "fruit"]
+    )
+    distractor_count = rng.choice([0, 0, 0, 1] if classes[0].is_fruit else [0, 0, 1, 1, 2])
+    classes += [make_class(name) for name in [select_item(rng, families), "generic"][:distractor_count]]
+    if rng.random() < 0.4:
+        classes[0] = add_stages(rng, classes[0])
+    backgrounds = select_group(0.9)
+    leaves = _make_leaves(rng, backgrounds) if rng.random() < (0.65 if classes[0].is_fruit else 0.1) else []
     for record in records:
-        canvas = _draw_background(rng, select_item(rng, backgrounds), leaves, classes[0].is_fruit)
+        canvas = _draw_background(
+            rng, select_item(rng, backgrounds), leaves, any(family != "generic" or kind.is_fruit for kind in classes)
+        )
         for index in rng.permutation(len(classes)).tolist():
             _draw_objects(rng, canvas, classes[index], str(index), is_distractor=index > 0)
         if leaves:
@@ -136,25 +148,76 @@ def _draw_background(rng: Generator, sample: Sample, leaves: list[Sprite], hides
     return canvas
 
 
-def _draw_objects(rng: Generator, canvas: Canvas, kind: ObjectClass, label: str, *, is_distractor: bool) -> None:
-    side = 34 * np.exp(rng.normal(0, 0.35 if is_distractor else 0.15))
-    size = np.array([kind.stretch, 1 / kind.stretch]) * side
+def _arrange_objects(
+    rng: Generator, kind: ObjectClass, side: float, *, is_distractor: bool
+) -> tuple[FloatArray, FloatArray, FloatArray, FloatArray | None]:
+    """Return the objects' centers, sides and brightness gains from back to front, and outlines if they are pressed."""
+    stretch = float(np.exp(np.log(kind.stretches).mean()))
+    size = np.array([stretch, 1 / stretch]) * side
     is_aligned = kind.angle_spread < 0.1 and kind.angle in (0, np.pi / 2)
+    is_compact = 1 / 1.25 < stretch < 1.25
+    weights = {
+        "scatter": 3.0 if kind.is_fruit or is_aligned else 5.0,
+        "rows": 7.0 if is_aligned else (0.7 if kind.is_fruit else 1.5) * is_compact,
+        "clusters": 5.0 if kind.is_fruit else 2.0,
+        "pile": 2.0,
+        "cells": 1.2 * is_compact,
+    }
+    layout = (
+        "scatter"
+        if is_distractor
+        else rng.choice(list(weights), p=np.array([*weights.values()]) / sum(weights.values()))
+    )
+    spread = min(kind.size_spread, 0.12) if layout == "rows" else kind.size_spread
+    sides = side * np.exp(rng.normal(0, spread, 2 * _MAX_OBJECT_COUNT).clip(-_MAX_LOG_RATIO, _MAX_LOG_RATIO))
     depths = None
-    if is_distractor or rng.random() < (0.25 if kind.is_fruit or is_aligned else 0.55):
-        centers = sample_scatter(rng, _SIZE, side, int(np.exp(rng.uniform(1.5, 3.6 if is_distractor else 5.2))))
-    elif is_aligned or (kind.stretch < 1.15 and rng.random() < (0.08 if kind.is_fruit else 0.4)):
+    if layout == "scatter":
+        count = int(np.exp(rng.uniform(1.5, 3.6 if is_distractor else 5.2)))
+        centers = sample_scatter(rng, _SIZE, side * (1 + spread), count)
+    elif layout == "rows":
         centers = sample_rows(rng, _SIZE, size[::-1] if kind.angle == np.pi / 2 else size)
-    else:
+    elif layout == "clusters":
         radius = np.exp(rng.uniform(-0.3, 1.5))
-        spacing = rng.uniform(0.75, 1.05) + (0 if kind.is_fruit else 0.15)
+        spacing = rng.uniform(0.75, 1.05) + (0 if kind.is_fruit else 0.15) + spread / 2
         centers, depths = sample_clusters(rng, _SIZE, side, int(rng.uniform(4, 20) / radius) + 1, radius, spacing)
-    centers = centers[-_MAX_OBJECT_COUNT:] - np.array(_SIZE) / 2
+    else:
+        spacing = rng.uniform(0.62, 1) * max(stretch, 1 / stretch) ** 0.5 if layout == "pile" else rng.uniform(0.85, 1)
+        centers, indices = sample_pile(
+            rng, _SIZE, sides[:_MAX_OBJECT_COUNT], spacing, rng.uniform(0.25, 0.8, 2) * _SIZE
+        )
+        order = rng.permutation(len(indices))
+        centers, sides = centers[order], sides[indices[order]]
+        depths = np.linspace(1, 0, len(centers)) if layout == "pile" else None
+    centers = centers[-_MAX_OBJECT_COUNT:]
+    sides = sides[: len(centers)]
     gains = np.exp(rng.normal(0, rng.uniform(0.02, 0.2), len(centers)))
     if depths is not None:
         gains *= 1 - rng.uniform(0.1, 0.65) * depths[-_MAX_OBJECT_COUNT:]
-    perspective = 1 / (1 - centers[:, 1].clip(-300, 300) / _SIZE[1] * rng.uniform(0, 0.9) * (rng.random() < 0.35))
-    for center, magnification, gain in zip(centers, perspective, gains, strict=True):
-        width, height = size * magnification * np.exp(rng.normal(0, kind.size_spread) + rng.normal(0, 0.04, 2))
-        sprite, angle = select_item(rng, kind.variants), rng.normal(kind.angle, kind.angle_spread)
-        canvas.draw_sprite(sprite, center * magnification + np.array(_SIZE) / 2, (width, height), angle, gain, label)
+    outlines = None
+    if len(centers) and (layout == "cells" or (layout == "rows" and is_compact and rng.random() < 0.35)):
+        sides = sides * rng.uniform(1.15, 1.5)
+        outlines = compute_cell_outlines(centers, sides)
+    offsets = centers - np.array(_SIZE) / 2
+    magnifications = 1 / (1 - offsets[:, 1].clip(-300, 300) / _SIZE[1] * rng.uniform(0, 1.1) * (rng.random() < 0.35))
+    return offsets * magnifications[:, None] + np.array(_SIZE) / 2, sides * magnifications, gains, outlines
+
+
+def _draw_objects(rng: Generator, canvas: Canvas, kind: ObjectClass, label: str, *, is_distractor: bool) -> None:
+    side = 34 * np.exp(rng.normal(0, 0.35 if is_distractor else 0.15))
+    centers, sides, gains, outlines = _arrange_objects(rng, kind, side, is_distractor=is_distractor)
+    stage_indices = rng.choice(len(kind.stages), len(centers), p=rng.dirichlet(np.full(len(kind.stages), 3)))
+    # Objects out of the focal plane.
+    blur_sigmas = rng.uniform(0.02, 0.08, len(sides)) * sides * (rng.random(len(sides)) < rng.choice([0, 0, 0.3]))
+    rim_gain = rng.uniform(1.3, 1.9) if rng.random() < 0.25 else rng.uniform(0.3, 0.85)
+    for index, center in enumerate(centers):
+        variant = rng.integers(len(kind.stretches))
+        sprite = kind.stages[stage_indices[index]][variant]
+        stretch, angle = (
+            kind.stretches[variant] * np.exp(rng.normal(0, 0.05)),
+            rng.normal(kind.angle, kind.angle_spread),
+        )
+        if outlines is not None:
+            sprite, stretch, angle = trim_sprite(sprite, outlines[index], rim_gain), 1, 0
+        size = sides[index] * stretch, sides[index] / stretch
+        stage_label = f"{label}{STAGE_SEPARATOR}{stage_indices[index]}"
+        canvas.draw_sprite(sprite, center, size, angle, gains[index], stage_label, blur_sigmas[index])

@@ -93,6 +93,15 @@ def add_shadow(coverage: FloatArray, colors: FloatArray, material: Material) -> 
     return np.dstack([colors.clip(0, 255) * coverage[..., None], alpha]).astype(np.float32)
 
 
+def trim_sprite(sprite: Sprite, outline: FloatArray, rim_gain: float) -> Sprite:
+    """Return the part of `sprite` inside `outline`, with its brightness multiplied by `rim_gain` at the edge."""
+    coverage = fill_polygons([outline])
+    rim = (2 - 2 * np.asarray(cv2.blur(coverage, (15, 15)), np.float32)).clip(0, 1)[..., None]
+    trimmed = sprite * coverage[..., None]
+    trimmed[..., :3] *= 1 + (rim_gain - 1) * rim
+    return trimmed
+
+
 def render_fruit(
     rng: Generator, color: FloatArray, material: Material, taper: float = 0.0, mottling: float = 0.05, calyx: float = 0
 ) -> Sprite:

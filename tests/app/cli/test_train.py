@@ -30,18 +30,6 @@ def test_fine_tuned_model_counts_without_boxes(run_maskcount, write_bush, datase
     assert count_row["count"] == pytest.approx(len(objects), rel=0.3)
 
 
-@pytest.mark.parametrize("preset", ["paper", "bayesian"])
-def test_preset_trains_saves_loads_and_counts(run_maskcount, write_bush, dataset, tmp_path, preset):
-    path, settings = tmp_path / "model.safetensors", ["--setting", "max_tile_size=192", "--setting", "padding=16"]
-    options = ["--from-scratch", "--preset", preset, "--steps", 3 if preset == "paper" else 25, *settings]
-    assert run_maskcount("train", dataset, "--output", path, *options)[0] == 0
-    assert (read_model_info(path).preset, read_model_info(path).config.padding) == (preset, 16)
-    record = write_bush(tmp_path / "new.jpg", size=(160, 160), is_complete=False, has_annotation=preset == "paper")[0]
-    status, [row], _ = run_maskcount("count", record.image_path, "--model", path)
-    assert (status, row["label"]) == (0, "berry")
-    assert row["count"] >= 3
-
-
 def test_two_processes_train_one_model_from_scratch(run_maskcount, dataset, tmp_path):
     path = tmp_path / "model.safetensors"
     launcher = [
