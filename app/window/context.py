@@ -7,10 +7,11 @@ from pathlib import Path
 
 from PySide6.QtCore import QObject, QSettings, Signal
 
-from ...annotation.dataset import ImageRecord, find_image_records, get_image_record
+from ...annotation.dataset import ImageRecord
 from ...annotation.exemplars import Exemplar
 from ...annotation.storage import get_data_directory
 from . import library
+from .directory import DirectoryState
 from .tasks import shut_down_tasks
 from .thumbnails import ThumbnailLoader
 from .worker.client import DEFAULT_COUNTER_FACTORY, WorkerClient
@@ -19,12 +20,6 @@ _RECENT_DIRECTORY_COUNT = 8
 
 
 class WindowContext(QObject):
-    directory_changed = Signal()
-    """`directory` or `records` changed."""
-    annotation_saved = Signal(object)
-    """The annotation file of the ImageRecord was written, by any workspace."""
-    model_changed = Signal()
-    active_exemplars_changed = Signal()
     library_changed = Signal()
     """An exemplar set or a model was saved."""
     message_posted = Signal(str)
@@ -32,8 +27,51 @@ class WindowContext(QObject):
     check_requested = Signal(object)
     closing = Signal()
     """The window is about to write its last edits and end its background tasks."""
+    closed = Signal()
+    # BEGIN transition
+    directory_changed = Signal()
+    annotation_saved = Signal(object)
+    model_changed = Signal()
+    active_exemplars_changed = Signal()
     flush_requested = Signal()
     reload_requested = Signal(object)
+    active_exemplars: tuple[Exemplar, ...] = ()
+
+    @property
+    def directory(self) -> Path | None:
+        return self.directory_state.path
+
+    @property
+    def records(self) -> list[ImageRecord]:
+        return self.directory_state.records
+
+    @property
+    def model_path(self) -> Path | None:
+        return self.directory_state.model_path
+
+    def set_model_path(self, model_path: Path | None) -> None:
+        if model_path != self.model_path:
+            self.directory_state.set_model_path(model_path)
+
+    def set_active_exemplars(self, exemplars: Sequence[Exemplar]) -> None:
+        if tuple(exemplars) != self.active_exemplars:
+            self.active_exemplars = tuple(exemplars)
+            self.active_exemplars_changed.emit()
+
+    def open_path(self, path: Path) -> ImageRecord | None:
+        return self.directory_state.open_path(path)
+
+    def set_records(self, directory: Path, records: list[ImageRecord]) -> None:
+        self.directory_state.open_path(directory)
+
+    def flush_edits(self) -> None:
+        self.directory_state.flush_edits()
+
+    def reload_annotation(self, record: ImageRecord) -> None:
+        self.reload_requested.emit(record)
+        self.annotation_saved.emit(record)
+
+    # END transition
 
     def __init__(
         self,
@@ -45,59 +83,27 @@ class WindowContext(QObject):
     ) -> None:
         """The owner must call `shut_down`. `counter_factory` is described in WorkerClient."""
         super().__init__()
-        self.device, self.seed = device, seed
-        self.directory: Path | None = None
-        self.records: list[ImageRecord] = []
-        self.active_exemplars: tuple[Exemplar, ...] = ()
-        """The exemplars that the editor carries over to images without boxes."""
+        self.device = device
+        self.seed = seed
         self.settings = QSettings(str(get_data_directory() / "settings.ini"), QSettings.Format.IniFormat)
-        self.worker = WorkerClient(model_path, device, seed, counter_factory)
+        self.directory_state = DirectoryState(model_path)
+        self.worker = WorkerClient(self.directory_state, device, seed, counter_factory)
         self.thumbnails = ThumbnailLoader()
-
-    @property
-    def model_path(self) -> Path | None:
-        """None is the shipped model."""
-        return self.worker.model_path
-
-    def set_model_path(self, model_path: Path | None) -> None:
-        """Use `model_path` for all later requests."""
-        if model_path != self.model_path:
-            self.worker.model_path = model_path
-            self.model_changed.emit()
-
-    def set_active_exemplars(self, exemplars: Sequence[Exemplar]) -> None:
-        if tuple(exemplars) != self.active_exemplars:
-            self.active_exemplars = tuple(exemplars)
-            self.active_exemplars_changed.emit()
-
-    def open_path(self, path: Path) -> ImageRecord | None:
-        """Open a directory tree, or a file and the images beside it. Return the file's record. Raises FileError."""
-        path = path.absolute()
-        if path.is_dir():
-            self.set_records(path, find_image_records(path))
-            return None
-        record = get_image_record(path)
-        if record not in self.records:
-            siblings = find_image_records(path.parent, recursive=False)
-            self.set_records(path.parent, siblings if record in siblings else [record])
-        return record
-
-    def set_records(self, directory: Path, records: list[ImageRecord]) -> None:
-        self.flush_edits()
-        if directory != self.directory:
-            self.set_active_exemplars(())
-        self.directory, self.records = directory, records
-        recent = dict.fromkeys(map(str, [directory, *self.list_recent_directories()]))
-        self.settings.setValue("recent_directories", list(recent)[:_RECENT_DIRECTORY_COUNT])
-        self.thumbnails.clear()
-        self.directory_changed.emit()
+        self.directory_state.replaced.connect(self.thumbnails.clear)
+        self.directory_state.replaced.connect(self._remember_directory)
+        self.directory_state.replaced.connect(self._migrate_model_choice)
+        self.directory_state.replaced.connect(lambda: self.set_active_exemplars(()))  # transition
+        self.directory_state.replaced.connect(self.directory_changed)  # transition
+        self.directory_state.model_changed.connect(self.model_changed)  # transition
+        self.directory_state.flush_requested.connect(self.flush_requested)  # transition
 
     def list_recent_directories(self) -> list[Path]:
         return [Path(name) for name in self.read_list_setting("recent_directories")]
 
     def get_directory_key(self, name: str) -> str:
-        """Return the key in `settings` of the value `name` that belongs to the open directory."""
-        return f"directories/{hashlib.sha256(os.fsencode(self.directory or '')).hexdigest()[:16]}/{name}"
+        """Return the key in `settings` of the preference `name` for the open directory."""
+        digest = hashlib.sha256(os.fsencode(self.directory_state.path or "")).hexdigest()
+        return f"directories/{digest[:16]}/{name}"
 
     def read_list_setting(self, key: str) -> list[str]:
         value = self.settings.value(key) or []
@@ -110,15 +116,6 @@ class WindowContext(QObject):
     def check_in_editor(self, records: Sequence[ImageRecord]) -> None:
         """Switch to the Annotate workspace, reduced to checking the counts of `records` one after another."""
         self.check_requested.emit(list(records))
-
-    def flush_edits(self) -> None:
-        """Block until the editor's edits are written. Call it before reading or writing annotation files."""
-        self.flush_requested.emit()
-
-    def reload_annotation(self, record: ImageRecord) -> None:
-        """Announce that the caller wrote the annotation file of `record`. It also emits `annotation_saved`."""
-        self.reload_requested.emit(record)
-        self.annotation_saved.emit(record)
 
     def post_message(self, text: str) -> None:
         """Show `text` in the status bar for a few seconds."""
@@ -137,6 +134,22 @@ class WindowContext(QObject):
 
     def shut_down(self) -> None:
         self.closing.emit()
+        self.directory_state.flush_edits()
         self.worker.shut_down()
         shut_down_tasks()
+        self.directory_state.close()
         self.settings.sync()
+        self.closed.emit()
+
+    def _remember_directory(self) -> None:
+        recent = dict.fromkeys(map(str, [self.directory_state.path, *self.list_recent_directories()]))
+        self.settings.setValue("recent_directories", list(recent)[:_RECENT_DIRECTORY_COUNT])
+
+    def _migrate_model_choice(self) -> None:
+        """MaskCount 0.1 kept a directory's model among the user's preferences."""
+        state, key = self.directory_state, self.get_directory_key("model")
+        model_path = Path(str(self.settings.value(key, "")))
+        if model_path.is_file() and state.model_path is None:
+            state.set_model_path(model_path)
+        if state.project.model:
+            self.settings.remove(key)

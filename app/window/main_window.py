@@ -2,11 +2,12 @@
 
 import importlib
 import pkgutil
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import override
 
-from PySide6.QtCore import QByteArray, QSize, Qt, QTimer
+from PySide6.QtCore import QByteArray, QEvent, QSize, Qt, QTimer
 from PySide6.QtGui import QActionGroup, QCloseEvent, QDragEnterEvent, QDropEvent
 from PySide6.QtWidgets import (
     QDialog,
@@ -55,6 +56,7 @@ class MainWindow(QMainWindow):
     def __init__(self, context: WindowContext) -> None:
         super().__init__()
         self.context = context
+        self._state = context.directory_state
         self._theme_name = str(context.settings.value("theme", THEME_NAMES[0]))
         apply_theme(self._theme_name)
         self.setWindowIcon(load_icon("application"))
@@ -94,7 +96,7 @@ class MainWindow(QMainWindow):
     def open_path(self, path: Path) -> None:
         """Open an image, a LabelMe file or a directory."""
         try:
-            record = self.context.open_path(path)
+            record = self._state.open_path(path)
         except FileError as error:
             self.notices.set_notice("open", str(error))
             return
@@ -128,7 +130,7 @@ class MainWindow(QMainWindow):
             self._task.submit(partial(importlib.import_module, name))
 
     def report_error(self, message: str) -> None:
-        self.context.flush_edits()
+        self._state.flush_edits()
         self.notices.set_notice("error", message)
 
     def _create_bars(self) -> None:
@@ -155,7 +157,7 @@ class MainWindow(QMainWindow):
                 Command("&Open Image…", self._choose_file, ("Ctrl+O",)),
                 open_action,
                 Command("Open the De&mo", self.open_demo),
-                Command("&Save Now", self.context.flush_edits, ("Ctrl+S",)),
+                Command("&Save Now", self._state.flush_edits, ("Ctrl+S",)),
                 None,
                 Command("&Import Dataset…", partial(self._show_dataset_dialog, "show_import_dialog")),
                 Command("&Export Dataset…", partial(self._show_dataset_dialog, "show_export_dialog")),
@@ -194,14 +196,18 @@ class MainWindow(QMainWindow):
         self.addToolBar(self._editor_toolbar)
 
     def _connect_signals(self) -> None:
-        self._tabs.currentChanged.connect(self._show_current_page)
+        self._tabs.currentChanged.connect(self._switch_workspace)
         self.welcome_page.directory_requested.connect(self._choose_directory)
         self.welcome_page.file_requested.connect(self._choose_file)
         self.welcome_page.demo_requested.connect(self.open_demo)
         self.welcome_page.counts_requested.connect(partial(self.show_workspace, "Counts"))
         self.welcome_page.path_requested.connect(self.open_path)
-        self.context.directory_changed.connect(self._show_current_page)
-        self.context.model_changed.connect(self._show_model_name)
+        self._state.replaced.connect(self._show_current_page)
+        self._state.model_changed.connect(self._show_model_name)
+        self._state.notice_changed.connect(self.notices.set_notice)
+        self._state.error_reported.connect(partial(self.notices.set_notice, "directory"))
+        self._state.replaced.connect(partial(self.notices.set_notice, "directory", ""))
+        self.context.check_requested.connect(self._check_in_editor)
         self.context.editor_requested.connect(self._open_in_editor)
         self.context.message_posted.connect(lambda text: self.statusBar().showMessage(text, _MESSAGE_MILLISECONDS))
         self.context.worker.download_progressed.connect(self._show_download_progress)
@@ -211,13 +217,18 @@ class MainWindow(QMainWindow):
         self.context.settings.setValue("theme", name)
         apply_theme(name)
 
+    def _switch_workspace(self) -> None:
+        self._state.flush_edits()
+        self._state.refresh()
+        self._show_current_page()
+
     def _show_current_page(self) -> None:
         name = WORKSPACE_NAMES[self._tabs.currentIndex()]
         if name not in self.workspaces:
             self.workspaces[name] = pkgutil.resolve_name(_WORKSPACE_CLASSES[name])(self.context)
             self._pages.addWidget(self.workspaces[name])
         page = self.workspaces[name]
-        if page is self.editor and self.context.directory is None:
+        if page is self.editor and self._state.path is None:
             page = self.welcome_page
         self._pages.setCurrentWidget(page)
         # Removing the editor's menus also disables its shortcuts, which other workspaces may use.
@@ -232,20 +243,26 @@ class MainWindow(QMainWindow):
         self._show_title()
 
     def _open_in_editor(self, record: ImageRecord, position: tuple[float, float] | None) -> None:
+        self._visit_editor(partial(self.editor.open_record, record, position))
+
+    def _check_in_editor(self, records: list[ImageRecord]) -> None:
+        self._visit_editor(partial(self.editor.open_check_queue, records))
+
+    def _visit_editor(self, open_images: Callable[[], object]) -> None:
         origin = WORKSPACE_NAMES[self._tabs.currentIndex()]
         self.show_workspace("Annotate")
-        self.editor.open_record(record, position)
+        open_images()
         if origin != "Annotate":
             self.editor.return_to_origin = partial(self.show_workspace, origin)
 
     def _show_title(self) -> None:
-        record, directory = self.editor.session.record, self.context.directory
+        record, directory = self.editor.session.record, self._state.path
         is_editing = record is not None and self._pages.currentWidget() is self.editor
         names = [record.image_path.name if record and is_editing else "", directory.name if directory else ""]
         self.setWindowTitle(" – ".join(filter(None, [*names, "MaskCount"])))
 
     def _show_model_name(self) -> None:
-        self._model_label.setText(f"Model: {self.context.model_path.stem} " if self.context.model_path else "")
+        self._model_label.setText(f"Model: {self._state.model_path.stem} " if self._state.model_path else "")
 
     def _show_download_progress(self, name: str, completed_bytes: int, total_bytes: int) -> None:
         self._download_bar.setVisible(completed_bytes < total_bytes)
@@ -260,17 +277,17 @@ class MainWindow(QMainWindow):
         fill_menu(self._recent_menu, [Command(escape_mnemonics(str(p)), partial(self.open_path, p)) for p in paths])
 
     def _choose_directory(self) -> None:
-        if name := QFileDialog.getExistingDirectory(self, "Open Directory", str(self.context.directory or "")):
+        if name := QFileDialog.getExistingDirectory(self, "Open Directory", str(self._state.path or "")):
             self.open_path(Path(name))
 
     def _choose_file(self) -> None:
         patterns = " ".join(f"*{suffix} *{suffix.upper()}" for suffix in sorted({*IMAGE_SUFFIXES, ".json"}))
-        start = str(self.context.directory or "")
+        start = str(self._state.path or "")
         if name := QFileDialog.getOpenFileName(self, "Open Image", start, f"Images and LabelMe files ({patterns})")[0]:
             self.open_path(Path(name))
 
     def _show_dataset_dialog(self, function_name: str) -> None:
-        self.context.flush_edits()
+        self._state.flush_edits()
         pkgutil.resolve_name(f"{_DATASET_DIALOGS}:{function_name}")(self.context, self)
 
     def _create_desktop_shortcut(self) -> None:
@@ -278,6 +295,12 @@ class MainWindow(QMainWindow):
 
     def _show_shortcuts(self) -> None:
         show_shortcut_sheet(self, [*self.editor.commands.menus, self._file_menu, self._window_menu])
+
+    @override
+    def changeEvent(self, event: QEvent) -> None:
+        if event.type() == QEvent.Type.ActivationChange and self.isActiveWindow():
+            self._state.refresh()
+        super().changeEvent(event)
 
     @override
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:
@@ -299,8 +322,8 @@ class MainWindow(QMainWindow):
     def closeEvent(self, event: QCloseEvent) -> None:
         if self._is_shut_down:
             return
-        self.context.flush_edits()
-        if self.editor.files.store.has_unsaved_edits and not self._confirm_data_loss():
+        self._state.flush_edits()
+        if self._state.store.has_unsaved_edits and not self._confirm_data_loss():
             event.ignore()
             return
         self._is_shut_down = True

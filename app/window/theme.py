@@ -2,6 +2,7 @@
 
 import html
 import itertools
+from datetime import datetime
 from functools import cache
 from importlib import resources
 
@@ -139,6 +140,14 @@ def create_tool_button(tooltip: str = "", icon: str = "") -> QToolButton:
     if icon:
         set_icon(button, icon)
     return button
+
+
+def format_time(iso_time: str) -> str:
+    """Return the local time of an ISO 8601 text, or the text itself if it is malformed."""
+    try:
+        return datetime.fromisoformat(iso_time).astimezone().strftime("%Y-%m-%d %H:%M")
+    except ValueError, OverflowError, OSError:
+        return iso_time
 
 
 def escape_tooltip(text: str) -> str:

@@ -1,19 +1,17 @@
 """Thumbnails that are decoded in the background, most recently requested first."""
 
-from collections import OrderedDict
-
 import cv2
 import numpy as np
 from PySide6.QtCore import QObject, Signal
 from PySide6.QtGui import QImage, QPixmap
 
+from ...annotation.cache import LruCache
 from ...annotation.dataset import ImageRecord
 from ...annotation.errors import FileError
 from .canvas.pyramid import convert_to_qimage
 from .tasks import BackgroundTask
 
 _MAX_CACHED_PIXELS = 12_000_000
-_MAX_CACHED_COUNT = 300
 _MAX_QUEUED_COUNT = 100
 
 type _Key = tuple[ImageRecord, int]
@@ -37,7 +35,7 @@ class ThumbnailLoader(QObject):
     def __init__(self) -> None:
         super().__init__()
         self._task = BackgroundTask("thumbnails")
-        self._cache: OrderedDict[_Key, QPixmap] = OrderedDict()
+        self._cache = LruCache[_Key, QPixmap](_MAX_CACHED_PIXELS, lambda pixmap: pixmap.width() * pixmap.height() + 1)
         self._queue: list[_Key] = []
 
     def get_thumbnail(self, record: ImageRecord, side: int = 128) -> QPixmap | None:
@@ -46,9 +44,8 @@ class ThumbnailLoader(QObject):
         The thumbnail of an unreadable image is a null pixmap.
         """
         key = record, side
-        if key in self._cache:
-            self._cache.move_to_end(key)
-            return self._cache[key]
+        if (thumbnail := self._cache.get(key)) is not None:
+            return thumbnail
         if key not in self._queue:
             self._queue = [*self._queue[-_MAX_QUEUED_COUNT:], key]
             self._load_next()
@@ -67,7 +64,5 @@ class ThumbnailLoader(QObject):
     def _store_thumbnail(self, key: _Key, image: QImage) -> None:
         self._queue = [queued for queued in self._queue if queued != key]
         self._cache[key] = QPixmap.fromImage(image)
-        while len(self._cache) > _MAX_CACHED_COUNT or sum(side**2 for _, side in self._cache) > _MAX_CACHED_PIXELS:
-            self._cache.popitem(last=False)
         self._load_next()
         self.thumbnail_loaded.emit(key[0])

@@ -8,7 +8,6 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from PySide6.QtCore import QObject, Qt, Signal
@@ -17,6 +16,7 @@ from ....annotation.dataset import ImageRecord
 from ....annotation.exemplars import Exemplar
 from ....annotation.model import Annotation
 from ..canvas.viewport import Box
+from ..directory import DirectoryState
 from . import process
 from .process import Priority, Reply, Task
 
@@ -81,10 +81,10 @@ class WorkerClient(QObject):
     """The file's name, completed bytes and total bytes."""
     _message_received = Signal(object, object)
 
-    def __init__(self, model_path: Path | None, device: str, seed: int, counter_factory: str) -> None:
+    def __init__(self, state: DirectoryState, device: str, seed: int, counter_factory: str) -> None:
         """`counter_factory` is the `module:name` of a callable with the signature of `Counter`."""
         super().__init__()
-        self.model_path = model_path
+        self._state = state
         self._arguments = counter_factory, device, seed
         self._connection: _Connection | None = None
         self._requests: dict[int, WorkerRequest] = {}
@@ -129,7 +129,7 @@ class WorkerClient(QObject):
             connection.close()
 
     def _submit(self, priority: Priority, function: Callable[..., object], *arguments: object) -> WorkerRequest:
-        task = Task(next(self._request_ids), priority, self.model_path, pickle.dumps((function, arguments)))
+        task = Task(next(self._request_ids), priority, self._state.model_path, pickle.dumps((function, arguments)))
         self._connection = self._connection or _Connection(self._arguments, self._message_received.emit)
         self._connection.send(task)
         request = self._requests[task.request_id] = WorkerRequest(task.request_id, self._cancel_request)
