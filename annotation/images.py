@@ -15,7 +15,6 @@ from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
-import pillow_heif
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
 
@@ -34,7 +33,7 @@ IMAGE_SUFFIXES = frozenset(
 )
 
 # The content decides the format, not the suffix. Pillow's other decoders are off: one of them runs Ghostscript.
-_FORMATS = ("JPEG", "PNG", "HEIF", "TIFF", "WEBP", "BMP", "GIF", "AVIF")
+_FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "GIF", "AVIF")
 _TRANSPOSITIONS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -58,7 +57,6 @@ _END_OF_JPEG = b"\xff\xd9"
 # Arbitrary scan data, also after each of the eight restart markers.
 _JPEG_FILLER = b"\x55" * 16 + b"".join(bytes([0xFF, 0xD0 + index]) + b"\x55" * 16 for index in range(8))
 
-pillow_heif.register_heif_opener()
 Image.MAX_IMAGE_PIXELS = None  # `open_image` enforces MAX_IMAGE_PIXELS instead.
 warnings.filterwarnings("ignore", category=UserWarning, module="PIL")
 logging.getLogger("PIL").addHandler(logging.NullHandler())  # A corrupt file gets one message: our FileError.
@@ -89,7 +87,7 @@ def open_image(path: Path, content: bytes | None = None) -> Iterator[Image.Image
             raise FileError(path, f"file size {byte_count:,} bytes exceeds the limit of {MAX_IMAGE_FILE_BYTES:,} bytes")
         if byte_count == 0:
             raise FileError(path, "the image file is empty")
-        with Image.open(path if content is None else io.BytesIO(content), formats=_FORMATS) as image:
+        with _identify_image(path if content is None else io.BytesIO(content)) as image:
             _check_pixel_count(path, image.size)
             yield image
     except UnidentifiedImageError as error:
@@ -139,6 +137,16 @@ def read_exif(image: Image.Image) -> Image.Exif:
         return image.getexif()
     except _DECODING_ERRORS:
         return Image.Exif()
+
+
+def _identify_image(source: Path | io.BytesIO) -> Image.Image:
+    try:
+        return Image.open(source, formats=_FORMATS)
+    except UnidentifiedImageError:
+        import pillow_heif  # Imported on first use, since loading libheif delays every start.
+
+        pillow_heif.register_heif_opener()
+        return Image.open(source, formats=["HEIF"])
 
 
 def _check_pixel_count(path: Path, size: tuple[int, int]) -> None:

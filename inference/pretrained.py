@@ -84,7 +84,7 @@ def get_pretrained_directory() -> Path:
 def list_required_files(config: ModelConfig) -> list[PretrainedFile]:
     """Return the files that counting with `config` needs."""
     backbone_files = {"default": [DINO], "paper": [RESNET50], "bayesian": []}[config.preset]
-    return [*backbone_files, CLIP] if config.use_mask else backbone_files
+    return [*backbone_files, CLIP] if config.needs_clip else backbone_files
 
 
 def fetch_pretrained_file(file: PretrainedFile, on_download: DownloadCallback | None = None) -> Path:

@@ -3,6 +3,7 @@ import itertools
 import json
 
 import numpy as np
+import pillow_heif
 import pytest
 from hypothesis import strategies as st
 from PIL import Image
@@ -10,6 +11,8 @@ from PIL import Image
 from maskcount.annotation.dataset import find_image_records, get_image_record
 from maskcount.annotation.model import Annotation, Status
 from maskcount.annotation.objects import Objects
+
+pillow_heif.register_heif_opener()
 
 # EXIF orientation -> the operation that turns upright pixels into stored pixels.
 STORE_OPERATIONS = {
