@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from pyproj import Transformer
 
 _USER_DEFINED_CODE = 32767
-_PROJECTED_MODEL = 1
+_GEOGRAPHIC_MODEL = 2
 _PIXEL_IS_POINT = 2
 _METER_CODE = 9001
 _MAX_SIDECAR_BYTES = 64 * 1024
@@ -136,9 +136,12 @@ def _parse_geotiff_transform(keys: Mapping[str, Any]) -> NDArray[np.float64] | N
 
 
 def _parse_geotiff_crs(keys: Mapping[str, Any]) -> str | None:
-    is_projected = keys.get("GTModelTypeGeoKey") == _PROJECTED_MODEL or "ProjectedCSTypeGeoKey" in keys
-    code = int(keys.get("ProjectedCSTypeGeoKey" if is_projected else "GeographicTypeGeoKey", 0))
-    return f"EPSG:{code}" if 0 < code < _USER_DEFINED_CODE else None
+    is_geographic = keys.get("GTModelTypeGeoKey") == _GEOGRAPHIC_MODEL
+    code = int(keys.get("GeographicTypeGeoKey" if is_geographic else "ProjectedCSTypeGeoKey", 0))
+    if 0 < code < _USER_DEFINED_CODE:
+        return f"EPSG:{code}"
+    # ArcGIS writes a CRS without a code as WKT.
+    return str(keys.get("PCSCitationGeoKey")).partition("ESRI PE String = ")[2] or None
 
 
 def _move_origin_to_corner(transform: NDArray[np.float64]) -> NDArray[np.float64]:

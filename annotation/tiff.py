@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import io
-import logging
 import math
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -44,7 +43,6 @@ _NODATA_TAG = 42113
 _MIN_IS_WHITE, _MIN_IS_BLACK, _RGB, _YCBCR = 0, 1, 2, 6
 _OLD_JPEG, _JPEG = 6, 7
 
-logging.getLogger("tifffile").addHandler(logging.NullHandler())  # A corrupt file gets one message: our FileError.
 
 
 def get_flipped_axes(orientation: int) -> tuple[bool, bool]:
@@ -69,16 +67,19 @@ def open_tiff_file(path: Path, content: bytes | None = None) -> Iterator[Any]:
 
 
 def open_tiff_image(path: Path, content: bytes | None = None) -> TiffImage | None:
-    """Return None unless the file is a gray, RGB or multi-band TIFF. Pillow converts palette, CMYK and Lab colors."""
+    """Return None for what Pillow decodes: other formats, palette, CMYK and Lab colors, and rare JPEG layouts."""
     with open_tiff_file(path, content) as tiff:
         if tiff is None:
             return None
         page = tiff.pages.first
         if page.subfiletype == 1:
             raise FileError(path, "its first frame is only a preview, as in a camera raw file; convert it to JPEG")
-        is_jpeg = page.photometric == _YCBCR and page.compression == _JPEG and page.planarconfig == 1
-        is_direct = page.photometric in (_MIN_IS_WHITE, _MIN_IS_BLACK, _RGB) and page.compression != _OLD_JPEG
-        return TiffImage(path, content, tiff) if is_jpeg or is_direct else None
+        is_gray = page.photometric in (_MIN_IS_WHITE, _MIN_IS_BLACK)
+        if page.compression == _JPEG:
+            is_supported = is_gray or (page.photometric in (_RGB, _YCBCR) and page.planarconfig == 1)
+        else:
+            is_supported = (is_gray or page.photometric == _RGB) and page.compression != _OLD_JPEG
+        return TiffImage(path, content, tiff) if is_supported else None
 
 
 @contextmanager

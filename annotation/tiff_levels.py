@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import logging
 import math
 import re
+import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice, takewhile
@@ -24,6 +26,21 @@ _MAX_BAND_COUNT = 16
 _MAX_PAGE_COUNT = 64
 _GDAL_METADATA_TAG = 42112
 _ALPHA_SAMPLE_TYPES = (1, 2)
+
+
+class _ErrorRecorder(logging.Handler):
+    """Keeps tifffile's messages off stderr. For an incomplete segment it only logs an error, and pads it with zeros."""
+
+    def __init__(self) -> None:
+        super().__init__(logging.ERROR)
+        self.thread_state = threading.local()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.thread_state.has_error = True
+
+
+_error_recorder = _ErrorRecorder()
+logging.getLogger("tifffile").addHandler(_error_recorder)
 
 
 class SegmentReader:
@@ -101,7 +118,11 @@ class SegmentReader:
             content = file.read(int(self.byte_counts[index]))
             if self._stored_dtype is not None:
                 return np.frombuffer(content, self._stored_dtype).reshape(-1, self.size[0], self._band_count)
-            return np.asarray(self._decode(content, index, **self._jpeg_options)[0][0])
+            _error_recorder.thread_state.has_error = False
+            samples = np.asarray(self._decode(content, index, **self._jpeg_options)[0][0])
+            if _error_recorder.thread_state.has_error:
+                raise ValueError(f"tile or strip {index} has too few samples: the file is damaged, or is LERC with alpha")
+            return samples
 
         is_stored = self._offsets[index] > 0 and self.byte_counts[index] > 0
         return cache.get_or_compute((id(self), index), decode_segment) if is_stored else None

@@ -1,6 +1,7 @@
 import json
 
 import numpy as np
+import pyproj
 import pytest
 import tifffile
 from PIL import Image
@@ -46,6 +47,15 @@ def test_points_get_map_and_geographic_coordinates(tmp_path):
 def test_pixel_size_is_in_ground_meters(tmp_path, keys, origin, scale, expected):
     pixel_size = write_geotiff(tmp_path / "a.tif", keys, origin, scale).pixel_size
     assert pixel_size == (expected and pytest.approx(expected, rel=0.005))
+
+
+def test_arcgis_crs_is_read_from_its_citation(tmp_path):
+    citation = f"ESRI PE String = {pyproj.CRS(32633).to_wkt('WKT1_ESRI')}|"
+    directory = (1, 1, 0, 3, 1024, 0, 1, 32767, 2048, 0, 1, 4326, 3073, 34737, len(citation), 0)
+    position_tags = [(33550, "d", 3, (1, 1, 0)), (33922, "d", 6, (0, 0, 0, 500_000, NORTHING, 0))]
+    tags = [(34735, "H", 16, directory), (34737, "s", 0, citation), *position_tags]
+    tifffile.imwrite(tmp_path / "a.tif", np.zeros((60, 80), np.uint8), extratags=tags)
+    assert read_georeference(tmp_path / "a.tif").locate_points([(0, 0)])[0] == pytest.approx([15, 45], abs=1e-7)
 
 
 def test_rotated_transform_with_its_origin_at_a_pixel_center(tmp_path):

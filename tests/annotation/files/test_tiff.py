@@ -229,6 +229,14 @@ def test_truncated_or_complex_file_is_refused_with_its_cause(write_tiff):
         read_image(write_tiff(GRAY.astype(np.complex64)))
 
 
+def test_strip_with_too_few_samples_is_refused(write_tiff):
+    path = write_tiff(COLOR, compression="lzw", rowsperstrip=50)
+    with tifffile.TiffFile(path, mode="r+b") as file:
+        file.pages.first.tags["StripByteCounts"].overwrite([count // 2 for count in file.pages.first.databytecounts])
+    with pytest.raises(FileError, match="strip 0 has too few samples"):
+        read_image(path)
+
+
 @settings(max_examples=200, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(
     name=st.sampled_from(["12-bit RGBA", "five tiled planes", "lzw", "zlib", "float32 with predictor"]),
