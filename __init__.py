@@ -25,7 +25,7 @@ _MODULE_NAMES = {
     "count_paths": "app.counting",
     "download_models": "inference.pretrained",
     "evaluate_directory": "training.directory_evaluation",
-    "export_dataset": "annotation.formats.exporting",
+    "export_dataset": "app.exporting",
     "find_image_records": "annotation.dataset",
     "import_dataset": "annotation.formats.importing",
     "read_labelme_annotation": "annotation.labelme",
@@ -38,7 +38,6 @@ if TYPE_CHECKING:
     from .annotation.dataset import find_image_records as find_image_records
     from .annotation.errors import FileError as FileError
     from .annotation.errors import MaskCountError as MaskCountError
-    from .annotation.formats.exporting import export_dataset as export_dataset
     from .annotation.formats.importing import import_dataset as import_dataset
     from .annotation.formats.options import ExportOptions as ExportOptions
     from .annotation.labelme import read_labelme_annotation as read_labelme_annotation
@@ -47,6 +46,7 @@ if TYPE_CHECKING:
     from .annotation.objects import Objects as Objects
     from .app.counting import count_image as count_image
     from .app.counting import count_paths as count_paths
+    from .app.exporting import export_dataset as export_dataset
     from .app.reports.report import write_report as write_report
     from .inference.config import ModelConfig as ModelConfig
     from .inference.counter import Counter as Counter

@@ -1,9 +1,9 @@
-"""COCO JSON. Each object has a box and one keypoint; a box estimated from a point is marked."""
+"""COCO JSON. Each exported object has its box, the origin of that box, and one keypoint."""
 
 from __future__ import annotations
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,31 +12,37 @@ import numpy as np
 
 from ..errors import FileError
 from ..limits import MAX_DATASET_FILE_BYTES
-from ..objects import Origin
+from ..objects import ExtentOrigin
 from ..storage import parse_json, read_bytes
 from .entries import (
     Entry,
+    Row,
+    bound_vertices,
     create_objects,
     create_other_shape,
     find_annotation_files,
-    parse_coordinates,
+    list_corners,
     parse_entry,
+    parse_extent_origin,
+    parse_image_size,
     read_annotation_files,
     translate_errors,
 )
 from .options import SPLIT_NAMES
 from .samples import Sample
-from .writer import DatasetWriter, describe_estimated_boxes
+from .writer import DatasetWriter
 
 _DEFAULT_MAX_DETECTIONS = 100
 _ANNOTATION_TEMPLATE = (
     '{"id":%d,"image_id":%d,"category_id":%d,"bbox":[%.3f,%.3f,%.3f,%.3f],"area":%.1f,"iscrowd":0,'
-    '"keypoints":[%.3f,%.3f,2],"num_keypoints":1,"shape_type":"%s","bbox_estimated":%s}'
+    '"keypoints":[%.3f,%.3f,2],"num_keypoints":1,"shape_type":"%s","box_source":"%s","bbox_estimated":%s}'
 )
 
 
 class CocoWriter(DatasetWriter):
     file_suffix = ".json"
+    # Datumaro looks for all images of a split in `images/<split>` if that exists.
+    reserved_directory_names = SPLIT_NAMES
 
     def write_index(self, samples: Sequence[Sample]) -> list[str]:
         if self.output.file_name is not None:
@@ -46,10 +52,9 @@ class CocoWriter(DatasetWriter):
                 if indices := [index for index, sample in enumerate(samples) if sample.split == split]:
                     chunks = self._encode_document(samples, indices)
                     self.output.write_text(f"annotations/instances_{split}.json", chunks)
-        notes = describe_estimated_boxes(samples, "marked `bbox_estimated`")
         if (max_count := max(len(sample.annotation.objects) for sample in samples)) > _DEFAULT_MAX_DETECTIONS:
-            notes.append(f"An image has {max_count:,} objects: raise COCOeval's `maxDets`, which is 100 by default.")
-        return notes
+            return [f"An image has {max_count:,} objects: raise COCOeval's `maxDets`, which is 100 by default."]
+        return []
 
     def _encode_document(self, samples: Sequence[Sample], indices: Sequence[int]) -> Iterator[str]:
         """Yield the JSON text of the samples at `indices`. Ids are unique across the files of all splits."""
@@ -73,25 +78,20 @@ class CocoWriter(DatasetWriter):
         yield "\n]}\n"
 
     def _encode_image(self, sample: Sample, image_id: int) -> dict[str, Any]:
-        annotation = sample.annotation
-        width, height = annotation.image_size
-        image = {"id": image_id, "file_name": sample.name, "width": width, "height": height, "split": sample.split}
-        if annotation.finished_labels:
-            image["finished_labels"] = annotation.finished_labels
-        return image
+        width, height = sample.annotation.image_size
+        image = {"id": image_id, "file_name": sample.name, "width": width, "height": height}
+        return image | {"split": sample.split, "finished_labels": sample.complete_labels}
 
     def _encode_annotations(self, sample: Sample, image_id: int, first_id: int) -> list[str]:
-        objects = sample.annotation.objects
-        clipped_boxes = sample.estimate_boxes().clip(0, sample.annotation.image_size * 2)
-        boxes = np.where(objects.is_box[:, None], objects.boxes, clipped_boxes)
+        objects, boxes = sample.annotation.objects, sample.annotation.extents
         sizes = boxes[:, 2:] - boxes[:, :2]
         values = np.column_stack([boxes[:, :2], sizes, sizes.prod(axis=1), objects.centers])
-        shape_types = np.where(objects.is_box, "rectangle", "point")
-        is_estimated = np.where(objects.is_box & (objects.origins == Origin.USER), "false", "true")
-        rows = zip(*(column.tolist() for column in (objects.labels, values, shape_types, is_estimated)), strict=True)
+        is_estimated = np.where(objects.extent_origins == ExtentOrigin.DRAWN, "false", "true")
+        texts = zip(sample.shape_types, sample.box_sources, is_estimated.tolist(), strict=True)
+        rows = zip(objects.labels.tolist(), values.tolist(), texts, strict=True)
         return [
-            _ANNOTATION_TEMPLATE % (annotation_id, image_id, self.label_indices[label] + 1, *numbers, shape_type, flag)
-            for annotation_id, (label, numbers, shape_type, flag) in enumerate(rows, first_id)
+            _ANNOTATION_TEMPLATE % (annotation_id, image_id, self.label_indices[label] + 1, *numbers, *words)
+            for annotation_id, (label, numbers, words) in enumerate(rows, first_id)
         ]
 
 
@@ -115,42 +115,95 @@ def _read_file(path: Path) -> Iterator[Entry | FileError]:
         annotations = defaultdict(list)
         for annotation in document["annotations"]:
             annotations[str(annotation["image_id"])].append(annotation)
+        has_instances = any(not _is_crowd(annotation) for annotation in document["annotations"])
     for image_id in sorted(annotations.keys() - images.keys()):
         yield FileError(path, f"annotations refer to `image_id` {image_id:.80}, which `images` does not list")
     for image_id, image in images.items():
-        yield parse_entry(path, f"image {image_id:.80}", _parse_image, path, image, annotations[image_id], labels)
+        arguments = (path, image, annotations[image_id], labels, has_instances)
+        yield parse_entry(path, f"image {image_id:.80}", _parse_image, *arguments)
 
 
-def _parse_image(path: Path, image: Any, annotations: Sequence[Any], labels: Mapping[str, Any]) -> Entry:
-    rows, is_box, object_labels, crowds = [], [], [], []
+def _is_crowd(annotation: Any) -> bool:
+    return annotation.get("iscrowd") in (1, "1")
+
+
+def _parse_image(
+    path: Path, image: Any, annotations: Sequence[Any], labels: Mapping[str, Any], has_instances: bool
+) -> Entry:
+    """`has_instances` says that the file has annotations without `iscrowd`."""
+    rows, crowds = [], []
+    omitted_counts: Counter[str] = Counter()
     for annotation in annotations:
         label = labels.get(str(annotation["category_id"]))
         if not isinstance(label, (str, int)):
             raise ValueError(f"`category_id` {annotation['category_id']!r} has no name in `categories`")
-        box = annotation.get("bbox")
-        if annotation.get("iscrowd") in (1, "1"):
-            x, y, width, height = parse_coordinates([box], 4)[0]
-            corners = np.array([[x, y], [x + width, y], [x + width, y + height], [x, y + height]])
-            crowds.append(create_other_shape(str(label), corners, "polygon"))
-            continue
-        is_point = annotation.get("shape_type") == "point" or (not box and not annotation.get("segmentation"))
-        rows.append([*annotation["keypoints"][:2], 0, 0] if is_point else box or _bound_polygons(annotation))
-        is_box.append(not is_point)
-        object_labels.append(str(label))
-    values = parse_coordinates(rows, 4)
-    boxes = np.hstack([values[:, :2], values[:, :2] + values[:, 2:]])
+        row = _parse_annotation(annotation, str(label))
+        # CVAT, which writes `attributes`, and other tools set `iscrowd` on every run-length encoded mask.
+        is_mask = isinstance(annotation.get("segmentation"), dict) and ("attributes" in annotation or not has_instances)
+        if row is None:
+            omitted_counts["without a box, a mask or a visible keypoint"] += 1
+        elif row.box and _is_crowd(annotation) and not is_mask:
+            corners = list_corners(*row.box)
+            crowds.append(create_other_shape(row.label, [*corners, corners[0]], "linestrip"))
+            omitted_counts["a crowd region, kept as a line that is not counted"] += 1
+        else:
+            rows.append(row)
     return Entry(
         path,
         str(image["file_name"]),
-        create_objects(boxes, object_labels, (np.array(is_box, bool) & values[:, 2:].any(axis=1)).tolist()),
-        image_size=(round(float(image.get("width") or 0)), round(float(image.get("height") or 0))),
+        create_objects(rows),
+        image_size=parse_image_size(image.get("width"), image.get("height")),
         other_shapes=tuple(crowds),
-        is_complete=not crowds,
+        incomplete_reason="it has crowd regions or objects without a position" if omitted_counts else "",
         finished_labels=tuple(map(str, image["finished_labels"])) if "finished_labels" in image else None,
-        omitted_counts={"a crowd region, kept as a polygon that is not counted": len(crowds)},
+        omitted_counts=omitted_counts,
     )
 
 
-def _bound_polygons(annotation: Any) -> list[float]:
-    vertices = np.concatenate([np.array(polygon, np.float64) for polygon in annotation["segmentation"]]).reshape(-1, 2)
-    return [*vertices.min(axis=0), *np.ptp(vertices, axis=0)]
+def _parse_annotation(annotation: Any, label: str) -> Row | None:
+    x, y, width, height = map(float, annotation.get("bbox") or (0, 0, 0, 0))
+    box = [x, y, x + width, y + height]
+    if "shape_type" in annotation and "bbox_estimated" in annotation:  # An export of MaskCount.
+        default_source = "assumed" if annotation["bbox_estimated"] else "drawn"
+        point = annotation["keypoints"][:2] if annotation["shape_type"] == "point" else None
+        return Row(label, box, point, parse_extent_origin(annotation.get("box_source", default_source)))
+    if width and height:
+        return Row(label, box)
+    if isinstance(segmentation := annotation.get("segmentation"), dict):
+        bounds = _bound_mask(segmentation)
+        return Row(label, bounds) if bounds else None
+    if segmentation and any(segmentation):
+        return Row(label, bound_vertices(np.hstack(segmentation).astype(np.float64).reshape(-1, 2)))
+    keypoints = np.array(annotation.get("keypoints") or [], np.float64).reshape(-1, 3)
+    if (is_labelled := keypoints[:, 2] > 0).any():
+        return Row(label, point=keypoints[is_labelled, :2].mean(axis=0).tolist())
+    return Row(label, box) if any(box) else None
+
+
+def _bound_mask(mask: Any) -> list[float] | None:
+    """Return x1, y1, x2, y2 of a mask whose runs of zeros and ones go down the columns, or None if it is empty."""
+    height = int(mask["size"][0])
+    if height <= 0:
+        raise ValueError(f"a mask has the `size` {mask['size']!r:.80}")
+    counts = np.array(_decode_counts(mask["counts"]) if isinstance(mask["counts"], str) else mask["counts"], np.int64)
+    lengths, stops = counts[1::2], np.cumsum(counts)[1::2]
+    if not (lengths > 0).any():
+        return None
+    first_xs, first_ys = np.divmod((stops - lengths)[lengths > 0], height)
+    last_xs, last_ys = np.divmod(stops[lengths > 0] - 1, height)
+    y1, y2 = (0, height) if (first_xs < last_xs).any() else (first_ys.min(), last_ys.max() + 1)
+    return [first_xs.min(), y1, last_xs.max() + 1, y2]
+
+
+def _decode_counts(text: str) -> list[int]:
+    """Each character holds five bits and a continuation bit. From the fourth count on, differences are stored."""
+    counts: list[int] = []
+    value = shift = 0
+    for code in (ord(character) - 48 for character in text):
+        value |= (code & 31) << shift
+        shift += 5
+        if not code & 32:
+            value -= (1 << shift) if code & 16 else 0
+            counts.append(value + counts[-2] if len(counts) > 2 else value)
+            value = shift = 0
+    return counts

@@ -10,6 +10,7 @@ from ..errors import FileError
 from ..objects import Objects
 from ..storage import read_json
 from .entries import (
+    NO_SHAPES_REASON,
     CoordinateFrame,
     Entry,
     find_annotation_files,
@@ -37,4 +38,4 @@ def _parse_image(path: Path, name: str, classes: Any) -> Entry:
     labels = [label for label, class_points in classes.items() for _ in class_points]
     objects = Objects.from_points(parse_coordinates(points, 2), labels)
     # DotDotGoose lists each image that was opened, whether or not it was counted.
-    return Entry(path, name, objects, CoordinateFrame.STORED, is_complete=bool(points))
+    return Entry(path, name, objects, CoordinateFrame.PILLOW, incomplete_reason="" if points else NO_SHAPES_REASON)

@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
+import math
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+from xml.etree import ElementTree
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..errors import FileError
-from ..limits import MAX_COORDINATE, MAX_SHAPE_COUNT
-from ..objects import FloatArray, Objects
+from ..limits import MAX_COORDINATE, MAX_DATASET_FILE_BYTES, MAX_SHAPE_COUNT
+from ..objects import ExtentOrigin, FloatArray, Objects
+from ..storage import read_bytes, read_text
 from .image_lookup import list_files
+
+NO_SHAPES_REASON = "the dataset does not show whether it has no objects or was never annotated"
 
 
 class CoordinateFrame(Enum):
@@ -22,8 +29,10 @@ class CoordinateFrame(Enum):
     """Pixels after EXIF orientation, unless the declared size shows otherwise."""
     STORED = auto()
     """Pixels before EXIF orientation."""
+    PILLOW = auto()
+    """Pixels as Pillow decodes them: upright for TIFF, stored for other formats."""
     NORMALIZED = auto()
-    """Fractions of the upright image's width and height."""
+    """Fractions of the width and height, in the frame UPRIGHT."""
 
 
 @dataclass(frozen=True)
@@ -39,17 +48,41 @@ class Entry:
     image_size: tuple[int, int] = (0, 0)
     """(0, 0) if the format declares none."""
     other_shapes: tuple[Mapping[str, Any], ...] = ()
-    """LabelMe shapes that are kept but not counted."""
-    is_complete: bool = True
-    """False if the format cannot tell an image without objects from one that nobody annotated."""
+    """LabelMe shapes that are neither points nor rectangles. A polygon is an object."""
+    incomplete_reason: str = ""
+    """Why the image may have unmarked objects. Empty if it is complete."""
     has_distinct_objects: bool = True
     """Each row is another object, even a point in the middle of a box."""
     finished_labels: tuple[str, ...] | None = None
     """None for all labels of the dataset."""
-    name_length: int | None = None
-    """How many trailing parts of the image's path the output keeps. None for those that `image_name` declares."""
     omitted_counts: Mapping[str, int] = field(default_factory=dict)
     """Reason -> the number of shapes that the reader left out."""
+    fallback_name: str = ""
+    """Looked up if no image has `image_name`."""
+    subset: str = ""
+    """The directory that tells images of equal name apart."""
+    image_path: Path | None = None
+    """The image, if the reader has found it."""
+    name_length: int | None = None
+    """How many trailing parts of the image's path the output keeps. None for those that `image_name` declares."""
+    name_marker: str = ""
+    """A part of the image's file name that the output drops."""
+
+    @property
+    def label_names(self) -> tuple[str, ...]:
+        polygon_labels = (shape["label"] for shape in self.other_shapes if shape["shape_type"] == "polygon")
+        return tuple(dict.fromkeys([*self.objects.label_names, *polygon_labels]))
+
+
+class Row(NamedTuple):
+    """One object as a dataset declares it. Coordinates are numbers or their text."""
+
+    label: str
+    box: Sequence[Any] | None = None
+    """x1, y1, x2, y2."""
+    point: Sequence[Any] | None = None
+    """With a `box`, the object is a point whose extent is that box."""
+    extent_origin: ExtentOrigin = ExtentOrigin.DRAWN
 
 
 type EntryReader = Callable[[Path], Iterable[Entry | FileError]]
@@ -63,8 +96,17 @@ def translate_errors(path: Path, location: str) -> Iterator[None]:
         yield
     except KeyError as error:
         raise FileError(path, f"{location}: missing {error!s:.80}") from error
-    except (AttributeError, IndexError, OverflowError, TypeError, ValueError) as error:
+    except (AttributeError, IndexError, OverflowError, RecursionError, TypeError, ValueError) as error:
         raise FileError(path, f"{location}: {error!s:.200}") from error
+
+
+@contextmanager
+def translate_xml_errors(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (ElementTree.ParseError, LookupError, ValueError) as error:
+        read_text(path, MAX_DATASET_FILE_BYTES)  # Names the encoding if that is the cause.
+        raise FileError(path, f"invalid XML: {error}") from error
 
 
 def parse_entry(path: Path, location: str, parse: Callable[..., Entry], *arguments: Any) -> Entry | FileError:
@@ -90,14 +132,60 @@ def parse_coordinates(rows: Sequence[Any], column_count: int) -> FloatArray:
     return values
 
 
-def create_objects(boxes: FloatArray, labels: Sequence[str], is_box: Sequence[bool]) -> Objects:
-    """Return (N, 4) `boxes` as objects. A row that is not a box becomes a point at its center."""
-    objects = replace(Objects.from_boxes(boxes, labels), is_box=np.array(is_box, bool))
-    return replace(objects, boxes=np.where(objects.is_box[:, None], objects.boxes, np.tile(objects.centers, 2)))
+def parse_image_size(width: Any, height: Any) -> tuple[int, int]:
+    """A missing length is 0."""
+    return round(float(width or 0)), round(float(height or 0))
 
 
-def create_other_shape(label: str, vertices: FloatArray, shape_type: str) -> dict[str, Any]:
-    return {"label": label, "points": vertices.tolist(), "group_id": None, "shape_type": shape_type, "flags": {}}
+def parse_extent_origin(word: Any) -> ExtentOrigin:
+    """Return the origin that an export names in `box_source`."""
+    if str(word).upper() not in ExtentOrigin.__members__:
+        raise ValueError(f"`box_source` is {word!r:.40}; expected drawn, predicted or assumed")
+    return ExtentOrigin[word.upper()]
+
+
+def bound_vertices(vertices: ArrayLike, degrees: float = 0, pivot: ArrayLike = (0, 0)) -> list[float]:
+    """Return x1, y1, x2, y2 around the (N, 2) `vertices` after a clockwise rotation about `pivot`."""
+    cosine, sine = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+    rotated = np.subtract(vertices, pivot) @ np.array([[cosine, sine], [-sine, cosine]]) + pivot
+    return [*rotated.min(axis=0), *rotated.max(axis=0)]
+
+
+def list_corners(x1: float, y1: float, x2: float, y2: float) -> list[list[float]]:
+    return [[x1, y1], [x2, y1], [x2, y2], [x1, y2]]
+
+
+def bound_ellipse(x: float, y: float, radius_x: float, radius_y: float, degrees: float) -> list[float]:
+    cosine, sine = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+    half_width = math.hypot(radius_x * cosine, radius_y * sine)
+    half_height = math.hypot(radius_x * sine, radius_y * cosine)
+    return [x - half_width, y - half_height, x + half_width, y + half_height]
+
+
+def create_objects(rows: Sequence[Row]) -> Objects:
+    """A box without an area becomes a point. Raises ValueError."""
+    labels = [row.label for row in rows]
+    corners = parse_coordinates([[*row.point, *row.point] if row.point and not row.box else row.box for row in rows], 4)
+    objects = Objects.from_boxes(corners, labels)
+    has_point = np.array([row.point is not None for row in rows], bool)
+    centers = objects.centers.copy()
+    centers[has_point] = parse_coordinates([row.point for row in rows if row.point is not None], 2)
+    is_box = (objects.sides > 0) & ~has_point
+    origins = np.where(objects.sides > 0, [row.extent_origin for row in rows], ExtentOrigin.ASSUMED)
+    # An extent is centered on its point, and an export clips it to the image.
+    sizes = 2 * np.maximum(centers - objects.boxes[:, :2], objects.boxes[:, 2:] - centers)
+    return replace(
+        objects,
+        boxes=np.where(is_box[:, None], objects.boxes, np.tile(centers, 2)),
+        is_box=is_box,
+        sizes=np.where((is_box | (origins == ExtentOrigin.ASSUMED))[:, None], 0, sizes),
+        extent_origins=origins.astype(np.uint8),
+    )
+
+
+def create_other_shape(label: str, vertices: Sequence[Any], shape_type: str) -> dict[str, Any]:
+    points = parse_coordinates(vertices, 2).tolist()
+    return {"label": label, "points": points, "group_id": None, "shape_type": shape_type, "flags": {}}
 
 
 def read_annotation_files(paths: Sequence[Path], read_file: EntryReader) -> Iterator[Entry | FileError]:
@@ -118,3 +206,37 @@ def find_annotation_files(path: Path, suffix: str, predicate: Callable[[Path], b
     if not paths:
         raise FileError(path, f"it contains no {suffix} file of this format")
     return paths
+
+
+def find_xml_files(path: Path, root_tag: str) -> list[Path]:
+    """Skip the files of other formats. One without any tag is kept, so that its failure is reported."""
+    return find_annotation_files(path, ".xml", lambda path: read_root_tag(path) in (root_tag, None))
+
+
+def read_root_tag(path: Path) -> str | None:
+    match = re.search(rb"<(\w+)[\s/>]", re.sub(rb"(?s)<!--.*?-->", b"", read_head(path)))
+    return match[1].decode() if match else None
+
+
+def read_head(path: Path) -> bytes:
+    """Return the start of the file, which tells its format."""
+    return read_bytes(path, MAX_DATASET_FILE_BYTES)[:4096]
+
+
+def read_xml(path: Path, root_tag: str) -> ElementTree.Element:
+    with translate_xml_errors(path):
+        root = ElementTree.fromstring(read_bytes(path))
+    check_root_tag(path, root, root_tag)
+    return root
+
+
+def check_root_tag(path: Path, root: ElementTree.Element, expected_tag: str) -> None:
+    if root.tag != expected_tag:
+        raise FileError(path, f"not a file of this format: its root is <{root.tag:.80}> instead of <{expected_tag}>")
+
+
+def get_child_text(element: ElementTree.Element, tag: str) -> str:
+    """Raises KeyError if the child is absent or empty."""
+    if not (text := element.findtext(tag, "").strip()):
+        raise KeyError(f"<{tag}>")
+    return text

@@ -6,8 +6,9 @@ import io
 import json
 import math
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise, product
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -39,6 +40,7 @@ _MIN_EXEMPLAR_SIDE = 2
 _SMALL_OBJECT_SIDE = 8
 _MAX_ASPECT_RATIO = 32  # A wider image is always tiled, since its output could exceed JPEG's maximum width.
 _CLASS_FILE_NAME = "ImageClasses_FSC147.txt"
+_UNMATCHED_REASON = "an exemplar box around no point, which would change the count"
 
 type _Tile = tuple[int, int, int, int]
 
@@ -55,13 +57,16 @@ class _Item:
 
 
 class Fsc147Writer(DatasetWriter):
-    needs_objects = True
-    needs_unique_stems = True
-
     def __init__(self, output: StagedOutput, labels: Sequence[str], options: ExportOptions) -> None:
         super().__init__(output, labels, options)
         self._items: dict[str, list[_Item]] = {}
         self._empty_tile_counts: dict[str, int] = {}
+
+    @classmethod
+    def explain_omission(cls, sample: Sample) -> str | None:
+        if not len(sample.annotation.objects):
+            return "no objects, which this format cannot hold"
+        return super().explain_omission(sample)
 
     def propose_name(self, sample: Sample) -> PurePosixPath:
         # The name has no double underscore, so the suffixes of tiles and labels cannot make two names equal.
@@ -73,7 +78,7 @@ class Fsc147Writer(DatasetWriter):
         tiles = _list_tiles(image_size, self.options.tile_size)
         image = Image.fromarray(read_blanked_pixels(sample, min_side=None if len(tiles) > 1 else 2 * IMAGE_HEIGHT))
         decoding_scale = np.tile(np.divide(image.size, image_size), 2)
-        boxes = sample.estimate_boxes()
+        boxes = sample.annotation.extents
         positions = np.minimum(objects.centers, np.subtract(image_size, 0.5))
         items, empty_tile_count = [], 0
         for tile in tiles:
@@ -94,7 +99,7 @@ class Fsc147Writer(DatasetWriter):
         self._items[sample.name], self._empty_tile_counts[sample.name] = items, empty_tile_count
 
     def _write_item(self, stem: str, objects: Objects, boxes: FloatArray, tile: _Tile, size: tuple[int, int]) -> _Item:
-        """Write the density maps. `boxes` (N, 4) are the real or estimated boxes of `objects` in the source image."""
+        """Write the density maps. `boxes` (N, 4) are the extents of `objects` in the source image."""
         tile_size = np.subtract(tile[2:], tile[:2])
         scale = size / tile_size
         # Loaders index the image with truncated coordinates, so a point stays short of the far borders.
@@ -121,7 +126,7 @@ class Fsc147Writer(DatasetWriter):
             "offset": tile[:2],
             "label": label,
             "box_examples_coordinates": exemplars.round(3)[:, [[0, 1], [0, 3], [2, 3], [2, 1]]].tolist(),
-            "box_examples_estimated": (~objects.is_box[rows]).tolist(),
+            "box_examples_estimated": (~objects.is_drawn_box[rows]).tolist(),
             "points": points.round(3).tolist(),
         }
         demoted_box_count = int(objects.is_box.sum() - objects.is_box[np.unique(rows)].sum())
@@ -143,7 +148,7 @@ class Fsc147Writer(DatasetWriter):
         lines = [f"{item.name}\t{' '.join(item.label.split()) or DEFAULT_LABEL}\n" for item in items]
         self.output.write_text(_CLASS_FILE_NAME, lines)
         counts = {
-            "Exemplar boxes estimated from points, marked `box_examples_estimated`": sum(
+            "Exemplar boxes that nobody drew, marked `box_examples_estimated`": sum(
                 sum(item.values["box_examples_estimated"]) for item in items
             ),
             "Boxes beyond the three exemplars, written as points": sum(item.demoted_box_count for item in items),
@@ -168,8 +173,8 @@ def _list_tiles(image_size: tuple[int, int], tile_size: int | None) -> list[_Til
 
 def _choose_exemplars(objects: Objects, corners: FloatArray, size: tuple[int, int]) -> IntArray:
     """Return three rows: drawn boxes first, then whole ones. They repeat if there are fewer than three objects."""
-    is_cut = (corners[:, 0] < 0).any(axis=1) | (corners[:, 1] > size).any(axis=1)
-    return np.resize(np.lexsort([is_cut, ~objects.is_box])[:_EXEMPLAR_COUNT], _EXEMPLAR_COUNT)
+    is_cut = (corners[:, 0] <= 0).any(axis=1) | (corners[:, 1] >= size).any(axis=1)
+    return np.resize(np.lexsort([is_cut, ~objects.is_box, ~objects.is_drawn_box])[:_EXEMPLAR_COUNT], _EXEMPLAR_COUNT)
 
 
 def read_fsc147_entries(path: Path) -> Iterator[Entry | FileError]:
@@ -187,8 +192,22 @@ def _read_file(path: Path) -> Iterator[Entry | FileError]:
     lines = read_text(class_path).splitlines() if class_path.is_file() else []
     pairs = [line.split("\t" if "\t" in line else None, 1) for line in lines]
     labels = {pair[0].strip(): pair[1].strip() for pair in pairs if len(pair) == 2}
+    copies = defaultdict(list)
     for name, values in document.items():
-        yield parse_entry(path, f"image {name!r:.200}", _parse_image, path, name, values, labels)
+        entry = parse_entry(path, f"image {name!r:.200}", _parse_image, path, name, values, labels)
+        if isinstance(entry, FileError):
+            yield entry
+        else:
+            copies[name.replace(entry.name_marker, "")].append(entry)
+    for entries in copies.values():
+        objects = Objects.concatenate(entry.objects for entry in entries)
+        unmatched_count = sum(entry.omitted_counts[_UNMATCHED_REASON] for entry in entries)
+        yield replace(
+            entries[0],
+            objects=objects,
+            finished_labels=tuple(label for entry in entries for label in entry.finished_labels or ()),
+            omitted_counts={_UNMATCHED_REASON: unmatched_count},
+        )
 
 
 def _parse_image(path: Path, name: str, values: Any, labels: Mapping[str, str]) -> Entry:
@@ -210,10 +229,13 @@ def _parse_image(path: Path, name: str, values: Any, labels: Mapping[str, str]) 
             continue
         is_free[candidates[np.hypot(*(points[candidates] - (start + stop) / 2).T).argmin()]] = False
         boxes.append([*start, *stop])
+    # An export writes one copy of an image per label. The copies become one image again.
+    marker = re.search(r"__label\d+(?=\.|__x)", name) if "box_examples_estimated" in values else None
     return Entry(
         path,
         name,
         Objects.concatenate([Objects.from_boxes(boxes, label), Objects.from_points(points[is_free], label)]),
         finished_labels=(label,),
-        omitted_counts={"an exemplar box around no point, which would change the count": unmatched_count},
+        omitted_counts={_UNMATCHED_REASON: unmatched_count},
+        name_marker=marker[0] if marker else "",
     )

@@ -24,6 +24,7 @@ _FOREIGN_PATH = re.compile(r"[\\/]|\w+:|\.\.[\\/]")
 
 @dataclass(frozen=True)
 class ImageMatch:
+    path: Path
     parts: Parts
     """The image's path relative to the image directory."""
     matched_count: int
@@ -45,33 +46,36 @@ class ImageLookup:
         self._output_directory = output_directory.absolute()
         self._prefixes: dict[Path, list[Parts]] = {}
 
-    def find_image(self, declared_name: str, annotation_path: Path) -> ImageMatch:
+    def find_image(self, declared_name: str, annotation_path: Path, subset: str = "") -> ImageMatch:
         """Raises FileError if no image has that name, or if several match equally well."""
         parts = tuple(part for part in re.split(r"[\\/]", declared_name) if part.strip(". ") and not part.endswith(":"))
         if parts and is_image_name(parts[-1]) and not any(part[0] == "." or ":" in part for part in parts):
-            for prefix in self._list_prefixes(annotation_path):
-                if os.path.isfile(self.root.joinpath(*prefix, *parts)):  # noqa: PTH113 (never raises)
-                    return ImageMatch((*prefix, *parts), len(parts))
+            prefixes = self._list_prefixes(annotation_path)
+            if subset and subset in self._directory_names:
+                prefixes = [*((*prefix, subset) for prefix in prefixes), *prefixes]
+            for prefix in prefixes:
+                if os.path.isfile(path := self.root.joinpath(*prefix, *parts)):  # noqa: PTH113 (never raises)
+                    return ImageMatch(path, (*prefix, *parts), len(parts))
         candidates = self._parts_by_stem.get(_fold_stem(parts[-1]), []) if parts else []
+        if subset and subset in self._directory_names:
+            candidates = [candidate for candidate in candidates if subset in candidate[:-1]]
         if not _FOREIGN_PATH.match(declared_name):
             # `b/1.jpg` is another image than `a/1.jpg`.
             candidates = [
                 candidate
                 for candidate in candidates
-                if _match_parts(candidate, parts).matched_count == min(len(candidate), len(parts))
+                if _count_matched_parts(candidate, parts) == min(len(candidate), len(parts))
             ]
         if not candidates:
             cause = f"image {declared_name!r:.200} is not under {self.root}; give the images' directory (--images)"
             raise FileError(annotation_path, cause)
-        if len(candidates) == 1:
-            return _match_parts(candidates[0], parts)
-        hints = set(re.split(r"[\W_]+", fold_name(f"{annotation_path.parent.name}/{annotation_path.stem}")))
-        ranks = {candidate: self._rank_candidate(candidate, parts, hints) for candidate in candidates}
-        best, second = sorted(ranks, key=ranks.__getitem__, reverse=True)[:2]
-        if ranks[best] == ranks[second]:
-            cause = f"image {declared_name!r:.200} may be {'/'.join(best)} or {'/'.join(second)}; narrow --images"
-            raise FileError(annotation_path, cause)
-        return _match_parts(best, parts)
+        if len(candidates) > 1:
+            ranks = {candidate: self._rank_candidate(candidate, parts, annotation_path) for candidate in candidates}
+            candidates = sorted(ranks, key=ranks.__getitem__, reverse=True)
+            if ranks[candidates[0]] == ranks[candidates[1]]:
+                names = " or ".join("/".join(candidate) for candidate in candidates[:2])
+                raise FileError(annotation_path, f"image {declared_name!r:.200} may be {names}; narrow --images")
+        return ImageMatch(self.root.joinpath(*candidates[0]), candidates[0], _count_matched_parts(candidates[0], parts))
 
     def _list_prefixes(self, annotation_path: Path) -> list[Parts]:
         """Return the directories in which a declared name is tried as it is."""
@@ -92,21 +96,32 @@ class ImageLookup:
                 parts_by_stem[_fold_stem(parts[-1])].append(parts)
         return parts_by_stem
 
-    def _rank_candidate(self, candidate: Parts, parts: Parts, hints: set[str]) -> tuple[int, ...]:
+    @cached_property
+    def _directory_names(self) -> set[str]:
+        return {name for group in self._parts_by_stem.values() for parts in group for name in parts[:-1]}
+
+    def _rank_candidate(self, candidate: Parts, parts: Parts, annotation_path: Path) -> tuple[int, ...]:
+        path, directory = self.root.joinpath(*candidate), annotation_path.parent
+        hints = {fold_name(directory.name), *re.split(r"[\W_]+", fold_name(f"{directory.name}/{annotation_path.stem}"))}
         return (
             # An earlier import's copy ranks last.
-            not self.root.joinpath(*candidate).absolute().is_relative_to(self._output_directory),
-            _match_parts(candidate, parts).matched_count,
+            not path.absolute().is_relative_to(self._output_directory),
+            _count_matched_parts(candidate, parts),
             candidate[-1] == parts[-1],
             fold_name(candidate[-1]) == fold_name(parts[-1]),
+            _count_equal_parts(path.parts, directory.parts),
             sum(fold_name(part) in hints for part in candidate[:-1]),
         )
 
 
-def _match_parts(candidate: Parts, parts: Parts) -> ImageMatch:
-    directory_pairs = zip(reversed(candidate[:-1]), reversed(parts[:-1]), strict=False)
-    matches = takewhile(lambda pair: fold_name(pair[0]) == fold_name(pair[1]), directory_pairs)
-    return ImageMatch(candidate, 1 + len(list(matches)))
+def _count_matched_parts(candidate: Parts, parts: Parts) -> int:
+    return 1 + _count_equal_parts(candidate[-2::-1], parts[-2::-1])
+
+
+def _count_equal_parts(first: Parts, second: Parts) -> int:
+    """Return the length of the common prefix."""
+    pairs = zip(first, second, strict=False)
+    return len(list(takewhile(lambda pair: fold_name(pair[0]) == fold_name(pair[1]), pairs)))
 
 
 def _fold_stem(name: str) -> str:

@@ -6,28 +6,36 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 
 from ..dataset import ImageRecord, fold_name, is_image_name, list_directory, pair_files
-from ..errors import FileError, describe_os_error
+from ..errors import FileError, StaleFileError, describe_os_error
 from ..images import ImageHeader, read_image, read_image_header
-from ..labelme import normalize_label, normalize_labels
+from ..labelme_shapes import decode_shapes
+from ..labels import LabelSet
 from ..limits import MAX_IMAGE_FILE_BYTES
 from ..model import Annotation, Status
 from ..objects import Objects
 from ..orientation import align_annotation, orient_annotation
+from ..project import read_project
 from ..storage import read_bytes, write_atomically
+from ..store import replace_annotation_file
+from .cell_counter import CELL_COUNTER_ROOT_TAG, read_cell_counter_entries
 from .coco import read_coco_entries
 from .cvat import read_cvat_entries
 from .dotdotgoose import read_dotdotgoose_entries
-from .entries import CoordinateFrame, Entry, EntryReader, translate_errors
+from .entries import CoordinateFrame, Entry, EntryReader, read_head, read_root_tag, translate_errors
 from .fsc147 import read_fsc147_entries
-from .gwhd import read_gwhd_entries
+from .gwhd import is_gwhd_file, read_gwhd_entries
 from .image_lookup import ImageLookup, ImageMatch, Parts
+from .label_studio import is_label_studio_file, read_label_studio_entries
+from .object_table import read_csv_entries
 from .options import ImportFormat
 from .transfer import Omission, ProgressCallback, TaskRunner, TransferResult, format_count
+from .voc import VOC_ROOT_TAG, read_voc_entries
 from .yolo import read_yolo_entries
 
 _READERS: dict[ImportFormat, EntryReader] = {
@@ -37,7 +45,12 @@ _READERS: dict[ImportFormat, EntryReader] = {
     ImportFormat.CVAT: read_cvat_entries,
     ImportFormat.DOTDOTGOOSE: read_dotdotgoose_entries,
     ImportFormat.GWHD: read_gwhd_entries,
+    ImportFormat.VOC: read_voc_entries,
+    ImportFormat.LABEL_STUDIO: read_label_studio_entries,
+    ImportFormat.CELL_COUNTER: read_cell_counter_entries,
+    ImportFormat.CSV: read_csv_entries,
 }
+_XML_FORMATS = {VOC_ROOT_TAG: ImportFormat.VOC, CELL_COUNTER_ROOT_TAG: ImportFormat.CELL_COUNTER}
 
 
 @dataclass(frozen=True)
@@ -73,17 +86,22 @@ def import_dataset(
         runner.check_cancellation()
         if isinstance(entry, FileError):
             result.failures.append(entry)
+        elif entry.finished_labels == () and not entry.label_names:
+            entries.append(replace(entry, incomplete_reason="it was finished for none of the dataset's labels"))
         else:
-            entries.append(replace(entry, objects=normalize_labels(entry.objects)))
+            entries.append(entry)
     if not entries and not result.failures:
         raise FileError(path, f"it lists no image in {dataset_format} format")
+    if image_directory:
+        entries = [replace(entry, image_path=None) for entry in entries]
     lookup = ImageLookup(Path(image_directory) if image_directory else _get_dataset_root(path), output_directory)
-    tasks = _plan_tasks(_match_images(entries, lookup, result), lookup.root, output_directory, result)
-    labels = tuple(dict.fromkeys(label for entry in entries for label in entry.objects.label_names))
-    runner.total = len(tasks)
-    outcomes = runner.map_items(lambda task: _import_image(task, labels, dataset_format), tasks)
-    unfinished_count = 0
-    for outcome, task in zip(outcomes, tasks, strict=True):
+    tasks = _plan_tasks(_match_images(entries, lookup, result), output_directory, result)
+    labels = tuple(LabelSet(label for entry in entries for label in entry.label_names))
+    spellings = LabelSet([*read_project(output_directory).labels, *labels])
+    incomplete_counts: Counter[str] = Counter()
+    for task, outcome in zip(
+        tasks, runner.map_items(lambda task: _import_image(task, labels, spellings), tasks), strict=True
+    ):
         if isinstance(outcome, FileError):
             result.failures.append(outcome)
         elif outcome is None:
@@ -92,11 +110,31 @@ def import_dataset(
             result.image_count += 1
             result.object_count += outcome
             result.omissions += [Omission(task.name, *item) for item in task.entry.omitted_counts.items() if item[1]]
-            unfinished_count += not task.entry.is_complete
-    if unfinished_count:
-        amount = format_count(unfinished_count, "image")
-        result.notes.append(f"{amount} not marked finished: the dataset does not show that every object is marked.")
+            incomplete_counts[task.entry.incomplete_reason] += 1
+    result.notes += [
+        f"{format_count(count, 'image')} imported as a draft: {reason}."
+        for reason, count in incomplete_counts.items()
+        if reason
+    ]
     return result
+
+
+def guess_import_format(path: Path) -> ImportFormat | None:
+    """Return the format of the annotation file `path`, if its name or start shows it. Raises FileError."""
+    match path.suffix.lower():
+        case ".yaml" | ".yml":
+            return ImportFormat.YOLO
+        case ".pnt":
+            return ImportFormat.DOTDOTGOOSE
+        case ".xml":
+            return _XML_FORMATS.get(read_root_tag(path) or "", ImportFormat.CVAT)
+        case ".csv":
+            return ImportFormat.GWHD if is_gwhd_file(path) else ImportFormat.CSV
+        case ".json" if b"box_examples_coordinates" in read_head(path):
+            return ImportFormat.FSC147
+        case ".json":
+            return ImportFormat.LABEL_STUDIO if is_label_studio_file(path) else ImportFormat.COCO
+    return None
 
 
 def _get_dataset_root(path: Path) -> Path:
@@ -112,38 +150,51 @@ def _match_images(
     claims = defaultdict(list)
     for entry in entries:
         try:
-            match = lookup.find_image(entry.image_name, entry.path)
-            claims[match.parts].append((entry, match))
+            match = _find_image(entry, lookup)
+            claims[match.path].append((entry, match))
         except FileError as error:
             result.failures.append(error)
     matches = []
-    for parts, image_claims in claims.items():
+    for path, image_claims in claims.items():
         image_claims.sort(key=lambda claim: (-claim[1].matched_count, -len(claim[0].objects)))
         winner = image_claims[0][0]
         matches.append(image_claims[0])
         for entry, _ in image_claims[1:]:
             if entry.objects != winner.objects:
-                cause = f"{entry.image_name!r:.200} is {'/'.join(parts)}, which has other shapes in {winner.path.name}"
+                cause = f"{entry.image_name!r:.200} is {path}, which has other shapes in {winner.path.name}"
                 result.failures.append(FileError(entry.path, cause))
     return matches
 
 
+def _find_image(entry: Entry, lookup: ImageLookup) -> ImageMatch:
+    if entry.image_path is not None:
+        parts = tuple(entry.image_name.split("/"))
+        return ImageMatch(entry.image_path, parts, len(parts))
+    try:
+        return lookup.find_image(entry.image_name, entry.path, entry.subset)
+    except FileError:
+        if not entry.fallback_name:
+            raise
+    return lookup.find_image(entry.fallback_name, entry.path, entry.subset)
+
+
 def _plan_tasks(
-    matches: Sequence[tuple[Entry, ImageMatch]], root: Path, output_directory: Path, result: TransferResult
+    matches: Sequence[tuple[Entry, ImageMatch]], output_directory: Path, result: TransferResult
 ) -> list[_Task]:
     """Choose the output paths, from names found on disk instead of declared ones, and create their directories."""
-    resolved_output, resolved_root = output_directory.resolve(), root.resolve()
-    output_prefix = resolved_output.parts[len(resolved_root.parts) :]
-    is_under_root = resolved_output.is_relative_to(resolved_root)
+    resolved_output = output_directory.resolve()
+    resolve_directory = cache(Path.resolve)
     short_names = [match.parts[-(entry.name_length or match.matched_count) :] for entry, match in matches]
     name_counts = Counter(fold_name("/".join(parts)) for parts in short_names)
     groups: dict[Parts, list[tuple[Entry, Path, Parts]]] = defaultdict(list)
     for (entry, match), parts in zip(matches, short_names, strict=True):
-        if is_under_root and match.parts[: len(output_prefix)] == output_prefix:
-            parts = match.parts[len(output_prefix) :]  # An image that is in the output directory stays where it is.
-        elif name_counts[fold_name("/".join(parts))] > 1:
-            parts = match.parts
-        groups[parts[:-1]].append((entry, root.joinpath(*match.parts), parts))
+        directory = resolve_directory(match.path.parent)
+        if directory.is_relative_to(resolved_output):  # An image that is in the output directory stays where it is.
+            parts = (*directory.relative_to(resolved_output).parts, match.path.name)
+        else:
+            parts = match.parts if name_counts[fold_name("/".join(parts))] > 1 else parts
+            parts = (*parts[:-1], parts[-1].replace(entry.name_marker, ""))
+        groups[parts[:-1]].append((entry, match.path, parts))
     tasks = []
     for directory_parts, items in groups.items():
         directory = output_directory.joinpath(*directory_parts)
@@ -163,13 +214,13 @@ def _plan_tasks(
     return tasks
 
 
-def _import_image(task: _Task, labels: Sequence[str], dataset_format: ImportFormat) -> int | FileError | None:
+def _import_image(task: _Task, labels: Sequence[str], spellings: LabelSet) -> int | FileError | None:
     """Return the number of objects written, None if the image is already annotated, or the failure of an input."""
     entry, record = task.entry, task.record
     try:
         header = read_image_header(task.source_path)
         with translate_errors(entry.path, f"image {entry.image_name!r:.200}"):
-            annotation = _convert_entry(entry, header)
+            annotation = _convert_entry(entry, header, spellings)
         content = read_bytes(task.source_path, MAX_IMAGE_FILE_BYTES)
         read_image(task.source_path, content, min_side=1)  # Only decoding reveals a truncated file.
         has_image = os.path.lexists(record.image_path)
@@ -179,27 +230,37 @@ def _import_image(task: _Task, labels: Sequence[str], dataset_format: ImportForm
         return error
     if os.path.lexists(record.annotation_path):
         return None
-    if entry.is_complete:
-        finished_labels = labels if entry.finished_labels is None else map(normalize_label, entry.finished_labels)
-        reason = f"imported from {dataset_format}"
-        annotation = annotation.record_status(Status.FINISHED, reason=reason, finished_labels=finished_labels)
+    if not entry.incomplete_reason:
+        finished_labels = labels if entry.finished_labels is None else (*entry.finished_labels, *entry.label_names)
+        annotation = annotation.mark_imported(LabelSet(map(spellings.get_spelling, finished_labels)))
     if not has_image:
         write_atomically(record.image_path, content)
-    record.write_annotation(annotation)
+    try:
+        replace_annotation_file(record, annotation, None)
+    except StaleFileError:
+        return None
     return int(annotation.objects.is_distinct.sum())
 
 
-def _convert_entry(entry: Entry, header: ImageHeader) -> Annotation:
-    """Return the annotation in pixels of the upright image. Raises ValueError if the declared size contradicts it."""
+def _convert_entry(entry: Entry, header: ImageHeader, spellings: LabelSet) -> Annotation:
+    """Return the annotation in pixels of the upright image. Raises ValueError if it cannot belong to that image."""
     objects = entry.objects
     if entry.frame is CoordinateFrame.NORMALIZED:
-        objects = replace(objects, boxes=objects.boxes * np.tile(header.size, 2))
-    objects = replace(objects, boxes=objects.boxes.round(4))
+        objects = objects.transform(np.array(header.size if 0 in entry.image_size else entry.image_size))
+    objects = replace(objects, boxes=objects.boxes.round(4), sizes=objects.sizes.round(4))
+    annotation = Annotation(entry.image_size, objects, status=Status.DRAFT, other_shapes=entry.other_shapes)
+    if entry.frame is CoordinateFrame.STORED or (entry.frame is CoordinateFrame.PILLOW and header.format != "TIFF"):
+        annotation = orient_annotation(annotation, header)
+    else:
+        annotation = align_annotation(annotation, header)
+    outlines, other_shapes = decode_shapes(annotation.other_shapes)
+    objects = spellings.respell(replace(annotation, objects=annotation.objects.append(outlines))).objects
+    centers = objects.centers
+    if (outside_count := int(((centers < -1) | (centers - 1 > header.size)).any(axis=1).sum())) > len(centers) / 2:
+        amount = f"{outside_count:,} of its {len(centers):,} objects"
+        raise ValueError("{} are outside the {}×{} image; expected its pixels".format(amount, *header.size))
     if entry.has_distinct_objects and not objects.is_distinct.all():
         # A box absorbs the nearest point, so one at each box's center keeps the other points in the count.
-        boxes = objects[objects.is_box]
-        objects = Objects.concatenate([objects, Objects.from_points(boxes.centers, boxes.labels.tolist())])
-    annotation = Annotation(entry.image_size, objects, status=Status.DRAFT, other_shapes=entry.other_shapes)
-    if entry.frame is CoordinateFrame.STORED:
-        return orient_annotation(annotation, header)
-    return align_annotation(annotation, header)
+        boxes = objects[objects.is_box | objects.is_outline]
+        objects = objects.append(Objects.from_points(boxes.centers, boxes.labels.tolist()))
+    return replace(annotation, objects=objects, other_shapes=other_shapes)

@@ -17,6 +17,7 @@ class ExportFormat(StrEnum):
     YOLO = "yolo"
     CVAT = "cvat"
     CSV = "csv"
+    GEOJSON = "geojson"
 
 
 class ImportFormat(StrEnum):
@@ -26,6 +27,10 @@ class ImportFormat(StrEnum):
     CVAT = "cvat"
     DOTDOTGOOSE = "dotdotgoose"
     GWHD = "gwhd"
+    VOC = "voc"
+    LABEL_STUDIO = "labelstudio"
+    CELL_COUNTER = "cellcounter"
+    CSV = "csv"
 
 
 @dataclass(frozen=True, kw_only=True)

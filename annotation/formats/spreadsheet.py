@@ -35,12 +35,21 @@ def encode_spreadsheet(header: Sequence[str], rows: Iterable[Iterable[object]]) 
         yield text.getvalue().encode(errors="backslashreplace")
 
 
+def unescape_cell(text: str) -> str:
+    """Remove the apostrophe that `encode_spreadsheet` puts before text that starts like a formula."""
+    return text[1:] if text.startswith("'") and _is_formula(text[1:]) else text
+
+
+def _is_formula(text: str) -> bool:
+    return text.lstrip().startswith(_FORMULA_PREFIXES) or text.startswith(("\t", "\r"))
+
+
 def _format_cell(value: object) -> object:
     if isinstance(value, float):
         return value if math.isfinite(value) else None
     if isinstance(value, (str, Path)):
         text = str(value)
-        return f"'{text}" if text.lstrip().startswith(_FORMULA_PREFIXES) or text.startswith(("\t", "\r")) else text
+        return f"'{text}" if _is_formula(text) else text
     if isinstance(value, datetime):
         return value.strftime("%Y-%m-%d %H:%M:%S")
     return value

@@ -6,12 +6,15 @@ import hashlib
 import os
 import secrets
 import shutil
+import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from ..dataset import EXPORT_MANIFEST_NAME, list_directory
 from ..errors import FileError, describe_os_error
+from ..locks import REFRESH_INTERVAL_SECONDS, FileLock
+from ..platforms import replace_file
 
 _STAGING_SUFFIX = ".maskcount-export"
 
@@ -19,11 +22,12 @@ _STAGING_SUFFIX = ".maskcount-export"
 class StagedOutput:
     """The files of one export. Names are relative POSIX paths. Several threads may write at once."""
 
-    def __init__(self, output: Path, *, is_single_file: bool) -> None:
+    def __init__(self, output: Path, *, is_single_file: bool, has_images: bool) -> None:
         self.output = output
         self.file_name = output.name if is_single_file else None
         """The name of the annotation file if `output` is a file instead of a directory."""
         self.image_directory = f"{output.stem}_images" if is_single_file else "images"
+        self.has_images = has_images
         self.manifest_name = f"{output.name}.manifest" if is_single_file else EXPORT_MANIFEST_NAME
         self.checksums: dict[str, str] = {}
         self._destination = output.parent if is_single_file else output
@@ -32,20 +36,31 @@ class StagedOutput:
         self._prefix = f".{hashlib.sha256(os.fsencode(output.absolute().name)).hexdigest()[:8]}."
         self._root = parent / f"{self._prefix}{secrets.token_hex(4)}{_STAGING_SUFFIX}"
         self._directories = {""}
+        # A lock is shared within one process and user name, so the name is unique to this export.
+        self._lock = FileLock(parent / f"{self._prefix[1:]}export", self._root.name)
 
     @contextmanager
     def stage_files(self) -> Iterator[None]:
         """Remove the staged files when the block ends, unless `publish_files` has moved them."""
+        with self._translate_errors():
+            self._check_destination()
+            self._root.parent.mkdir(parents=True, exist_ok=True)
+        if not self._lock.acquire():
+            raise FileError(self.output, "another export is writing to it; wait for that, or choose another location")
+        has_ended = threading.Event()
+        refresher = threading.Thread(target=self._refresh_lock, args=[has_ended], name="export-lock")
+        refresher.start()
         try:
             with self._translate_errors():
-                self._check_destination()
-                self._root.parent.mkdir(parents=True, exist_ok=True)
                 for stale_path in self._root.parent.glob(f"{self._prefix}*{_STAGING_SUFFIX}"):
                     shutil.rmtree(stale_path, ignore_errors=True)
                 self._root.mkdir()
             yield
         finally:
+            has_ended.set()
+            refresher.join()
             shutil.rmtree(self._root, ignore_errors=True)
+            self._lock.release()
 
     def write_file(self, name: str, chunks: Iterable[bytes | memoryview]) -> None:
         self.create_directory(name.rpartition("/")[0])
@@ -70,15 +85,23 @@ class StagedOutput:
     def publish_files(self) -> None:
         with self._translate_errors():
             self._check_destination()
+            # The lock expires while a machine sleeps, and another export then removes the staged files.
+            if not self._lock.refresh():
+                raise FileError(self.output, "cannot write: another export took it over, or its directory was removed")
             if not self._destination.exists():
-                self._root.rename(self._destination)
+                replace_file(self._root, self._destination)
                 return
             for path in sorted(self._root.iterdir(), key=lambda path: path.name == self.manifest_name):
-                path.rename(self._destination / path.name)
+                replace_file(path, self._destination / path.name)
+
+    def _refresh_lock(self, has_ended: threading.Event) -> None:
+        while not has_ended.wait(REFRESH_INTERVAL_SECONDS):
+            self._lock.refresh()
 
     def _check_destination(self) -> None:
         if self.file_name is not None:
-            paths = [self._destination / name for name in (self.file_name, self.image_directory, self.manifest_name)]
+            names = [self.file_name, self.manifest_name, *([self.image_directory] if self.has_images else [])]
+            paths = [self._destination / name for name in names]
         else:
             paths = [] if self.output.is_dir() and not any(list_directory(self.output)) else [self.output]
         for path in filter(os.path.lexists, paths):

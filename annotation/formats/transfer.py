@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import os
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import batched
 from pathlib import Path
 
 from ..errors import FileError, OperationCancelledError
+from ..platforms import count_usable_cpus
 
 type ProgressCallback = Callable[[int, int], None]
 """Called with the completed and the total number of steps."""
@@ -42,6 +42,11 @@ class TransferResult:
     """Inputs that could not be processed. The others were."""
     notes: list[str] = field(default_factory=list)
 
+    def describe_amounts(self) -> str:
+        splits = ", ".join(f"{name} {count:,}" for name, count in self.split_counts.items())
+        images = format_count(self.image_count, "image") + (f" ({splits})" if splits else "")
+        return f"{images} with {format_count(self.object_count, 'object')}"
+
     def describe_omissions(self) -> list[str]:
         """Return one sentence per reason."""
         groups = defaultdict(list)
@@ -61,44 +66,44 @@ def format_count(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-@dataclass
+@dataclass(frozen=True)
 class TaskRunner:
-    """Runs the stages of one transfer and reports their combined progress."""
+    """Runs the stages of one transfer. The progress starts again with each stage."""
 
     on_progress: ProgressCallback | None = None
     is_cancelled: Callable[[], bool] | None = None
-    total: int = 0
-    completed: int = 0
 
     def check_cancellation(self) -> None:
         if self.is_cancelled is not None and self.is_cancelled():
             raise OperationCancelledError("cancelled")
 
-    def map_items[Item, Result](self, function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
-        """Yield `function(item)` in order. Image decoding, hashing and file access overlap in a few threads."""
+    def report_progress(self, completed: int, total: int) -> None:
+        if self.on_progress is not None:
+            self.on_progress(completed, total)
+        self.check_cancellation()
+
+    def map_items[Item, Result](self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+        """Return `function(item)` in order. Image decoding, hashing and file access overlap in a few threads."""
 
         def process_batch(batch: Sequence[Item]) -> list[Result]:
-            results = []
+            batch_results = []
             for item in batch:
                 self.check_cancellation()
-                results.append(function(item))
-            return results
+                batch_results.append(function(item))
+            return batch_results
 
-        thread_count = min(os.cpu_count() or 1, _MAX_THREAD_COUNT)
-        batch_size = min(1 + len(items) // 100, _MAX_BATCH_SIZE)
+        def collect_batch() -> None:
+            results.extend(pending.popleft().result())
+            self.report_progress(len(results), len(items))
+
+        thread_count = min(count_usable_cpus(), _MAX_THREAD_COUNT)
+        results: list[Result] = []
         pending: deque[Future[list[Result]]] = deque()
         with ThreadPoolExecutor(thread_count) as executor:
-            for batch in batched(items, batch_size):
+            for batch in batched(items, min(1 + len(items) // 100, _MAX_BATCH_SIZE)):
                 pending.append(executor.submit(process_batch, batch))
                 if len(pending) > thread_count:
-                    yield from self._collect_results(pending.popleft())
+                    collect_batch()
             while pending:
-                yield from self._collect_results(pending.popleft())
-
-    def _collect_results[Result](self, future: Future[list[Result]]) -> list[Result]:
-        results = future.result()
-        self.completed += len(results)
-        if self.on_progress is not None:
-            self.on_progress(self.completed, self.total)
-        self.check_cancellation()
+                collect_batch()
         return results

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from itertools import chain, count
@@ -13,7 +14,7 @@ from PIL import Image
 
 from ..dataset import fold_name
 from ..images import Pixels
-from ..limits import MAX_IMAGE_FILE_BYTES
+from ..limits import MAX_IMAGE_FILE_BYTES, MAX_IMAGE_PIXELS
 from ..regions import rasterize_regions
 from ..storage import read_bytes
 from .options import ExportOptions
@@ -39,13 +40,25 @@ class DatasetWriter(ABC):
     """An output path with this suffix is the annotation file instead of a directory."""
     is_lossless: ClassVar[bool] = False
     """The format holds every LabelMe shape."""
-    needs_objects: ClassVar[bool] = False
-    """The format cannot hold an image without objects."""
-    needs_unique_stems: ClassVar[bool] = False
+    is_training_data: ClassVar[bool] = True
+    """The export has splits, and holds only complete images."""
+    needs_unique_stems: ClassVar[bool] = True
+    """Readers identify an image by its name without the suffix."""
+    reserved_directory_names: ClassVar[Sequence[str]] = ()
+    """A source subdirectory with such a name would mislead readers, so it gets a trailing underscore."""
 
     def __init__(self, output: StagedOutput, labels: Sequence[str], options: ExportOptions) -> None:
-        self.output, self.labels, self.options = output, labels, options
+        self.output = output
+        self.labels = labels
+        self.options = options
         self.label_indices = {label: index for index, label in enumerate(labels)}
+
+    @classmethod
+    def explain_omission(cls, sample: Sample) -> str | None:
+        """Return why the format cannot hold `sample`, if it cannot."""
+        if math.prod(sample.header.size) > MAX_IMAGE_PIXELS:
+            return f"over {MAX_IMAGE_PIXELS // 10**6} megapixels, which only the geojson format holds"
+        return None
 
     def name_samples(self, samples: Sequence[Sample]) -> None:
         """Give each sample a `name` that is unique on any file system. Unchanged names take precedence."""
@@ -61,7 +74,11 @@ class DatasetWriter(ABC):
             sample.name = candidate + path.suffix
 
     def propose_name(self, sample: Sample) -> PurePosixPath:
-        path, header = PurePosixPath(sample.source_name), sample.header
+        if not self.output.has_images:
+            return PurePosixPath(sample.source_name)
+        *directories, name = sample.source_name.split("/")
+        directories = [f"{part}_" if part.lower() in self.reserved_directory_names else part for part in directories]
+        path, header = PurePosixPath(*directories, name), sample.header
         if _can_copy_image(sample):
             return path
         is_lossless = header.format in _LOSSLESS_FORMATS and header.orientation == 1
@@ -85,8 +102,8 @@ class DatasetWriter(ABC):
 
 def read_blanked_pixels(sample: Sample, min_side: int | None = None) -> Pixels:
     """Return the upright pixels, black outside the counted regions. `min_side` is as in `read_image`."""
-    record, annotation = sample.record, sample.annotation
-    pixels = record.read_pixels(record.read_annotation() if sample.is_embedded else None, min_side=min_side)
+    annotation = sample.annotation
+    pixels = sample.record.read_pixels(sample.read_full_annotation(), min_side=min_side)
     if not annotation.regions:
         return pixels
     height, width = pixels.shape[:2]
@@ -103,16 +120,11 @@ def encode_image(pixels: Pixels, name: str) -> bytes:
     return buffer.getvalue()
 
 
-def describe_estimated_boxes(samples: Sequence[Sample], marker: str) -> list[str]:
-    point_count = sum(int((~sample.annotation.objects.is_box).sum()) for sample in samples)
-    return [f"Points that became boxes of estimated size, {marker}: {point_count:,}."] if point_count else []
-
-
 def _can_copy_image(sample: Sample) -> bool:
     header = sample.header
     return (
         sample.record.image_path.suffix.lower() in _PORTABLE_SUFFIXES.get(header.format, ())
         and header.mode in ("RGB", "L")
-        and header.orientation == 1
+        and header.orientation == header.ignored_orientation == 1
         and not (sample.is_embedded or sample.annotation.regions)
     )

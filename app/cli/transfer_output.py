@@ -9,8 +9,6 @@ from .output import ResultPrinter, print_note
 
 
 def print_transfer_result(result: TransferResult, dataset_format: str, *, as_json: bool) -> None:
-    for sentence in [*result.describe_omissions(), *result.notes]:
-        print_note(sentence)
     row = {
         "output": str(result.output),
         "format": dataset_format,
@@ -19,7 +17,13 @@ def print_transfer_result(result: TransferResult, dataset_format: str, *, as_jso
         **result.split_counts,
     }
     with ResultPrinter(list(row), as_json=as_json) as printer:
-        for failure in result.failures:
-            printer.print_failure(failure)
+        print_remarks(result, printer)
         if result.image_count or not result.failures:
             printer.print_row(row | {"omissions": list(map(asdict, result.omissions)), "notes": result.notes})
+
+
+def print_remarks(result: TransferResult, printer: ResultPrinter) -> None:
+    for sentence in [*result.describe_omissions(), *result.notes]:
+        print_note(sentence)
+    for failure in result.failures:
+        printer.print_failure(failure)

@@ -4,7 +4,10 @@ import os
 from itertools import chain, count, filterfalse
 from pathlib import Path
 
-from PySide6.QtWidgets import QFileDialog, QHBoxLayout, QLineEdit, QPushButton, QWidget
+from PySide6.QtWidgets import QFileDialog, QLineEdit, QWidget
+
+from ..widgets.controls import create_button
+from ..widgets.layout import create_row
 
 
 class PathField(QWidget):
@@ -14,14 +17,9 @@ class PathField(QWidget):
         super().__init__()
         self.edit = QLineEdit(placeholderText=placeholder)
         self.setFocusProxy(self.edit)
-        layout = QHBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.addWidget(self.edit, 1)
-        choosers = {"File…": self._choose_file} if accepts_files else {}
-        for text, choose in (choosers | {"Directory…": self._choose_directory}).items():
-            button = QPushButton(text, autoDefault=False)
-            button.clicked.connect(choose)
-            layout.addWidget(button)
+        buttons = [create_button("File…", self._choose_file)] if accepts_files else []
+        buttons.append(create_button("Directory…", self._choose_directory))
+        self.setLayout(create_row(self.edit, *buttons, stretched=self.edit))
 
     def get_path(self) -> Path | None:
         # Windows Explorer's "Copy as path" adds the quotation marks.

@@ -1,4 +1,3 @@
-import json
 import shutil
 from dataclasses import replace
 
@@ -7,7 +6,6 @@ from PIL import Image
 
 from maskcount.annotation.dataset import find_image_records, get_image_record
 from maskcount.annotation.model import Annotation, Status
-from maskcount.app.cli.main import run_command_line
 from maskcount.inference.model_info import read_model_info
 from maskcount.training.synthetic.demo import generate_berry_bush
 
@@ -27,36 +25,38 @@ def source(tmp_path_factory):
     return directory
 
 
-@pytest.fixture
-def run(capsys):
-    """Return the exit status, the JSON rows and stderr of a subcommand."""
-
-    def run_subcommand(*arguments):
-        with pytest.raises(SystemExit) as exit_request:
-            run_command_line([*map(str, arguments), "--json"])
-        output = capsys.readouterr()
-        return exit_request.value.code, [json.loads(line) for line in output.out.splitlines()], output.err
-
-    return run_subcommand
-
-
-def test_export_import_and_retraining_are_one_path(source, tmp_path, run):
-    status, [exported], _ = run("export", source, "--format", "yolo", "--output", tmp_path / "yolo", "--split", "1,0,0")
+def test_export_import_and_retraining_are_one_path(source, tmp_path, run_maskcount):
+    status, [exported], _ = run_maskcount(
+        "export", source, "--format", "yolo", "--output", tmp_path / "yolo", "--split", "1,0,0"
+    )
     assert (status, exported["image_count"], exported["train"]) == (0, 3, 3)
-    status, [imported], _ = run("import", tmp_path / "yolo", "--format", "yolo", "--output", tmp_path / "import")
+    status, [imported], _ = run_maskcount(
+        "import", tmp_path / "yolo", "--format", "yolo", "--output", tmp_path / "import"
+    )
     assert (status, imported["object_count"]) == (0, exported["object_count"])
     for original, copy in zip(find_image_records(source), find_image_records(tmp_path / "import"), strict=True):
         assert copy.read_annotation().counts == original.read_annotation().counts
     model_path = tmp_path / "model.safetensors"
-    status, _, errors = run("train", tmp_path / "import", "--output", model_path, "--max-minutes", "0.05")
+    status, _, errors = run_maskcount("train", tmp_path / "import", "--output", model_path, "--max-minutes", "0.05")
     assert status == 0, errors
     assert set(read_model_info(model_path).labels) == {"ripe", "unripe"}
 
 
-def test_failed_input_gives_status_1_and_the_rest_is_exported(source, tmp_path, run):
+def test_preview_prints_totals_and_saves_crops(source, tmp_path, run_maskcount):
+    arguments = ("export", source, "--format", "coco", "--output", tmp_path / "out")
+    status, rows, errors = run_maskcount(*arguments, "--preview-image", tmp_path / "crops.png")
+    assert (status, [path.name for path in tmp_path.iterdir()]) == (0, ["crops.png"])
+    assert "Would export 3 images (train 2, val 1, test 0)" in errors
+    assert sum(row["object_count"] for row in rows) == run_maskcount(*arguments)[1][0]["object_count"]
+    assert run_maskcount(*arguments, "--preview-image", tmp_path / "crops.png")[0] == 2
+
+
+def test_failed_input_gives_status_1_and_the_rest_is_exported(source, tmp_path, run_maskcount):
     shutil.copytree(source, tmp_path / "copy")
     (tmp_path / "copy/1.json").write_text("{")
-    status, [row], errors = run("export", tmp_path / "copy", "--format", "csv", "--output", tmp_path / "out.csv")
+    status, [row], errors = run_maskcount(
+        "export", tmp_path / "copy", "--format", "csv", "--output", tmp_path / "out.csv"
+    )
     assert (status, row["image_count"]) == (1, 2)
     assert f"error: {tmp_path / 'copy/1.json'}: invalid JSON" in errors
 
@@ -65,10 +65,10 @@ def test_failed_input_gives_status_1_and_the_rest_is_exported(source, tmp_path, 
     "options",
     [["--format", "voc"], ["--format", "coco", "--split", "nan,1,1"], ["--format", "coco", "--tile-size", 99]],
 )
-def test_usage_error_gives_status_2(source, tmp_path, run, options):
-    assert run("export", source, "--output", tmp_path / "out", *options)[0] == 2
+def test_usage_error_gives_status_2(source, tmp_path, run_maskcount, options):
+    assert run_maskcount("export", source, "--output", tmp_path / "out", *options)[0] == 2
 
 
-def test_missing_dataset_gives_one_line(tmp_path, run):
-    outcome = run("import", tmp_path / "absent", "--format", "coco", "--output", tmp_path / "out")
+def test_missing_dataset_gives_one_line(tmp_path, run_maskcount):
+    outcome = run_maskcount("import", tmp_path / "absent", "--format", "coco", "--output", tmp_path / "out")
     assert outcome == (1, [], f"error: {tmp_path / 'absent'}: no such file or directory\n")

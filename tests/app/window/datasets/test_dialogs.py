@@ -8,11 +8,12 @@ from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QWidget
 
 from maskcount.annotation.dataset import get_image_record
-from maskcount.annotation.formats import exporting
+from maskcount.annotation.formats import export_plan
 from maskcount.annotation.model import Annotation, Status
 from maskcount.annotation.objects import Objects
 from maskcount.app.window.context import WindowContext
-from maskcount.app.window.datasets.dialogs import show_export_dialog, show_import_dialog
+from maskcount.app.window.datasets.export_dialog import ExportDialog
+from maskcount.app.window.datasets.import_dialog import ImportDialog
 
 
 @pytest.fixture
@@ -26,7 +27,7 @@ def context(qapp, tmp_path):
         annotation = Annotation((128, 64), Objects.from_points([[10, 10], [100, 30]], "berry"))
         get_image_record(directory / f"{name}.png").write_annotation(annotation.record_status(status))
     context = WindowContext()
-    context.open_path(directory)
+    context.directory_state.open_path(directory)
     yield context
     context.shut_down()
 
@@ -41,29 +42,44 @@ def parent(qtbot):
 def run_transfer(qtbot, dialog, title):
     dialog.format_box.setCurrentText(title)
     qtbot.mouseClick(dialog.start_button, Qt.MouseButton.LeftButton)
-    qtbot.waitUntil(lambda: not dialog.is_running, timeout=30_000)
+    qtbot.waitUntil(lambda: not dialog.is_transferring, timeout=30_000)
 
 
 def test_export_then_import_and_open(qtbot, context, parent, tmp_path):
-    dialog = show_export_dialog(context, parent)
-    with qtbot.waitSignal(context.flush_requested):
-        run_transfer(qtbot, dialog, "COCO")
-    assert dialog.status_label.text() == f"Exported 2 images with 4 objects to {tmp_path / 'orchard-coco'}."
+    dialog = ExportDialog(context, parent)
+    run_transfer(qtbot, dialog, "COCO")
+    assert (
+        dialog.progress.label.text()
+        == f"Exported 2 images (train 1, val 1, test 0) with 4 objects to {tmp_path / 'orchard-coco'}."
+    )
     assert "Left out 1 image: not finished (<b>x.png)." in dialog.report.toPlainText()
     run_transfer(qtbot, dialog, "COCO")
-    assert "already exists" in dialog.status_label.text()
+    assert "already exists" in dialog.progress.label.text()
     dialog.reject()
 
-    dialog = show_import_dialog(context, parent)
+    dialog = ImportDialog(context, parent)
     dialog.source_field.edit.setText(str(tmp_path / "orchard-coco"))
     run_transfer(qtbot, dialog, "COCO")
     qtbot.mouseClick(dialog.open_button, Qt.MouseButton.LeftButton)
-    assert context.directory == tmp_path / "orchard-coco-imported"
-    assert [record.read_annotation().counts for record in context.records] == [{"berry": 2}] * 2
+    assert context.directory_state.path == tmp_path / "orchard-coco-imported"
+    assert [record.read_annotation().counts for record in context.directory_state.records] == [{"berry": 2}] * 2
+
+
+def test_preview_follows_the_form_and_writes_nothing(qtbot, context, parent, tmp_path):
+    paths = set(tmp_path.rglob("*"))
+    dialog = ExportDialog(context, parent)
+    qtbot.waitUntil(lambda: bool(dialog.total_table.rows), timeout=30_000)
+    assert [(total.split, total.object_count) for total in dialog.total_table.rows] == [("train", 2), ("val", 2)]
+    assert "Left out 1 image: not finished (<b>x.png)." in dialog.report.toPlainText()
+    dialog.selection_box.setCurrentText("Approved only")
+    qtbot.waitUntil(lambda: dialog.progress.label.text().startswith("Preview: 1 image "), timeout=30_000)
+    assert [crop.image_name for crop in dialog.crop_grid.items] == ["b.png"] * 2
+    dialog.reject()
+    assert set(tmp_path.rglob("*")) == paths
 
 
 def test_form_options_reach_the_export(qtbot, context, parent, tmp_path):
-    dialog = show_export_dialog(context, parent)
+    dialog = ExportDialog(context, parent)
     dialog.selection_box.setCurrentText("Approved only")
     dialog.tile_box.setChecked(True)
     dialog.tile_size_box.setValue(64)
@@ -76,24 +92,24 @@ def test_form_options_reach_the_export(qtbot, context, parent, tmp_path):
 
 
 def test_cancel_leaves_no_output_and_no_thread(qtbot, context, parent, tmp_path, monkeypatch):
-    may_continue = threading.Event()
-    monkeypatch.setattr(exporting, "assign_splits", lambda *arguments: may_continue.wait(30))
+    has_started, may_continue = threading.Event(), threading.Event()
+    monkeypatch.setattr(export_plan, "assign_splits", lambda *arguments: has_started.set() or may_continue.wait(30))
     threads = set(threading.enumerate())
-    dialog = show_export_dialog(context, parent)
+    dialog = ExportDialog(context, parent)
     qtbot.mouseClick(dialog.start_button, Qt.MouseButton.LeftButton)
-    qtbot.waitUntil(lambda: dialog.progress_bar.value() == 3, timeout=30_000)
+    assert has_started.wait(30)
     qtbot.mouseClick(dialog.close_button, Qt.MouseButton.LeftButton)
     may_continue.set()
-    qtbot.waitUntil(lambda: dialog.status_label.text() == "Cancelled.", timeout=30_000)
+    assert dialog.progress.label.text() == "Cancelled."
     dialog.reject()
     assert [path.name for path in tmp_path.iterdir()] == ["orchard"]
     assert set(threading.enumerate()) <= threads
 
 
 def test_import_error_is_shown_as_plain_text(qtbot, context, parent, tmp_path):
-    dialog = show_import_dialog(context, parent)
+    dialog = ImportDialog(context, parent)
     dialog.source_field.edit.setText(str(tmp_path / "<b>x"))
     run_transfer(qtbot, dialog, "YOLO")
-    assert dialog.status_label.text().endswith("<b>x: no such file or directory")
-    assert dialog.status_label.textFormat() == Qt.TextFormat.PlainText
+    assert dialog.progress.label.text().endswith("<b>x: no such file or directory")
+    assert dialog.progress.label.textFormat() == Qt.TextFormat.PlainText
     dialog.reject()

@@ -1,0 +1,59 @@
+"""Exports a directory as a dataset, or previews that export. It supplies the model, which `annotation` cannot."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+
+from ..annotation.dataset import get_image_record
+from ..annotation.formats.export_plan import BoxFitter
+from ..annotation.formats.exporting import write_export
+from ..annotation.formats.options import ExportFormat, ExportOptions
+from ..annotation.formats.preview import ExportPreview, create_preview
+from ..annotation.formats.transfer import ProgressCallback, TaskRunner, TransferResult
+from ..annotation.index import DirectoryIndex
+from ..inference.migration import open_directory
+
+
+def export_dataset(
+    directory: Path | str,
+    dataset_format: ExportFormat | str,
+    output: Path | str,
+    options: ExportOptions | None = None,
+    *,
+    fit_boxes: BoxFitter | None = None,
+    on_progress: ProgressCallback | None = None,
+    is_cancelled: Callable[[], bool] | None = None,
+) -> TransferResult:
+    """Write the complete images of `directory` to `output`, which is new or an empty directory.
+
+    `fit_boxes` comes from `create_box_fitter`. An unreadable input is listed in the result's `failures`, and so is
+    `directory` if it has nothing to export. Raises FileError if the output cannot be written, and
+    OperationCancelledError; neither leaves any output.
+
+        result = export_dataset("orchard", "yolo", "orchard-yolo", fit_boxes=create_box_fitter("orchard"))
+    """
+    options, runner = options or ExportOptions(), TaskRunner(on_progress, is_cancelled)
+    index = _open_index(directory, options, runner)
+    return write_export(index, ExportFormat(dataset_format), Path(output), options, runner, fit_boxes)
+
+
+def preview_export(
+    directory: Path | str,
+    dataset_format: ExportFormat | str,
+    options: ExportOptions | None = None,
+    *,
+    fit_boxes: BoxFitter | None = None,
+    on_progress: ProgressCallback | None = None,
+    is_cancelled: Callable[[], bool] | None = None,
+) -> ExportPreview:
+    """Return what `export_dataset` would write with the same arguments."""
+    options, runner = options or ExportOptions(), TaskRunner(on_progress, is_cancelled)
+    index = _open_index(directory, options, runner)
+    return create_preview(index, ExportFormat(dataset_format), options, runner, fit_boxes)
+
+
+def _open_index(directory: Path | str, options: ExportOptions, runner: TaskRunner) -> DirectoryIndex:
+    path = Path(directory)
+    root, records = (path, None) if path.is_dir() else (path.parent, [get_image_record(path)])
+    return open_directory(root, records, assume_finished=options.assume_finished, on_progress=runner.report_progress)
