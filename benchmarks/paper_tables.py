@@ -8,6 +8,7 @@ is only evaluated.
 
 import argparse
 import json
+import sys
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -47,7 +48,7 @@ def prepare_model(row, training_directory, seed, arguments):
         save_model(path, network, replace(info, config=replace(info.config, **ROWS[row])))
         return path
     settings = dict(item.split("=") for item in arguments.setting) | ROWS[row]
-    train_model(
+    result = train_model(
         [training_directory],
         path,
         from_scratch=True,
@@ -58,6 +59,7 @@ def prepare_model(row, training_directory, seed, arguments):
         max_minutes=arguments.max_minutes,
         assume_finished=True,
     )
+    print(f"{row}, seed {seed}, on the held-out training images: {result.after}", file=sys.stderr)
     return path
 
 

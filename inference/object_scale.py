@@ -6,18 +6,47 @@ import math
 from collections.abc import Sequence
 from statistics import median
 
+import torch
+
 from ..annotation.exemplars import Exemplar
-from .config import ModelConfig
+from .config import TILE_MULTIPLE, ModelConfig
+from .network.bayesian_preset import BayesianHead
 from .network.model import CountingNetwork
 from .source_image import SourceImage
+from .tiling import compute_scaled_size, resize_pixels
+
+# Scale augmentation covers this ratio between the assumed and the true side.
+_TOLERATED_RATIO = 1.2
+_PROBE_SIZE = 320
 
 
 def select_object_side(
     network: CountingNetwork, config: ModelConfig, image: SourceImage, exemplars: Sequence[Exemplar]
 ) -> float:
-    """Return the side in pixels of `image`. `exemplars` are the boxes in it, if any."""
+    """Return the side in pixels of `image`. `exemplars` are the boxes in it, if any.
+
+    An image of another size than the training images shows either the same field of view at another resolution, as
+    the Bayesian counting paper assumes, or another extent at the same resolution. The scale probe decides which.
+    """
     if not config.working_side:
         return config.object_side
     if sides := [exemplar.source_side for exemplar in exemplars if not exemplar.is_negative]:
         return median(sides)
-    return config.object_side * math.sqrt(math.prod(image.size)) / config.image_side
+    size_ratio = math.sqrt(math.prod(image.size)) / config.image_side
+    if 1 / _TOLERATED_RATIO < size_ratio < _TOLERATED_RATIO:
+        return config.object_side
+    candidate_sides = config.object_side, config.object_side * size_ratio
+    return min(candidate_sides, key=lambda side: abs(_probe_log_zoom(network, image, config.working_side / side)))
+
+
+@torch.no_grad()
+def _probe_log_zoom(network: CountingNetwork, image: SourceImage, scale: float) -> float:
+    """Return the estimate of log(object side / working side) in the center of `image`, resized by `scale`."""
+    assert isinstance(network.head, BayesianHead)
+    extent = math.ceil(_PROBE_SIZE / scale)
+    x, y = (max((length - extent) // 2, 0) for length in image.size)
+    center = image.pixels[y : y + extent, x : x + extent]
+    width, height = compute_scaled_size(center.shape[1::-1], scale / TILE_MULTIPLE)
+    pixels = torch.from_numpy(resize_pixels(center, (width * TILE_MULTIPLE, height * TILE_MULTIPLE)))
+    embedding = network.head.embed_features(network.backbone(pixels[None].to(network.backbone.mean.device)))
+    return float(network.head.pool_object_features(embedding)[0] @ network.head.scale_probe.float())

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..config import ModelConfig
 from .backbone import Backbone, Features
 from .bayesian_attention import BayesianChannelAttention
 from .decoder import DecoderOutput
+from .density_peaks import compute_window_masses, decode_peaks
 from .head import Cells, Head, Reference
 from .layers import NormalizedConvolution, resize_map
 from .resnet import ResNetStem
@@ -55,11 +57,20 @@ class BayesianHead(Head):
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
-        self.object_side = config.object_side
+        self.object_side = config.working_side or config.object_side
+        self._config = config
         self.attention = None
         if config.attention != "none":
             self.attention = ConvolutionalBlockAttention(config.attention, config.weibull_shape)
         self.decoder = nn.Sequential(nn.Conv2d(_WIDTH, 128, 1), nn.ReLU(), nn.Conv2d(128, 1, 1))
+        if config.working_side:
+            self.scale_probe = nn.Buffer(torch.zeros(_WIDTH + 1))
+            """A linear model from `pool_object_features` to log(object side / working side)."""
+
+    def pool_object_features(self, embedding: Tensor) -> Tensor:
+        """Return the density-weighted mean feature at unit length, followed by a constant: (B, C + 1)."""
+        weights = F.avg_pool2d(self.decode_density(embedding), 2)[:, None]
+        return F.pad(F.normalize((embedding.float() * weights).sum((2, 3)), dim=1), (0, 1), value=1)
 
     def decode_density(self, embedding: Tensor, quantiles: Tensor | None = None) -> Tensor:
         """Return the density (B, H / 4, W / 4)."""
@@ -71,11 +82,15 @@ class BayesianHead(Head):
     def forward(
         self, features: Features, embedding: Tensor, mask: Tensor, reference: Reference | None
     ) -> DecoderOutput:
-        return DecoderOutput.from_density(
-            self.decode_density(embedding), self.object_side, embedding, mask.new_zeros(0)
+        return decode_peaks(
+            self.decode_density(embedding), self.object_side, embedding, in_rounds=bool(self._config.working_side)
         )
 
     def sample_score_logits(self, output: DecoderOutput, cells: Cells, quantiles: Tensor) -> Tensor:
-        densities = (self.decode_density(output.hidden, draw) for draw in quantiles)
-        outputs = (DecoderOutput.from_density(d, self.object_side, output.hidden, quantiles) for d in densities)
-        return torch.stack([sample.score_logits[cells] for sample in outputs], 1)
+        """A draw scales each peak's score as it scales the mass around the peak."""
+        if self._config.attention != "bayesian":
+            return super().sample_score_logits(output, cells, quantiles)
+        densities = [output.density, *(self.decode_density(output.hidden, draw) for draw in quantiles)]
+        masses = torch.stack([compute_window_masses(density, self.object_side)[cells] for density in densities], 1)
+        ratios = masses[:, 1:] / masses[:, :1].clamp(min=1e-6)
+        return (output.score_logits[cells][:, None].sigmoid() * ratios).logit(eps=1e-3)

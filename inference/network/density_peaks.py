@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..config import OUTPUT_STRIDE, ModelConfig
+from ..config import OUTPUT_STRIDE
 from .decoder import DecoderOutput
 
 # In object sides.
@@ -72,10 +72,13 @@ def extract_peak_masses(density: Tensor, object_side: float) -> Tensor:
     return peak_masses
 
 
-def decode_peaks(density: Tensor, object_side: float, hidden: Tensor, config: ModelConfig) -> DecoderOutput:
-    """Return the decoder's output for `density` (B, H, W), whose objects have `object_side` pixels."""
+def decode_peaks(density: Tensor, object_side: float, hidden: Tensor, *, in_rounds: bool) -> DecoderOutput:
+    """Return the decoder's output for `density` (B, H, W), whose objects have `object_side` pixels.
+
+    `in_rounds` is false for a model file without a working side, whose threshold was calibrated on one peak per blob.
+    """
     output = DecoderOutput.from_density(density, object_side, hidden, density.new_zeros(0))
-    if not config.working_side:  # The threshold in a model file without it was calibrated on these scores.
+    if not in_rounds:
         return output
     logits = extract_peak_masses(density, object_side).logit(eps=1e-6) + _SCORE_LOGIT_OFFSET
     return replace(output, center_logits=logits, score_logits=logits)

@@ -13,6 +13,7 @@ from ..config import NOMINAL_OBJECT_SIDE
 from ..pretrained import CLIP, RESNET50, fetch_pretrained_file
 from .backbone import Backbone, Features
 from .decoder import DecoderOutput
+from .density_peaks import decode_peaks
 from .head import PrototypeHead, Reference
 from .layers import resize_map
 from .mask import MaskProjection
@@ -73,8 +74,9 @@ def _make_density_decoder(width: int) -> nn.Sequential:
 
 
 class PaperHead(PrototypeHead):
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, *, extracts_in_rounds: bool = True) -> None:
         super().__init__(_LEVEL_WIDTHS, width, starts_from_appearance=False)
+        self._extracts_in_rounds = extracts_in_rounds
         self.decoders = nn.ModuleList(_make_density_decoder(width) for _ in self.prototype_extractor.blocks)
 
     def decode_density(self, embedding: Tensor, reference: Reference, block_index: int) -> Tensor:
@@ -89,4 +91,4 @@ class PaperHead(PrototypeHead):
         assert reference is not None
         object_side = NOMINAL_OBJECT_SIDE * reference.condition[0, :2].mean().exp().item()
         density = self.decode_density(embedding, reference, -1)
-        return DecoderOutput.from_density(density, object_side, embedding, embedding.new_zeros(0))
+        return decode_peaks(density, object_side, embedding, in_rounds=self._extracts_in_rounds)

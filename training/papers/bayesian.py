@@ -19,6 +19,10 @@ from .views import Truth, ViewSampler
 _DIVERGENCE_WEIGHT = 0.02
 # Brings the squared error of an empty prediction to about 1, where the Bayesian loss is.
 _EUCLIDEAN_WEIGHT = 10.0
+_MAX_PROBE_VIEW_COUNT = 150
+_MAX_PROBE_VIEW_SIZE = 192
+_MAX_PROBE_LOG_ZOOM = 1.1
+_PROBE_PENALTY = 0.01
 
 
 class BayesianObjective(nn.Module):
@@ -51,6 +55,20 @@ def load_view_batches(
 ) -> Iterator[tuple[Tensor, Truth]]:
     for step in count(first_step):
         rng = np.random.default_rng([settings.schedule.seed, step, get_rank()])
-        views = [sampler.make_view(rng, settings.crop_size) for _ in range(settings.batch_size)]
+        views = [sampler.make_view(rng, min(settings.crop_size, sampler.tile_size)) for _ in range(settings.batch_size)]
         pixels = torch.from_numpy(np.stack([view.pixels for view in views]))
         yield pixels.to(device), Truth.concatenate([view.truth for view in views]).copy_to(device)
+
+
+@torch.no_grad()
+def fit_scale_probe(backbone: BayesianBackbone, head: BayesianHead, sampler: ViewSampler, step_count: int) -> None:
+    """Fit `head.scale_probe` by ridge regression on views at known wrong scales. A short run takes fewer views."""
+    rng, size = np.random.default_rng(0), min(sampler.tile_size, _MAX_PROBE_VIEW_SIZE)
+    log_zooms = np.linspace(-1, 1, min(step_count + 1, _MAX_PROBE_VIEW_COUNT)) * _MAX_PROBE_LOG_ZOOM
+    rows = []
+    for log_zoom in log_zooms:
+        pixels = torch.from_numpy(sampler.make_view(rng, size, np.exp(log_zoom)).pixels)[None]
+        rows.append(head.pool_object_features(head.embed_features(backbone(pixels.to(backbone.mean.device)))))
+    features = torch.cat(rows).cpu().double()
+    gram = features.T @ features + _PROBE_PENALTY * torch.eye(features.shape[1])
+    head.scale_probe.copy_(torch.linalg.solve(gram, features.T @ torch.from_numpy(log_zooms)))

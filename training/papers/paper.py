@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -20,16 +19,15 @@ from ...inference.network.backbone import Features, concatenate_features
 from ...inference.network.mask import MaskProjection
 from ...inference.network.paper_preset import CLIP_INPUT_SIZE, MaskedBackbone, PaperHead
 from ...inference.ranks import get_rank
-from ...inference.tiling import TileGrid, compute_scaled_size, resize_pixels
+from ...inference.tiling import resize_pixels
 from ..mask_training import encode_scenes, make_mask_example, train_mask_projection
 from ..progress import Progress, ProgressCallback
 from .losses import compute_contrastive_loss, compute_density_loss, compute_density_target, sample_background_features
 from .settings import PresetSettings
-from .views import LabelledImage, Truth, View, ViewSampler, select_window_start
+from .views import VIEW_MULTIPLE, Truth, View, ViewSampler, select_window_start
 
 _CONTRASTIVE_WEIGHT = 0.01
 _AUXILIARY_WEIGHT = 0.3
-_BACKBONE_STRIDE = 32
 _MAX_CACHED_TILE_COUNT = 256
 _MASK_EPOCH_COUNT = 4
 
@@ -70,13 +68,6 @@ class PaperObjective(nn.Module):
         return loss
 
 
-def select_tile_size(images: Sequence[LabelledImage], config: ModelConfig) -> int:
-    """Return the side of a typical tile at inference. CLIP sees a tile at a fixed size, so the mask depends on it."""
-    sizes = (compute_scaled_size(image.sample.annotation.image_size, image.compute_scale(config)) for image in images)
-    grids = (TileGrid.fit_image(size, config.max_tile_size, config.tile_padding) for size in sizes)
-    return round(statistics.median(max(grid.tile_size) for grid in grids) / _BACKBONE_STRIDE) * _BACKBONE_STRIDE
-
-
 def train_mask(
     projection: MaskProjection,
     sampler: ViewSampler,
@@ -87,7 +78,8 @@ def train_mask(
 ) -> dict[int, Tensor]:
     """Run stage 1 on `tile_count` tiles. Return the background word's embedding per index of an image in use."""
     encoder = SceneEncoder(next(projection.parameters()).device)
-    rng, tile_size = np.random.default_rng(seed), select_tile_size(sampler.images, config)
+    rng = np.random.default_rng(seed)
+    tile_size = sampler.tile_size
     views = [sampler.make_view(rng, tile_size) for _ in range(tile_count)]
     samples = list(dict.fromkeys(view.image.sample for view in views))
     scenes = dict(zip(samples, encode_scenes(encoder, samples, report), strict=True))
@@ -108,12 +100,12 @@ def load_replayed_batches(
     sampler: ViewSampler,
     backbone: MaskedBackbone,
     word_embeddings: Mapping[int, Tensor],
-    config: ModelConfig,
     settings: PresetSettings,
     first_step: int,
 ) -> Iterator[EncodedViews]:
     """Yield crops from a moving window of encoded tiles, since the backbone costs far more than a step of the head."""
-    tile_size, seed = select_tile_size(sampler.images, config), settings.schedule.seed
+    tile_size = sampler.tile_size  # CLIP sees a tile at a fixed size, so the mask depends on the size of the tile.
+    seed = settings.schedule.seed
     chunk_size = 1 if backbone.mean.is_cpu else 2 * settings.batch_size
     window_length = _MAX_CACHED_TILE_COUNT // chunk_size
     known_embeddings = list(word_embeddings.values())
@@ -167,7 +159,7 @@ def _encode_views(backbone: MaskedBackbone, views: Sequence[View], words: Tensor
 def _crop_features(rng: Generator, tile: EncodedViews, tile_size: int, crop_size: int) -> EncodedViews:
     high = np.full(2, tile_size - crop_size)
     start = select_window_start(rng, tile.truth.centers[0].numpy(), np.zeros(2), high, crop_size)
-    x, y = (np.round(start / _BACKBONE_STRIDE).astype(int) * _BACKBONE_STRIDE).tolist()
+    x, y = (np.round(start / VIEW_MULTIPLE).astype(int) * VIEW_MULTIPLE).tolist()
     features = {}
     for name, level in tile.features.items():
         stride = tile_size // level.shape[2]

@@ -26,9 +26,9 @@ from ..distributed import run_first_rank_first
 from ..loop import optimize
 from ..progress import ProgressCallback
 from ..samples import Sample
-from .bayesian import BayesianObjective, load_view_batches
+from .bayesian import BayesianObjective, fit_scale_probe, load_view_batches
 from .paper import PaperObjective, load_replayed_batches, train_mask
-from .settings import WORKING_SIDES, PresetSettings
+from .settings import PresetSettings
 from .views import LabelledImage, ViewSampler
 
 
@@ -48,7 +48,7 @@ def train_paper_preset(
     Every rank calls this, inside the process group. A run resumes from its files in `work_directory`.
     """
     settings = PresetSettings.for_device(config.preset, device.type, step_count, max_minutes, seed)
-    config = replace(config, working_side=config.working_side or WORKING_SIDES[config.preset])
+    config = replace(config, working_side=config.working_side or settings.working_side)
     images, labels = _select_images(samples, config), ()
     if not config.needs_exemplars:
         image_side = statistics.median(math.prod(image.sample.annotation.image_size) ** 0.5 for image in images)
@@ -74,7 +74,7 @@ def train_paper_preset(
         completed_count = run_optimization(
             PaperObjective(head, config).train(),
             [(head.parameters(), settings.learning_rate)],
-            partial(load_replayed_batches, sampler, backbone, words, config, settings),
+            partial(load_replayed_batches, sampler, backbone, words, settings),
         )
     else:
         assert isinstance(backbone, BayesianBackbone) and isinstance(head, BayesianHead)
@@ -87,6 +87,7 @@ def train_paper_preset(
             ],
             partial(load_view_batches, sampler, settings, device),
         )
+        fit_scale_probe(backbone.eval(), head.eval(), sampler, completed_count)
     provenance = asdict(settings) | {"seed": seed, "step_count": completed_count}
     return network.eval(), ModelInfo(config, labels, provenance=provenance)
 

@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..loop import Schedule
-
-WORKING_SIDES = {"paper": 28, "bayesian": 24}
-"""The default of `ModelConfig.working_side`."""
 
 # The rest of `max_minutes` is for the mask projection and for validation.
 _OPTIMIZATION_TIME_FRACTION = 0.8
@@ -18,12 +15,14 @@ _UNLIMITED_STEP_COUNT = 1_000_000
 @dataclass(frozen=True)
 class PresetSettings:
     schedule: Schedule
+    working_side: int
+    """The default of `ModelConfig.working_side`."""
     batch_size: int
     """Per process."""
     crop_size: int
     """The side in pixels of the windows that the loss sees. A multiple of 32."""
-    learning_rate: float
-    backbone_learning_rate: float = 0.0
+    learning_rate: float = 1e-3
+    backbone_learning_rate: float = 3e-4
     """Of the `bayesian` preset's pretrained layers."""
     replay_factor: int = 1
     """The number of crops that the `paper` preset takes, on average, from each encoded tile."""
@@ -39,10 +38,12 @@ class PresetSettings:
         step_count = step_count or (_UNLIMITED_STEP_COUNT if max_minutes else 2000)
         max_seconds = max_minutes and 60 * max_minutes * _OPTIMIZATION_TIME_FRACTION
         schedule = Schedule(step_count, max_seconds, seed, weight_decay=1e-4)
-        if preset == "paper":
-            # CLIP takes about a second per tile on a CPU, so a short run affords few.
-            tile_count = int(min(step_count / 40, 2 * (max_minutes or math.inf), 50)) + 1
-            if is_cpu:
-                return cls(schedule, 4, 128, 5e-4, replay_factor=24, mask_tile_count=tile_count)
-            return cls(schedule, 16, 256, 5e-4, replay_factor=4, mask_tile_count=100)
-        return cls(schedule, 4, 128, 1e-3, 3e-4) if is_cpu else cls(schedule, 16, 256, 1e-3, 3e-4)
+        if is_cpu:
+            settings = cls(schedule, working_side=24, batch_size=4, crop_size=128)
+        else:
+            settings = cls(schedule, working_side=32, batch_size=16, crop_size=256)
+        if preset == "bayesian":
+            return settings
+        # CLIP takes about a second per tile on a CPU, so a short run affords few.
+        tile_count = int(min(step_count / 40, 2 * (max_minutes or math.inf), 50)) + 1 if is_cpu else 100
+        return replace(settings, learning_rate=5e-4, replay_factor=24 if is_cpu else 6, mask_tile_count=tile_count)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 
 import cv2
 import numpy as np
@@ -16,10 +17,12 @@ from ...annotation.cache import LruCache
 from ...annotation.images import Pixels
 from ...annotation.objects import FloatArray, compute_box_centers, compute_box_sides
 from ...inference.config import EXEMPLAR_CROP_SIZE, ModelConfig
-from ...inference.tiling import compute_scaled_size, resize_pixels
+from ...inference.tiling import TileGrid, compute_scaled_size, resize_pixels
 from ..augmentation import jitter_appearance
 from ..samples import Sample
 
+VIEW_MULTIPLE = 32
+"""The stride of ResNet-50's last stage."""
 _EXEMPLAR_COUNT = 3
 _MAX_SCALE_JITTER = 1.3
 _CACHE_BYTES = 1 << 30
@@ -106,16 +109,27 @@ class ViewSampler:
         self._weights = weights / weights.sum()
         self._cache: LruCache[LabelledImage, Pixels] = LruCache(_CACHE_BYTES, lambda pixels: pixels.nbytes)
 
-    def make_view(self, rng: Generator, size: int) -> View:
+    @cached_property
+    def tile_size(self) -> int:
+        """The side of a typical tile when these images are counted, as a multiple of VIEW_MULTIPLE."""
+        config, sides = self._config, []
+        for image in self.images:
+            size = compute_scaled_size(image.sample.annotation.image_size, image.compute_scale(config))
+            sides.append(max(TileGrid.fit_image(size, config.max_tile_size, config.tile_padding).tile_size))
+        return max(round(float(np.median(sides)) / VIEW_MULTIPLE), 1) * VIEW_MULTIPLE
+
+    def make_view(self, rng: Generator, size: int, zoom: float | None = None) -> View:
         """Return a square window with the black border that tiles have at inference.
 
-        Augmentation is a random position, scale, flips and appearance. Without it, the window is one of a fixed grid.
+        Augmentation is a random position, scale, flips, transposition and appearance. Without it, the window is one of
+        a fixed grid. `zoom` is the factor on the working scale, by default a random one near 1.
         """
         image, config = self.images[rng.choice(len(self.images), p=self._weights)], self._config
         scale, flips = image.compute_scale(config), np.ones(2)
         if config.use_augmentation:
-            scale *= _MAX_SCALE_JITTER ** rng.triangular(-1, 0, 1)
+            zoom = zoom or _MAX_SCALE_JITTER ** rng.triangular(-1, 0, 1)
             flips = rng.choice([-1.0, 1.0], 2)
+        scale *= zoom or 1
         image_size = scale * np.array(image.sample.annotation.image_size)
         offset = image_size * (flips < 0)
         centers = image.centers * scale * flips + offset
@@ -126,7 +140,8 @@ class ViewSampler:
             start = low + size * rng.integers(np.ceil((image_size - low) / size))
         side = scale * image.object_side
         centers = centers[(np.abs(centers - start - size / 2) < size / 2 + side).all(axis=1)]
-        arrays = centers - start, [-start, image_size - start], side
+        axes = rng.permutation(2) if config.use_augmentation else np.arange(2)
+        arrays = (centers - start)[:, axes], np.array([-start, image_size - start])[:, axes], side
         truth = Truth(*(torch.tensor(np.array(array), dtype=torch.float32)[None] for array in arrays))
 
         boxes = np.zeros((0, 4))
@@ -135,11 +150,13 @@ class ViewSampler:
         crop_starts = compute_box_centers(boxes) * scale * flips + offset - EXEMPLAR_CROP_SIZE / 2
         windows = [self._crop_window(image, scale * flips, offset - start, size)]
         windows += [self._crop_window(image, scale * flips, offset - xy, EXEMPLAR_CROP_SIZE) for xy in crop_starts]
+        if axes[0]:
+            windows = [np.asarray(cv2.transpose(window), np.uint8) for window in windows]
         if config.use_augmentation and rng.random() < 0.5:
             seed = rng.integers(1 << 32)
             windows = [jitter_appearance(window, np.random.default_rng(seed)) for window in windows]
-        sizes = (scale * (boxes[:, 2:] - boxes[:, :2])).clip(2, EXEMPLAR_CROP_SIZE)
-        return View(image, windows[0], truth, np.array(windows[1:], np.uint8), sizes.astype(np.float32))
+        sizes = (scale * (boxes[:, 2:] - boxes[:, :2]))[:, axes].clip(2, EXEMPLAR_CROP_SIZE)
+        return View(image, windows[0], truth, np.array(windows[1:], np.uint8), np.ascontiguousarray(sizes, np.float32))
 
     def _crop_window(self, image: LabelledImage, factors: FloatArray, offset: FloatArray, size: int) -> Pixels:
         """Return the window in which the source position p lies at `factors` * p + `offset`."""
