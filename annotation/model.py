@@ -198,8 +198,10 @@ class Annotation:
         return self.extents[self.is_counted]
 
     def covers_label(self, label: str) -> bool:
-        """Return whether the annotator looked for `label`. Another tool's file does not say, so it covers all."""
-        return (self.status is Status.EXTERNAL and not self.finished_labels) or label in LabelSet(self.counts)
+        """Return whether the annotator looked for `label`. A file that does not say covers all labels."""
+        if not self.finished_labels and (self.status is Status.EXTERNAL or not len(self.objects)):
+            return True
+        return label in LabelSet(self.counts)
 
     def mask_checked_points(self, points: FloatArray, labels: NDArray[np.object_]) -> BoolArray:
         """Return which of the (N, 2) `points` with the (N,) `labels` are in a checked cell or square."""

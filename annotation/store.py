@@ -144,8 +144,12 @@ class DocumentStore:
     @property
     def has_unsaved_edits(self) -> bool:
         """Whether any edit exists only in memory."""
+        return bool(self.get_unsaved_annotations())
+
+    def get_unsaved_annotations(self) -> dict[ImageRecord, Annotation]:
+        """Return the annotations that exist only in memory."""
         with self._condition:
-            return bool(self._queued or self._unsaved)
+            return self._unsaved | self._queued
 
     def load_annotation(self, record: ImageRecord) -> Annotation:
         """Return the newest version, including edits that have not reached the file. Raises FileError."""

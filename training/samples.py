@@ -11,20 +11,23 @@ from pathlib import Path
 
 import numpy as np
 
-from ..annotation.dataset import ImageRecord, find_image_records
+from ..annotation.dataset import ImageRecord
 from ..annotation.errors import FileError
 from ..annotation.images import Pixels
+from ..annotation.labels import LabelSet
 from ..annotation.matching import estimate_object_side
 from ..annotation.model import Annotation, Status
-from ..annotation.objects import BoolArray, FloatArray, Objects, make_square_boxes
-from ..annotation.project import read_project
+from ..annotation.objects import BoolArray, ExtentOrigin, FloatArray, Objects, make_boxes
+from ..annotation.project import HINTS_MESSAGE, Completeness
 from ..annotation.regions import rasterize_regions
+from ..inference.migration import open_directory
 
 _VALIDATION_FRACTION = 0.08
 
 
 def _mask_usable_boxes(objects: Objects) -> BoolArray:
-    return np.asarray(objects.is_box & ((objects.boxes[:, 2:] - objects.boxes[:, :2]).min(axis=1) >= 2))
+    has_box = objects.is_box | (objects.extent_origins == ExtentOrigin.DRAWN)
+    return np.asarray(has_box & (objects.extent_sizes.min(axis=1) >= 2))
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,8 +56,8 @@ class Sample:
         return list(objects.labels[_mask_usable_boxes(objects)])
 
     def is_complete(self, label: str) -> bool:
-        """Return whether every object of `label` is annotated. Other tools' files are complete for all labels."""
-        return self.annotation.status is Status.EXTERNAL or label in self.annotation.counts
+        """Return whether every object of `label` is annotated."""
+        return self.annotation.covers_label(label)
 
     def read_pixels(self) -> Pixels:
         """Return the image with the areas that the regions leave out in black, since they are not annotated."""
@@ -64,14 +67,16 @@ class Sample:
         return pixels
 
     def get_boxes(self, label: str | None) -> tuple[FloatArray, BoolArray]:
-        """Return a box (N, 4) per object of `label`, and which were drawn. A point gets the typical side."""
+        """Return a box (N, 4) per object of `label`, and which can serve as exemplars."""
         objects = self.annotation.counted_objects
         objects = objects[objects.labels == label]
         is_drawn = _mask_usable_boxes(objects)
-        if is_drawn.all():
-            return objects.boxes, is_drawn
-        squares = make_square_boxes(objects.centers, estimate_object_side(objects, self.annotation.image_size))
-        return np.where(is_drawn[:, None], objects.boxes, squares), is_drawn
+        sizes = objects.extent_sizes.copy()
+        if (is_unknown := sizes.min(axis=1) < 2).any():
+            sizes[is_unknown] = estimate_object_side(objects, self.annotation.image_size)
+        return np.where(
+            (is_drawn & objects.is_box)[:, None], objects.boxes, make_boxes(objects.centers, sizes)
+        ), is_drawn
 
 
 @dataclass(frozen=True)
@@ -80,6 +85,8 @@ class SampleSet:
     unfinished_count: int
     """Images that were left out because they are not finished."""
     failures: list[FileError]
+    hint_paths: Sequence[Path] = ()
+    """The annotation files among those left out that may hold only hints."""
 
     def report_selection(self, on_note: Callable[[str], None] | None, on_failure: Callable[[FileError], None]) -> None:
         """Pass on the assumptions made and the images left out."""
@@ -89,10 +96,9 @@ class SampleSet:
         if on_note and external_count:
             on_note(f"{external_count} files from other tools are taken as complete.")
         if on_note and self.unfinished_count:
-            on_note(
-                f"{self.unfinished_count} images are left out as unfinished. "
-                "Files from other tools that have only rectangles need --assume-finished."
-            )
+            on_note(f"{self.unfinished_count} images are left out as unfinished.")
+            for path in self.hint_paths:
+                on_note(f"{path}: {HINTS_MESSAGE}")
 
 
 def raise_failure(error: FileError) -> None:
@@ -100,29 +106,22 @@ def raise_failure(error: FileError) -> None:
 
 
 def load_samples(directories: Iterable[Path], *, assume_finished: bool = False) -> SampleSet:
-    """Read the annotations of the finished images in `directories`."""
-    samples, failures, unfinished_count = [], [], 0
-    # Per record, the project's answer to whether other tools' files are complete.
-    declarations: dict[ImageRecord, bool | None] = {}
-    for directory in directories:
-        declarations |= dict.fromkeys(find_image_records(directory), read_project(directory).external_files_complete)
-    for record, is_declared_complete in declarations.items():
+    """Read the annotations of the complete images in `directories`, with one spelling per label."""
+    indices = [open_directory(directory, assume_finished=assume_finished) for directory in directories]
+    labels = LabelSet(label for index in indices for label in index.labels)
+    summaries = {record: summary for index in indices for record, summary in index.summaries.items()}
+    failures = list({record: error for index in indices for record, error in index.failures.items()}.values())
+    complete_records = [record for record, summary in summaries.items() if summary.completeness.is_complete]
+    samples = []
+    for record in complete_records:
         try:
-            sample = Sample.read_record(record) if record.annotation_path.exists() else None
+            samples.append(Sample(record, labels.respell(Sample.read_record(record).annotation)))
         except FileError as error:
             failures.append(error)
-            continue
-        if sample is not None and _is_finished(sample.annotation, assume_finished or is_declared_complete):
-            samples.append(sample)
-        else:
-            unfinished_count += 1
-    return SampleSet(samples, unfinished_count, failures)
-
-
-def _is_finished(annotation: Annotation, is_declared_complete: bool | None) -> bool:
-    if annotation.status is Status.EXTERNAL and is_declared_complete is not None:
-        return is_declared_complete
-    return annotation.is_ground_truth()
+    hint_paths = [
+        record.annotation_path for record, item in summaries.items() if item.completeness is Completeness.HINTS
+    ]
+    return SampleSet(samples, len(summaries) - len(complete_records), failures, hint_paths)
 
 
 def group_samples(samples: Iterable[Sample]) -> dict[Path, list[Sample]]:
