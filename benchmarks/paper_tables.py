@@ -12,6 +12,7 @@ import sys
 import time
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
@@ -20,7 +21,10 @@ from maskcount.annotation.matching import MatchCounts, count_matches
 from maskcount.annotation.storage import get_cache_directory
 from maskcount.inference.config import ModelConfig
 from maskcount.inference.counter import Counter
+from maskcount.inference.devices import select_device
 from maskcount.inference.model_file import load_model, save_model
+from maskcount.training.papers.run import train_paper_preset
+from maskcount.training.progress import ignore_progress
 from maskcount.training.run import train_model
 from maskcount.training.samples import load_samples
 
@@ -34,8 +38,15 @@ ROWS = {
     "bayesian-no-attention": {"attention": "none"},
     "maskcount-no-contrastive-loss": {"use_contrastive_loss": False},
     "bayesian-no-augmentation": {"use_augmentation": False},
+    "bayesian-overfit": {},
+    "maskcount-overfit": {},
 }
 """Row name -> settings. The name's first word is the paper."""
+OVERFIT_IMAGE_COUNT = 5
+
+
+def load_overfit_samples(directory):
+    return load_samples([directory], assume_finished=True).samples[:OVERFIT_IMAGE_COUNT]
 
 
 def prepare_model(row, training_directory, seed, arguments):
@@ -48,16 +59,21 @@ def prepare_model(row, training_directory, seed, arguments):
         save_model(path, network, replace(info, config=replace(info.config, **ROWS[row])))
         return path
     settings = dict(item.split("=") for item in arguments.setting) | ROWS[row]
+    config = ModelConfig.from_preset(PRESETS[row.partition("-")[0]], settings)
+    limits = {"seed": seed, "step_count": arguments.steps, "max_minutes": arguments.max_minutes}
+    if row.endswith("overfit"):  # No image is held out, so the threshold stays at its default.
+        samples, device = load_overfit_samples(training_directory), select_device(arguments.device)
+        with TemporaryDirectory() as directory:
+            save_model(path, *train_paper_preset(samples, config, device, Path(directory), ignore_progress, **limits))
+        return path
     result = train_model(
         [training_directory],
         path,
         from_scratch=True,
-        config=ModelConfig.from_preset(PRESETS[row.partition("-")[0]], settings),
+        config=config,
         device=arguments.device,
-        seed=seed,
-        step_count=arguments.steps,
-        max_minutes=arguments.max_minutes,
         assume_finished=True,
+        **limits,
     )
     print(f"{row}, seed {seed}, on the held-out training images: {result.after}", file=sys.stderr)
     return path
@@ -86,8 +102,12 @@ def run_row(row, seed, arguments):
     start_time = time.monotonic()
     counter = Counter(prepare_model(row, training_directory, seed, arguments), arguments.device)
     seconds = time.monotonic() - start_time
-    samples = load_samples([evaluation_directory], assume_finished=True).samples
+    if row.endswith("overfit"):
+        samples = load_overfit_samples(training_directory)
+    else:
+        samples = load_samples([evaluation_directory], assume_finished=True).samples
     figures = evaluate_counter(counter, samples) | {"training_seconds": seconds}
+    figures["mean_count"] = np.mean([len(sample.annotation.counted_objects) for sample in samples])
     result = {"row": row, "seed": seed, "step_count": counter.info.provenance["step_count"]}
     print(json.dumps(result | {name: round(float(value), 3) for name, value in figures.items()}), flush=True)
 
