@@ -22,6 +22,8 @@ from .model_info import SHIPPED_MODEL_PATH, read_model_info
 type DownloadCallback = Callable[[str, int, int], None]
 """Called with the file's name, the completed bytes and the total bytes."""
 
+_MAX_TIMEOUT_SECONDS = 24 * 3600
+
 
 @dataclass(frozen=True)
 class PretrainedFile:
@@ -141,6 +143,16 @@ def import_bundle(directory: Path) -> list[Path]:
     return [_copy_file(directory / file.file_name, file.path) for file in files]
 
 
+def configure_hub_client() -> None:
+    """Prepare huggingface_hub for a download: it sends no telemetry, and its timeouts are at most a day."""
+    from huggingface_hub import constants
+
+    constants.HF_HUB_DISABLE_TELEMETRY = True
+    # Sites disable a timeout by setting a huge one, which overflows the HTTP client's `poll` call.
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, _MAX_TIMEOUT_SECONDS)
+    constants.HF_HUB_DOWNLOAD_TIMEOUT = min(constants.HF_HUB_DOWNLOAD_TIMEOUT, _MAX_TIMEOUT_SECONDS)
+
+
 def _verify_checksum(file: PretrainedFile, path: Path, source: Path | str) -> None:
     if _compute_checksum(path) != file.sha256:
         raise FileError(source, f"checksum mismatch: this copy of {file.name} is incomplete or damaged")
@@ -162,7 +174,7 @@ def _copy_file(source_path: Path, target_path: Path) -> Path:
 
 def _download_file(file: PretrainedFile, directory: str, on_download: DownloadCallback | None) -> Path:
     """`hf_hub_download` resumes dropped connections, waits after HTTP 429, and honors HF_ENDPOINT and HF_TOKEN."""
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    configure_hub_client()
     from huggingface_hub import hf_hub_download
     from huggingface_hub.utils import tqdm
 

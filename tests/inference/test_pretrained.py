@@ -52,7 +52,7 @@ def mirror(tmp_path, monkeypatch):
         monkeypatch.setattr(constants, "ENDPOINT", endpoint)
         monkeypatch.setattr(file_download, "hf_hub_url", lambda *_, **__: endpoint)
         monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
-        monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
+        monkeypatch.setattr(constants, "HF_HUB_ETAG_TIMEOUT", 10**10)
         monkeypatch.setattr(constants, "DOWNLOAD_CHUNK_SIZE", 1_000_000)
         monkeypatch.setattr(time, "sleep", lambda _: None)
         monkeypatch.setattr(pretrained, "PRETRAINED_FILES", (REQUIRED_FILE, OPTIONAL_FILE))
