@@ -8,6 +8,7 @@ import pytest
 
 from maskcount.annotation.dataset import find_image_records
 from maskcount.annotation.errors import FileError
+from maskcount.annotation.platforms import IS_WINDOWS
 from maskcount.annotation.storage import read_bytes, write_atomically
 
 WRITE_AND_WAIT = """
@@ -54,6 +55,7 @@ def test_vanished_directory_is_not_recreated(tmp_path):
     assert not (tmp_path / "card").exists()
 
 
+@pytest.mark.skipif(IS_WINDOWS, reason="Windows has no mode bits, and links need a privilege")
 def test_save_keeps_links_and_permissions(tmp_path):
     target_path = tmp_path / "target.json"
     target_path.touch()

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from maskcount.annotation.platforms import IS_LINUX
+
 SCRIPT = """
 import atexit, sys, threading, time, types
 from maskcount.app.cli import main
@@ -42,7 +44,7 @@ def test_name_outside_the_output_encoding_is_escaped():
     assert result.stdout.splitlines()[1].strip() == r"\u679c\u56ed é.jpg"
 
 
-@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+@pytest.mark.skipif(not IS_LINUX, reason="needs /dev/full")
 @pytest.mark.parametrize("arguments", [("count", "a.jpg"), ("count", "a.jpg", "--as-json"), ("--version",)])
 def test_full_disk_gives_one_line(arguments):
     with Path("/dev/full").open("w") as stdout:
