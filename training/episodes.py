@@ -11,7 +11,9 @@ from ..annotation.images import Pixels
 from ..annotation.objects import BoolArray, FloatArray, compute_box_centers, compute_box_sides
 from ..inference.config import EXEMPLAR_CROP_SIZE, OUTPUT_STRIDE
 from .augmentation import select_item
-from .recoloring import (
+from .samples import Sample
+from .sources import Panel, Source, sample_orientation
+from .synthetic.recoloring import (
     STAGE_SEPARATOR,
     compute_color_gains,
     get_kind,
@@ -20,8 +22,6 @@ from .recoloring import (
     recolor_objects,
     sample_stage_color,
 )
-from .samples import Sample
-from .sources import Panel, Source, sample_orientation
 
 PROBE_COLUMN, PROBE_ROW, LOOKS_ALIKE, SURVIVES_NEGATIVES, HAS_LABEL = range(5)
 """The columns of `Episode.make_probes`. An answer is 1, 0, or UNKNOWN."""

@@ -43,7 +43,7 @@ def train_model(
     An unreadable annotation goes to `on_failure` and is left out; by default it is raised. Under `torchrun`,
     only rank 0 reports and returns a result.
     """
-    sample_set = load_samples(map(Path, directories), assume_finished=assume_finished or from_scratch)
+    sample_set = load_samples(map(Path, directories), assume_finished=assume_finished)
     if get_rank() == 0:
         sample_set.report_selection(on_note, on_failure)
     else:

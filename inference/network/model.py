@@ -24,7 +24,7 @@ class CountingNetwork(nn.Module):
         self.mask_projection = MaskProjection()
         if config.preset == "paper":
             self.backbone = MaskedBackbone(self.mask_projection if config.use_mask else None)
-            self.head = PaperHead(config.embedding_width)
+            self.head = PaperHead(config.embedding_width, extracts_in_rounds=bool(config.working_side))
         elif config.preset == "bayesian":
             self.backbone, self.head = BayesianBackbone(config), BayesianHead(config)
         else:

@@ -13,10 +13,10 @@ from numpy.typing import ArrayLike
 
 from ...annotation.objects import FloatArray, compute_box_sides
 from ..augmentation import select_item, shift_hue
-from ..recoloring import compute_color_gains, sample_color, sample_fruit_color, sample_stage_color
 from ..samples import Sample
 from .cutouts import cut_out_object
 from .layouts import make_lattice
+from .recoloring import compute_color_gains, sample_color, sample_fruit_color, sample_stage_color
 from .sprites import (
     SPRITE_RADIUS,
     SPRITE_SIZE,

@@ -20,7 +20,6 @@ from ...annotation.objects import FloatArray
 from ...annotation.storage import write_atomically
 from ..augmentation import select_item
 from ..progress import Progress, ProgressCallback
-from ..recoloring import STAGE_SEPARATOR, sample_color
 from ..samples import Sample, group_samples
 from .canvas import Canvas
 from .layouts import compute_cell_outlines, sample_clusters, sample_pile, sample_rows, sample_scatter
@@ -32,6 +31,7 @@ from .object_classes import (
     make_generic_class,
     sample_texture,
 )
+from .recoloring import STAGE_SEPARATOR, sample_color
 from .sprites import Material, Sprite, convert_hsv, generate_noise, render_leaf, trim_sprite
 
 _SIZE = (576, 576)

@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 from numpy.random import Generator
 
-from ..annotation.images import Pixels
-from ..annotation.objects import FloatArray, compute_box_centers
-from .synthetic.sprites import convert_hsv
+from ...annotation.images import Pixels
+from ...annotation.objects import FloatArray, compute_box_centers
+from .sprites import convert_hsv
 
 STAGE_SEPARATOR = "\N{SECTION SIGN}"
 """Labels that are equal up to this character are stages of one kind."""
