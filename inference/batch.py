@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -16,6 +15,7 @@ from ..annotation.exemplars import Exemplar, crop_exemplars
 from ..annotation.images import Pixels
 from ..annotation.model import Annotation, Status
 from ..annotation.objects import FloatArray, Origin
+from ..annotation.platforms import count_usable_cpus
 from ..annotation.proposal import Proposal, accept_candidates
 from .config import ModelConfig
 from .rescoring import rescore_proposal
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from .counter import Counter
 
 _MAX_DECODING_THREADS = 12
+_MAX_PREFETCH_BYTES = 768 * 1024**2
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,30 +74,42 @@ class CountingInput:
     exemplars: list[Exemplar]
 
 
-def map_ahead[T, R](function: Callable[[T], R], items: Iterable[T], thread_count: int) -> Iterator[R | FileError]:
-    """Yield each item's result or FileError in order, computing at most `thread_count` results in advance."""
+def map_ahead[T, R](
+    function: Callable[[T], R],
+    items: Iterable[T],
+    thread_count: int,
+    estimate_bytes: Callable[[T], int] = lambda item: 0,
+    max_bytes: int = _MAX_PREFETCH_BYTES,
+) -> Iterator[R | FileError]:
+    """Yield each item's result or FileError in order, computing at most `thread_count` results in advance.
 
-    def get_outcome(future: Future[R]) -> R | FileError:
+    Results that are pending together take at most `max_bytes` by `estimate_bytes`, unless a single one exceeds it.
+    """
+    executor, pending = ThreadPoolExecutor(thread_count), deque[tuple[Future[R], int]]()
+
+    def pop_outcome() -> R | FileError:
         try:
-            return future.result()
+            return pending.popleft()[0].result()
         except FileError as error:
             return error
 
-    executor, pending = ThreadPoolExecutor(thread_count), deque[Future[R]]()
     try:
         for item in items:
-            pending.append(executor.submit(function, item))
+            byte_count = estimate_bytes(item)
+            while pending and byte_count + sum(count for _, count in pending) > max_bytes:
+                yield pop_outcome()
+            pending.append((executor.submit(function, item), byte_count))
             if len(pending) > thread_count:
-                yield get_outcome(pending.popleft())
+                yield pop_outcome()
         while pending:
-            yield get_outcome(pending.popleft())
+            yield pop_outcome()
     finally:
         executor.shutdown(cancel_futures=True)
 
 
-def select_thread_count(counter: Counter) -> int:
-    """Return how many threads keep the model busy. On a CPU one does, and more would take its cores."""
-    return 1 if counter.device.type == "cpu" else min(max((os.cpu_count() or 1) - 2, 1), _MAX_DECODING_THREADS)
+def select_thread_count() -> int:
+    """Return how many decoding threads keep a GPU busy. On a CPU they idle once they are ahead of the model."""
+    return min(max(count_usable_cpus() - 2, 1), _MAX_DECODING_THREADS)
 
 
 def prepare_input(record: ImageRecord, annotation: Annotation, config: ModelConfig) -> CountingInput:
@@ -122,7 +135,7 @@ def count_images(
     counter: Counter, records: Iterable[ImageRecord], carried_exemplars: Sequence[Exemplar] = ()
 ) -> Iterator[ImageResult | FileError]:
     """Yield each image's result or error, in order. `carried_exemplars` default to those stored in the model."""
-    for source in map_ahead(partial(read_input, config=counter.config), records, select_thread_count(counter)):
+    for source in map_ahead(partial(read_input, config=counter.config), records, select_thread_count()):
         if isinstance(source, FileError):
             yield source
             continue

@@ -9,6 +9,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+from scipy.special import stdtrit
+
 from ..annotation.dataset import ImageRecord
 from ..annotation.errors import FileError
 from ..annotation.model import Annotation
@@ -18,6 +21,8 @@ from ..annotation.storage import get_data_directory, read_json, write_atomically
 from .model_info import compute_model_digest
 from .uncertainty import CONFIDENCE_LEVEL, INTERVAL_DEVIATIONS, CountEstimate, estimate_count
 
+_MIN_CONFORMAL_COUNT = 19
+_PRIOR_DEGREES = 4
 MIN_OBSERVATION_COUNT = 10
 _OBSERVATION_FILE_VERSION = 1
 
@@ -31,12 +36,20 @@ def compute_standardized_error(estimate: CountEstimate, true_count: int, scale: 
 
 
 def fit_interval_scale(standardized_errors: Sequence[float], default: float) -> float:
-    """Return the scale at which the interval covers 90% of new images. Too few observations can only widen it."""
-    errors = sorted(standardized_errors)
-    if len(errors) < MIN_OBSERVATION_COUNT:
-        return max([default, *(error / INTERVAL_DEVIATIONS for error in errors[-1:])])
-    rank = math.ceil((len(errors) + 1) * CONFIDENCE_LEVEL)
-    return max(errors[rank - 1] / INTERVAL_DEVIATIONS, _MIN_SCALE_RATIO * default)
+    """Return the scale at which the interval covers 90% of new images.
+
+    It is the conformal quantile if there are enough errors for one, and otherwise the predictive quantile of a normal
+    model whose prior is `default`.
+    """
+    errors = np.sort(standardized_errors)
+    if len(errors) >= _MIN_CONFORMAL_COUNT:
+        half_width = errors[math.ceil((len(errors) + 1) * CONFIDENCE_LEVEL) - 1]
+    else:
+        quantile, degrees = (1 + CONFIDENCE_LEVEL) / 2, _PRIOR_DEGREES + len(errors)
+        prior_scale = default * INTERVAL_DEVIATIONS / stdtrit(_PRIOR_DEGREES, quantile)
+        variance = (_PRIOR_DEGREES * prior_scale**2 + np.square(errors).sum()) / degrees
+        half_width = math.sqrt(variance) * stdtrit(degrees, quantile)
+    return float(max(half_width / INTERVAL_DEVIATIONS, _MIN_SCALE_RATIO * default))
 
 
 def record_observations(

@@ -7,8 +7,11 @@ import math
 import numpy as np
 
 from ..annotation.exemplars import Exemplar
+from ..annotation.model import Annotation
 from ..annotation.objects import FloatArray
+from ..annotation.proposal import Proposal, mask_open_candidates
 from .queries import Query
+from .questions import find_other_match_candidates
 from .tiling import compute_scaled_size, resize_pixels
 
 _MIN_RELIABLE_SIDE = 10.0
@@ -16,6 +19,9 @@ _MAX_SIDE_RATIO = 3.0
 _MIN_AGREEMENT = 0.3
 _MIN_SHARPNESS = 0.42  # Reached at a Gaussian blur of about a tenth of the object side.
 _SHARPNESS_SIDE = 24
+# The exemplars fit the image badly if less than this share of the candidates' total score is on confident ones.
+_CONFIDENT_SCORE = 0.7
+_MIN_CONFIDENT_SHARE = 0.25
 
 
 def measure_sharpness(exemplar: Exemplar) -> float:
@@ -43,4 +49,20 @@ def describe_problems(query: Query, descriptors: FloatArray) -> list[str]:
         similarities = descriptors @ descriptors.T
         if ((similarities.sum(axis=1) - 1) / (len(descriptors) - 1)).min() < _MIN_AGREEMENT:
             warnings.append(f"One box of “{query.label}” looks unlike the others. Check that all show the same thing.")
+    return warnings
+
+
+def describe_count_problems(proposal: Proposal, annotation: Annotation, *, is_match_chosen: bool) -> list[str]:
+    """Return the warnings that follow from the scores of a complete `proposal`."""
+    warnings = []
+    scores = proposal.scores[mask_open_candidates(annotation, proposal)]
+    if not (scores >= proposal.threshold).any() and annotation.objects.is_box.all() and not annotation.checked_cells:
+        warnings.append("The exemplars find almost nothing in this image. Check it by eye, or draw boxes in it.")
+    elif proposal.scores[proposal.scores >= _CONFIDENT_SCORE].sum() < _MIN_CONFIDENT_SHARE * proposal.scores.sum():
+        warnings.append("Few objects match the exemplars well, so many may be missed. Check the count by eye.")
+    if not is_match_chosen and len(rows := find_other_match_candidates(annotation, proposal)):
+        warnings.append(
+            f"{len(rows)} of the objects look unlike the exemplars. They are counted under `--match kind`, "
+            "and left out under `--match appearance`."
+        )
     return warnings

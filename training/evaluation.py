@@ -3,26 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ..annotation.errors import ExemplarError, FileError
-from ..annotation.exemplars import Exemplar
+from ..annotation.exemplars import crop_exemplars
+from ..annotation.labels import LabelSet
 from ..annotation.matching import MatchCounts, count_matches, estimate_object_side
 from ..annotation.model import Annotation
 from ..annotation.objects import FloatArray, Objects
 from ..annotation.proposal import Proposal, accept_candidates
-from ..inference.batch import CountingInput, map_ahead, prepare_input, select_thread_count
+from ..inference.count_settings import CountSettings
+from ..inference.exemplar_selection import select_exemplar_boxes
+from ..inference.pipeline import Pipeline
+from ..inference.proposer import ProposalRequest
 from ..inference.uncertainty import CountEstimate, estimate_count, sum_estimates
 from .progress import Progress, ProgressCallback
 from .samples import Sample
 
 if TYPE_CHECKING:
     from ..inference.counter import Counter
-
-_EXEMPLAR_COUNT = 3
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,8 @@ class Prediction:
 
     def get_match_radius(self, label: str) -> float:
         """Return half the mean exemplar side."""
-        objects = self.start.objects if label in self.start.objects.label_names else self.truth.objects
+        boxes = self.start.objects[self.start.objects.is_box]
+        objects = boxes if label in boxes.label_names else self.truth.objects
         return estimate_object_side(objects[objects.labels == label], self.truth.image_size) / 2
 
     def count_matches(self) -> MatchCounts:
@@ -97,48 +101,55 @@ def summarize_scores(scores: Sequence[ImageScore]) -> Metrics:
     )
 
 
-def select_exemplar_boxes(annotation: Annotation) -> Objects:
-    """Return each label's boxes. Where every object has one, only the three of most typical size are exemplars."""
-    objects, parts = annotation.counted_objects, []
-    for label in objects.label_names:
-        members = objects[objects.labels == label]
-        if members.is_box.all():
-            deviations = np.abs(members.sides - np.median(members.sides))
-            members = members[np.sort(np.argsort(deviations, kind="stable")[:_EXEMPLAR_COUNT])]
-        parts.append(members[members.is_box])
-    return Objects.concatenate(parts)
-
-
 def predict_samples(
-    counter: Counter, samples: Iterable[Sample], exemplars: Sequence[Exemplar] = ()
+    counter: Counter,
+    samples: Iterable[Sample],
+    settings: CountSettings | None = None,
+    *,
+    training_samples: Sequence[Sample] = (),
+    use_own_boxes: bool = True,
+    use_cache: bool = False,
 ) -> Iterator[Prediction | FileError]:
-    """Count each sample from its own boxes or, if `exemplars` are given, from those and nothing in its file.
+    """Count each sample from its own boxes or, without `use_own_boxes`, from nothing in its file.
 
-    An image with no box takes the model's stored exemplars, or else those of the latest image that had boxes.
+    The learner is trained on `training_samples` alone, and never on the counted image. An image without boxes takes
+    the exemplars of `settings`, of `training_samples`, of the model, or else of the first sample that has boxes.
+    `use_cache` requires that `counter` has the weights of its model file.
     """
+    directory = training_samples[0].group if training_samples else None
+    settings = replace(
+        settings or CountSettings(), directory=directory, model_path=counter.model_path, seed=counter.seed
+    )
+    samples_by_record = {sample.record: sample for sample in samples}
+    starts = {record: _create_start(sample, use_own_boxes) for record, sample in samples_by_record.items()}
+    boxed_records = [record for record, start in starts.items() if len(start.objects)]
+    other_records = [record for record, start in starts.items() if not len(start.objects)]
+    if other_records and boxed_records and not (settings.exemplars or training_samples or counter.exemplars):
+        with suppress(ExemplarError, FileError):  # Counting that image reports the cause.
+            start = starts[boxed_records[0]]
+            settings = replace(settings, exemplars=tuple(crop_exemplars(boxed_records[0].open_raster(start), start)))
+    own_settings = replace(settings, exemplars=(), selects_exemplars=False)
+    for records, group_settings in (boxed_records, own_settings), (other_records, settings):
+        pipeline = Pipeline(group_settings, lambda: counter, use_cache=use_cache)
+        pipeline.reload(records=[sample.record for sample in training_samples])
+        for result in pipeline.count_all(records, read_annotation=starts.__getitem__):
+            if isinstance(result, FileError):
+                yield result
+                continue
+            assert result.record is not None
+            assert result.proposal is not None
+            truth = LabelSet(result.labels).respell(samples_by_record[result.record].annotation)
+            yield Prediction(truth, result.annotation, result.proposal)
 
-    def read_input(sample: Sample) -> tuple[Annotation, CountingInput]:
-        truth = sample.annotation
-        boxes = Objects.create_empty() if exemplars else select_exemplar_boxes(truth)
-        start = Annotation(truth.image_size, boxes, regions=truth.regions, source=truth.source)
-        source = prepare_input(sample.record, start, counter.config)
-        source.image.key = sample
-        return truth, source
 
-    ordered = sorted(samples, key=lambda sample: not sample.annotation.objects.is_box.any())
-    latest_exemplars: Sequence[Exemplar] = ()
-    for outcome in map_ahead(read_input, ordered, select_thread_count(counter)):
-        if isinstance(outcome, FileError):
-            yield outcome
-            continue
-        truth, source = outcome
-        carried = () if source.exemplars else exemplars or counter.exemplars or latest_exemplars
-        latest_exemplars = source.exemplars or latest_exemplars
-        try:
-            yield Prediction(truth, source.annotation, counter.propose(source.image, source.exemplars, carried))
-        except ExemplarError as error:
-            assert source.record is not None
-            yield FileError(source.record.annotation_path, str(error))
+def compute_sample_digest(sample: Sample) -> str:
+    return ProposalRequest(sample.record, sample.annotation).image_digest
+
+
+def _create_start(sample: Sample, use_own_boxes: bool) -> Annotation:
+    truth = sample.annotation
+    boxes = select_exemplar_boxes(truth) if use_own_boxes else Objects.create_empty()
+    return Annotation(truth.image_size, boxes, regions=truth.regions, source=truth.source)
 
 
 def collect_predictions(

@@ -22,6 +22,7 @@ from ..annotation.objects import compute_box_centers
 from ..inference.config import OUTPUT_STRIDE, TILE_MULTIPLE
 from ..inference.counter import Counter
 from ..inference.decoding import crop_mask_tiles
+from ..inference.exemplar_selection import select_exemplar_boxes
 from ..inference.model_file import load_model, save_model
 from ..inference.model_info import ModelInfo, compute_model_digest
 from ..inference.network.backbone import Features, concatenate_features
@@ -31,7 +32,7 @@ from ..inference.queries import Query, assign_scales, build_queries
 from ..inference.source_image import SourceImage
 from ..inference.tiling import Scale
 from .calibration import calibrate_interval
-from .evaluation import collect_predictions, select_exemplar_boxes, summarize_predictions
+from .evaluation import collect_predictions, summarize_predictions
 from .loop import Schedule, optimize
 from .objective import DefaultObjective, EncodedBatch
 from .progress import Progress, ProgressCallback, ignore_progress

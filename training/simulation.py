@@ -1,6 +1,8 @@
-"""A simulated annotator who corrects a proposal until it is perfect."""
+"""A simulated annotator who corrects a proposal until it is perfect, or answers questions about it."""
 
 from __future__ import annotations
+
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,8 +10,9 @@ from ..annotation.edits import Selection, add_point, delete_selection
 from ..annotation.matching import match_points
 from ..annotation.model import Annotation
 from ..annotation.objects import IntArray, Objects, Origin
-from ..annotation.proposal import mask_visible_candidates
-from ..inference.rescoring import rescore_proposal
+from ..annotation.proposal import find_claimed_candidates, mask_visible_candidates
+from ..inference.learner import apply_decisions
+from ..inference.questions import answer_question, rank_questions
 from .evaluation import Prediction
 
 
@@ -49,4 +52,15 @@ def simulate_corrections(prediction: Prediction, seed: int, *, use_rescoring: bo
             annotation = delete_selection(annotation, Selection(proposed=shown[[row - len(annotation.objects)]]))
         click_count += 1
         if use_rescoring:
-            proposal = rescore_proposal(prediction.proposal, annotation, current=proposal)
+            proposal = apply_decisions(prediction.proposal, annotation)
+
+
+def simulate_answers(prediction: Prediction, answer_count: int) -> Prediction:
+    """Return the prediction after `answer_count` true answers, each to the question that then ranks first."""
+    annotation, proposal, truth = prediction.start, prediction.proposal, prediction.truth.counted_objects
+    true_labels = dict(zip(find_claimed_candidates(proposal, truth).tolist(), truth.labels.tolist(), strict=True))
+    for _ in range(answer_count):
+        for row in rank_questions(annotation, proposal, 1).tolist():
+            annotation = answer_question(annotation, proposal, row, true_labels.get(row))
+            proposal = apply_decisions(prediction.proposal, annotation)
+    return replace(prediction, start=annotation, proposal=proposal)

@@ -32,9 +32,11 @@ def test_bad_inputs_get_one_line_each_and_the_batch_goes_on(run_maskcount, write
         write_bush(tmp_path / f"{name}.jpg")[0].write_annotation(Annotation((320, 240), Objects.from_boxes(box, "a")))
     write_bush(tmp_path / "plain.jpg", has_annotation=False)
     write_bush(tmp_path / "broken.jpg")[0].annotation_path.write_text("{")
-    write_bush(tmp_path / "truncated.jpg")[0].image_path.write_bytes(record.image_path.read_bytes()[:3000])
+    write_bush(tmp_path / "truncated.jpg", is_complete=False)[0].image_path.write_bytes(
+        record.image_path.read_bytes()[:3000]
+    )
     files = read_files(tmp_path)
-    status, [row], errors = run_maskcount("count", tmp_path, tmp_path / "absent.jpg")
+    status, [row], errors = run_maskcount("count", tmp_path, tmp_path / "absent.jpg", "--no-learning")
     causes = ["absent.jpg: no such", "broken.json: invalid JSON", "flat.json: exemplar", "outside.json: exemplar"]
     causes += ["plain.jpg: no exemplars", "truncated.jpg: cannot"]
     assert all(cause in line for cause, line in zip(causes, errors.splitlines(), strict=True))

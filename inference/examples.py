@@ -1,0 +1,109 @@
+"""The learner's training data: candidates on which a person has decided."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, fields, replace
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import expit, logit
+
+from ..annotation.model import Annotation
+from ..annotation.objects import BoolArray, FloatArray, IntArray
+from ..annotation.proposal import Proposal, find_claimed_candidates
+from ..annotation.regions import mask_included_points
+
+_MIN_SCORE = 1e-3
+# The sampling probability of a correctly scored example, relative to that of a wrongly scored one.
+_MIN_SAMPLING_RATIO = 0.2
+
+
+def compute_logits(scores: FloatArray) -> FloatArray:
+    return np.asarray(logit(scores.astype(np.float64).clip(_MIN_SCORE, 1 - _MIN_SCORE)))
+
+
+@dataclass(frozen=True, eq=False)
+class Examples:
+    """Parallel arrays with one row per candidate."""
+
+    descriptors: FloatArray
+    logits: FloatArray
+    log_sizes: FloatArray
+    """The logarithm of the candidate's side over its label's typical side."""
+    proposed_labels: NDArray[np.object_]
+    labels: NDArray[np.object_]
+    """The confirmed label; None where the candidate is not an object."""
+    is_exemplar: BoolArray
+    weights: FloatArray
+    image_indices: IntArray
+
+    @classmethod
+    def from_candidates(cls, proposal: Proposal, rows: IntArray | slice, image_index: int = 0) -> Examples:
+        scores = proposal.scores[rows]
+        typical_sides = np.array(proposal.object_sides)[proposal.label_indices[rows]]
+        return cls(
+            descriptors=proposal.descriptors[rows],
+            logits=compute_logits(scores),
+            log_sizes=np.log(proposal.sides[rows].clip(1e-3) / typical_sides).clip(-1.5, 1.5),
+            proposed_labels=proposal.point_labels[rows],
+            labels=np.full(len(scores), None),
+            is_exemplar=np.zeros(len(scores), bool),
+            weights=np.ones(len(scores)),
+            image_indices=np.full(len(scores), image_index),
+        )
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Examples]) -> Examples:
+        return cls(*(np.concatenate([getattr(part, column.name) for part in parts]) for column in fields(cls)))
+
+    def __len__(self) -> int:
+        return len(self.logits)
+
+    def __getitem__(self, rows: IntArray | BoolArray) -> Examples:
+        return Examples(*(getattr(self, column.name)[rows] for column in fields(self)))
+
+    @property
+    def is_object(self) -> BoolArray:
+        return np.array([label is not None for label in self.labels.tolist()], bool)
+
+    def restrict_labels(self, labels: Collection[str]) -> Examples:
+        """Return the examples that concern `labels`. An object of another label becomes a negative."""
+        is_object = np.array([label in labels for label in self.labels.tolist()], bool)
+        is_proposed = np.array([label in labels for label in self.proposed_labels.tolist()], bool)
+        restricted = replace(self, labels=np.where(is_object, self.labels, np.array(None)))
+        return restricted[is_object | is_proposed]
+
+    def subsample(self, max_count: int) -> Examples:
+        """Return at most `max_count` rows. Errors are preferred, and the weights correct for that."""
+        if len(self) <= max_count:
+            return self
+        is_relabelled = self.is_object & (self.labels != self.proposed_labels)
+        priorities = _MIN_SAMPLING_RATIO + np.maximum(np.abs(self.is_object - expit(self.logits)), is_relabelled)
+        # Priority sampling (Duffield et al., 2007), seeded per candidate so that the order of edits has no effect.
+        keys = priorities / (np.abs(self.logits + self.log_sizes) * 1e4 % 1 + 1e-6)
+        order = np.argsort(-keys, kind="stable")
+        rows = np.sort(order[:max_count])
+        weights = np.maximum(keys[order[max_count]] / priorities[rows], 1)
+        return replace(self[rows], weights=weights / weights.min())
+
+
+def collect_examples(
+    proposal: Proposal, annotation: Annotation, complete_labels: Collection[str] = (), image_index: int = 0
+) -> Examples:
+    """Return the candidates that `annotation` confirms or rejects, or omits in a checked area or a complete label."""
+    confirmed = annotation.objects[annotation.objects.is_distinct]
+    claimed = find_claimed_candidates(proposal, confirmed.append(annotation.rejected))
+    is_decided = annotation.mask_checked_points(proposal.points, proposal.point_labels)
+    is_decided |= np.array([label in complete_labels for label in proposal.labels])[proposal.label_indices]
+    is_decided[claimed[claimed >= 0]] = True
+    is_decided &= mask_included_points(proposal.points, annotation.regions)
+    labels, is_exemplar = np.full(len(proposal), None), np.zeros(len(proposal), bool)
+    is_matched = claimed[: len(confirmed)] >= 0
+    matched_rows = claimed[: len(confirmed)][is_matched]
+    labels[matched_rows] = confirmed.labels[is_matched]
+    is_exemplar[matched_rows] = confirmed.is_box[is_matched] & (not confirmed.is_box.all() or not complete_labels)
+    is_decided[matched_rows[confirmed.is_unsure[is_matched]]] = False
+    rows = np.flatnonzero(is_decided)
+    examples = Examples.from_candidates(proposal, rows, image_index)
+    return replace(examples, labels=labels[rows], is_exemplar=is_exemplar[rows])

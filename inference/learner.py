@@ -1,0 +1,234 @@
+"""The learner: Gaussian processes that correct the network's scores and labels from examples. Imports no torch.
+
+It is fitted twice per count: to the directory's other images, then to the decisions in the image itself.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import expit
+
+from ..annotation.model import Annotation
+from ..annotation.objects import BoolArray, FloatArray, IntArray, Origin, build_point_tree
+from ..annotation.proposal import Proposal, mask_open_candidates
+from .descriptors import COLOR_WIDTH
+from .examples import Examples, collect_examples, compute_logits
+
+_NEWTON_STEP_COUNT = 6
+_MIN_CURVATURE = 0.05
+_CHUNK_SIZE = 4096
+# Lower bounds on the mean squared distance between descriptors, in features and in color.
+_MIN_SPREADS = (0.05, 0.003)
+# No point is added within this many object sides of an edit.
+_WORKED_RADIUS = 1.0
+
+_LABEL_NOISE_VARIANCE = 0.3
+_MAX_LABEL_EXAMPLE_COUNT = 300
+
+
+@dataclass(frozen=True)
+class Prior:
+    """Prior variances of the shift in log odds, per term of the kernel."""
+
+    offset: float
+    image_offset: float
+    slope: float
+    size: float
+    appearance: float
+    label_weight: float
+    """The weight of the proposed label, where that of a confirmed one is 1."""
+    max_example_count: int
+
+
+DIRECTORY_PRIOR = Prior(0.3, 0.3, 0.03, 0.5, 3.0, 0.3, 600)
+IMAGE_PRIOR = Prior(0.5, 0.0, 0.0, 0.2, 2.0, 0.6, 300)
+_SCORE_SHARPNESS = (1.0, 0.3)
+_LABEL_SHARPNESS = (0.7, 0.7)
+
+
+class AppearanceKernel:
+    """A radial basis function whose length scales are the spreads of `descriptors`, so it suits any model."""
+
+    def __init__(self, descriptors: FloatArray, sharpness: tuple[float, float] = _SCORE_SHARPNESS) -> None:
+        variances = descriptors[:: len(descriptors) // 500 + 1].astype(np.float32).var(axis=0)
+        self._scales = np.empty(len(variances), np.float32)
+        parts = np.s_[:-COLOR_WIDTH], np.s_[-COLOR_WIDTH:]
+        for columns, factor, min_spread in zip(parts, sharpness, _MIN_SPREADS, strict=True):
+            self._scales[columns] = np.sqrt(factor / max(2 * variances[columns].sum(), min_spread))
+
+    def compute_similarities(self, first: FloatArray, second: FloatArray) -> FloatArray:
+        """Return the similarities (N, M), from 0 to 1, between the descriptors (N, D) and (M, D)."""
+        first, second = first.astype(np.float32) * self._scales, second.astype(np.float32) * self._scales
+        exponents = 2 * first @ second.T
+        exponents -= np.square(first).sum(axis=1)[:, None]
+        exponents -= np.square(second).sum(axis=1)
+        return np.asarray(np.exp(exponents, out=exponents))
+
+
+class _ScoreModel:
+    """Gaussian process classification by Laplace's approximation, with the network's logits as the prior mean."""
+
+    def __init__(self, examples: Examples, prior: Prior, kernel: AppearanceKernel) -> None:
+        self.examples, self._prior, self._kernel = examples, prior, kernel
+        self._covariances = self._compute_covariances(examples)
+        self._covariances += prior.image_offset * (examples.image_indices[:, None] == examples.image_indices)
+        self._coefficients = np.zeros(len(examples))
+        targets = examples.is_object
+        for _ in range(_NEWTON_STEP_COUNT):
+            shifts = self._covariances @ self._coefficients
+            probabilities = expit(examples.logits + shifts)
+            curvatures = examples.weights * np.maximum(probabilities * (1 - probabilities), _MIN_CURVATURE)
+            self._system = self._covariances + np.diag(1 / curvatures)
+            gradients = examples.weights * (targets - probabilities)
+            self._coefficients = np.linalg.solve(self._system, shifts + gradients / curvatures)
+        self._inverse: FloatArray | None = None
+
+    def _compute_linear_features(self, examples: Examples) -> FloatArray:
+        prior, log_sizes = self._prior, examples.log_sizes
+        features = np.column_stack([np.ones(len(examples)), examples.logits, log_sizes, log_sizes**2])
+        return np.asarray(features * np.sqrt([prior.offset, prior.slope, prior.size, prior.size]))
+
+    def _compute_covariances(self, candidates: Examples) -> FloatArray:
+        similarities = self._kernel.compute_similarities(candidates.descriptors, self.examples.descriptors)
+        linear_part = self._compute_linear_features(candidates) @ self._compute_linear_features(self.examples).T
+        return np.asarray(linear_part + self._prior.appearance * similarities)
+
+    def predict_shifts(self, candidates: Examples, without_image: int | None) -> FloatArray:
+        coefficients = self._coefficients
+        if without_image is not None:  # Leave-one-image-out, by a block downdate of the last Newton step.
+            if self._inverse is None:
+                self._inverse = np.linalg.inv(self._system)
+            rows = np.flatnonzero(self.examples.image_indices == without_image)
+            block = self._inverse[np.ix_(rows, rows)]
+            coefficients = coefficients - self._inverse[:, rows] @ np.linalg.solve(block, coefficients[rows])
+        return np.asarray(self._compute_covariances(candidates) @ coefficients)
+
+
+class _LabelModel:
+    """Kernel ridge regression of the confirmed labels' indicators, with the proposed label as the prior mean."""
+
+    def __init__(self, examples: Examples, labels: tuple[str, ...], prior: Prior, kernel: AppearanceKernel) -> None:
+        self._descriptors, self._kernel, self._weight = examples.descriptors, kernel, prior.label_weight
+        self._labels = np.array(labels, object)
+        residuals = (examples.labels[:, None] == self._labels) - self._compute_prior_means(examples)
+        system = kernel.compute_similarities(self._descriptors, self._descriptors).astype(np.float64)
+        self._coefficients = np.linalg.solve(system + np.diag(_LABEL_NOISE_VARIANCE / examples.weights), residuals)
+
+    def _compute_prior_means(self, examples: Examples) -> FloatArray:
+        return np.asarray(self._weight * (examples.proposed_labels[:, None] == self._labels))
+
+    def predict_label_indices(self, candidates: Examples) -> IntArray:
+        similarities = self._kernel.compute_similarities(candidates.descriptors, self._descriptors)
+        means = self._compute_prior_means(candidates) + similarities @ self._coefficients
+        return np.asarray(means.argmax(axis=1))
+
+
+class Learner:
+    def __init__(
+        self, examples: Examples, labels: tuple[str, ...], prior: Prior, descriptors: FloatArray | None = None
+    ) -> None:
+        """Fit the counts of `labels`. `descriptors`, by default those of `examples`, set the kernels' length scales."""
+        examples = examples.restrict_labels(labels)
+        descriptors = examples.descriptors if descriptors is None else descriptors
+        self._score_model: _ScoreModel | None = None
+        self._label_model: _LabelModel | None = None
+        # The network has already seen the exemplars, so their scores say nothing about other candidates.
+        if len(scored := examples[~examples.is_exemplar].subsample(prior.max_example_count)):
+            self._score_model = _ScoreModel(scored, prior, AppearanceKernel(descriptors))
+        objects = examples[examples.is_object]
+        if len(labels) > 1 and (objects.labels != objects.proposed_labels).any():
+            objects = objects.subsample(_MAX_LABEL_EXAMPLE_COUNT)
+            self._label_model = _LabelModel(objects, labels, prior, AppearanceKernel(descriptors, _LABEL_SHARPNESS))
+
+    def predict(self, proposal: Proposal) -> tuple[FloatArray, IntArray]:
+        """Return the candidates' shifts in log odds (N,) and their label indices (N,)."""
+        label_indices = proposal.label_indices.copy()
+        if self._label_model:
+            for rows, candidates in _iterate_chunks(proposal):
+                label_indices[rows] = self._label_model.predict_label_indices(candidates)
+        return self._predict_shifts(proposal, None), label_indices
+
+    def _predict_shifts(self, proposal: Proposal, without_image: int | None) -> FloatArray:
+        shifts = np.zeros(len(proposal))
+        if self._score_model:
+            for rows, candidates in _iterate_chunks(proposal):
+                shifts[rows] = self._score_model.predict_shifts(candidates, without_image)
+        return shifts
+
+    def correct_proposal(self, proposal: Proposal) -> Proposal:
+        """`proposal` has the labels that the learner was fitted for."""
+        return _shift_proposal(proposal, *self.predict(proposal))
+
+    def correct_held_out_scores(self, proposal: Proposal, image_index: int) -> Proposal:
+        """Correct the scores of the training image `image_index` as if it had no examples."""
+        return _shift_proposal(proposal, self._predict_shifts(proposal, image_index), proposal.label_indices)
+
+
+def _iterate_chunks(proposal: Proposal) -> Iterator[tuple[slice, Examples]]:
+    for start in range(0, len(proposal), _CHUNK_SIZE):
+        rows = slice(start, start + _CHUNK_SIZE)
+        yield rows, Examples.from_candidates(proposal, rows)
+
+
+def apply_decisions(proposal: Proposal, annotation: Annotation) -> Proposal:
+    """Return `proposal` with the scores and labels that the decisions in its own image, `annotation`, imply."""
+    examples = collect_examples(proposal, annotation)
+    if examples.is_exemplar.all() and (examples.labels == examples.proposed_labels).all():
+        return proposal
+    shifts, label_indices = Learner(examples, proposal.labels, IMAGE_PRIOR, proposal.descriptors).predict(proposal)
+    is_shown = proposal.scores >= proposal.threshold
+    margin = _estimate_selection_margin(proposal, annotation, examples, shifts)
+    shifts = np.where(is_shown, shifts - shifts.clip(-margin, 0), shifts - shifts.clip(0, margin))
+    is_worked = _mask_worked_candidates(proposal, annotation)
+    shifts[is_worked & ~is_shown] = shifts[is_worked & ~is_shown].clip(max=0)
+    return _shift_proposal(proposal, shifts, label_indices)
+
+
+def _estimate_selection_margin(
+    proposal: Proposal, annotation: Annotation, examples: Examples, shifts: FloatArray
+) -> float:
+    """Return the log odds in favor of a candidate's present state that follow from its being left uncorrected.
+
+    Answers and checked cells are unbiased samples, but a user who corrects picks only errors. If that user has fixed
+    the share q of all errors, the odds that an untouched candidate is an error fall by the factor 1 - q.
+    """
+    examples = examples[~examples.is_exemplar]
+    is_correction = examples.is_object != (expit(examples.logits) >= proposal.threshold)
+    selected_count = max(int(is_correction.sum()) - 2 * int((~is_correction).sum()), 0)
+    probabilities = expit(compute_logits(proposal.scores) + shifts)
+    error_probabilities = np.where(proposal.scores >= proposal.threshold, 1 - probabilities, probabilities)
+    remaining_count = error_probabilities[mask_open_candidates(annotation, proposal)].sum()
+    return float(_MARGIN[0] * np.log1p(selected_count / (remaining_count + 1)) + _MARGIN[1] * (selected_count > 0))
+
+
+_MARGIN = [1.0, 0.0]
+
+
+def _mask_worked_candidates(proposal: Proposal, annotation: Annotation) -> BoolArray:
+    objects = annotation.objects
+    edits = objects[~objects.is_box & (objects.origins == Origin.USER)].append(annotation.rejected)
+    if not len(edits):
+        return np.zeros(len(proposal), bool)
+    radii = _WORKED_RADIUS * np.array(proposal.object_sides)[proposal.label_indices]
+    return np.asarray(build_point_tree(edits.centers).query(proposal.points)[0] < radii)
+
+
+def _shift_proposal(proposal: Proposal, shifts: FloatArray, label_indices: IntArray) -> Proposal:
+    """A score of 0, which a size range sets, stays 0."""
+    factors = np.exp(shifts.clip(-20, 20))
+
+    def shift_scores(scores: FloatArray) -> FloatArray:
+        scores = np.minimum(scores, 0.999)
+        return np.asarray((scores.T * factors / (1 - scores.T + scores.T * factors)).T)
+
+    other_scores = proposal.other_match_scores
+    return replace(
+        proposal,
+        scores=shift_scores(proposal.scores),
+        score_samples=shift_scores(proposal.score_samples),
+        other_match_scores=None if other_scores is None else shift_scores(other_scores),
+        label_indices=label_indices,
+    )
