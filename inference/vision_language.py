@@ -11,6 +11,7 @@ from PIL import Image
 
 from ..annotation.errors import MaskCountError
 from ..annotation.images import Pixels
+from .pretrained import configure_hub_client
 
 DEFAULT_MODEL_NAME = "Qwen/Qwen2.5-VL-7B-Instruct"
 _MAX_WORD_COUNT = 10
@@ -61,6 +62,7 @@ def _load_model(name: str) -> tuple[Any, Any]:
         ) from error
     import torch
 
+    configure_hub_client()
     device, dtype = ("cuda", "auto") if torch.cuda.is_available() else ("cpu", torch.float32)
     try:
         model = AutoModelForImageTextToText.from_pretrained(name, dtype=dtype, use_safetensors=True)

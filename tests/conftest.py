@@ -11,12 +11,25 @@ from PIL import Image
 from maskcount.annotation.dataset import get_image_record
 from maskcount.annotation.model import Annotation, Status
 from maskcount.annotation.objects import Objects
+from maskcount.annotation.platforms import count_usable_cpus
 from maskcount.app.cli.main import run_command_line
 from maskcount.training.synthetic.demo import generate_berry_bush
 
 os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers(config):
+    """Run the whole suite in parallel, and selected files in one process."""
+    return 0 if config.option.file_or_dir else min(count_usable_cpus(), 4)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_setupnodes():
+    """The workers inherit this limit, since they share the cores."""
+    os.environ["OMP_NUM_THREADS"] = "1"
 
 
 @pytest.fixture(autouse=True)
