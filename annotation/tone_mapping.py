@@ -31,10 +31,12 @@ class ToneMapping:
         if samples.dtype == np.uint8 and (self.black, self.white) == (0, 256):
             return samples
         with np.errstate(over="ignore", invalid="ignore"):
-            levels = samples.astype(np.float32)
+            levels: NDArray[np.float32] = samples.astype(np.float32)
             levels -= self.black
             levels *= 256 / (self.white - self.black)
-        return np.asarray(np.fmin(np.fmax(levels, 0, out=levels), 255, out=levels), np.uint8)
+        np.fmax(levels, 0, out=levels)
+        np.fmin(levels, 255, out=levels)
+        return levels.astype(np.uint8)
 
 
 def estimate_tone_mapping(samples: NDArray[Any]) -> ToneMapping:
