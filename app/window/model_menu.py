@@ -1,37 +1,47 @@
-"""The Model menu: fine-tuning, choosing a model, and importing pretrained files."""
+"""The Model menu: training, choosing a model, and importing pretrained files."""
 
 from functools import partial
 from pathlib import Path
 
-from PySide6.QtGui import QAction
-from PySide6.QtWidgets import QFileDialog, QMenu, QWidget
+from PySide6.QtWidgets import QFileDialog, QInputDialog, QMenu, QWidget
 
 from ...annotation.errors import FileError
 from ...annotation.storage import read_bytes, write_atomically
 from ...inference.model_info import SHIPPED_MODEL_PATH, read_model_info
+from ...training.schedule import MIN_FINISHED_COUNT
 from .commands import Command, fill_menu
 from .context import WindowContext
 from .tasks import BackgroundTask
 from .theme import escape_mnemonics, show_message
+from .training import Trainer
 from .training_dialog import TrainingDialog
 
 _MODEL_FILTER = "Models (*.safetensors)"
+_LIGHT_MODEL_MINUTES, _MIN_LIGHT_MODEL_MINUTES = 20, 5
+_LIGHT_MODEL_PROMPT = (
+    "A light model counts one kind of object and needs no exemplar boxes.\n"
+    "It learns only from this directory's {:,} finished images.\n\nTrain for at most this many minutes:"
+)
 
 
 class ModelMenu(QMenu):
-    """Each directory remembers its model, since a fine-tuned model is specific to a crop."""
+    """Each directory has its own model, since a fine-tuned model is specific to a crop."""
 
     def __init__(self, context: WindowContext, window: QWidget) -> None:
         super().__init__("&Model", window)
-        self._context, self._window = context, window
-        self._is_model_fixed = context.model_path is not None
+        self._context = context
+        self._state = context.directory_state
+        self._window = window
         self._task = BackgroundTask("bundle-import")
+        self.trainer = Trainer(context)
         self.training_dialog: TrainingDialog | None = None
-        self.improve_action: QAction = Command("&Improve Model…", self.start_training, (), "improve").create_action(
-            self
-        )
+        self.improve_action = Command("&Improve Model…", self.improve_model, (), "improve").create_action(self)
         self.improve_action.setToolTip("Improve the model with the finished images of this directory")
-        self.addAction(self.improve_action)
+        automatic_command = Command("Improve &Automatically", self.trainer.set_automatic, is_checkable=True)
+        automatic_action = automatic_command.create_action(self)
+        automatic_action.setChecked(self.trainer.is_automatic)
+        light_command = Command("Train a &Light Model…", self.train_light_model)
+        fill_menu(self, [self.improve_action, automatic_action, light_command, None])
         self.choice_menu = self.addMenu("&Use Model")
         self.choice_menu.aboutToShow.connect(self._list_models)
         commands = [
@@ -41,17 +51,33 @@ class ModelMenu(QMenu):
             Command("Import Model &Bundle…", self._choose_bundle),
         ]
         fill_menu(self, commands)
-        context.directory_changed.connect(self._restore_model)
-        context.model_changed.connect(self._remember_model)
 
-    def start_training(self) -> None:
-        if self._context.directory is None:
-            self._context.post_message("Open a directory and finish a few images first.")
+    def improve_model(self) -> None:
+        if self._can_start_training():
+            self.trainer.start_fine_tuning()
+            self.show_training_dialog()
+
+    def train_light_model(self) -> None:
+        if not self._can_start_training():
             return
-        if self.training_dialog is None or not self.training_dialog.is_running:
-            if self.training_dialog is not None:
-                self.training_dialog.deleteLater()
-            self.training_dialog = TrainingDialog(self._context, self._context.directory, self._window)
+        title, finished_count = "Train a Light Model", self.trainer.count_finished_images()
+        if finished_count < MIN_FINISHED_COUNT:
+            show_message(
+                self._window, title, f"Finish {MIN_FINISHED_COUNT} images first; {finished_count} are finished."
+            )
+            return
+        prompt = _LIGHT_MODEL_PROMPT.format(finished_count)
+        minutes, is_accepted = QInputDialog.getInt(
+            self._window, title, prompt, _LIGHT_MODEL_MINUTES, _MIN_LIGHT_MODEL_MINUTES
+        )
+        if is_accepted:
+            self.trainer.start_light_model(minutes)
+            self.show_training_dialog()
+
+    def show_training_dialog(self) -> None:
+        self.training_dialog = self.training_dialog or TrainingDialog(
+            self.trainer, self._state.set_model_path, self._window
+        )
         self.training_dialog.show()
         self.training_dialog.raise_()
 
@@ -62,37 +88,38 @@ class ModelMenu(QMenu):
         except FileError as error:
             show_message(self._window, "Cannot use the model", str(error))
         else:
-            self._context.set_model_path(path)
+            self._state.set_model_path(path)
 
     def import_bundle(self, directory: Path) -> None:
         from ...inference.pretrained import import_bundle
 
         def report_success(_: object) -> None:
             show_message(self._window, "Model bundle", "The model files are installed. Counting now works offline.")
-            self._context.model_changed.emit()
+            self._state.model_changed.emit()
 
         self._context.post_message("Importing the model files…")
         on_error = partial(show_message, self._window, "Cannot import the model bundle")
         self._task.submit(lambda: import_bundle(directory), report_success, on_error)
 
-    def _remember_model(self) -> None:
-        self._context.settings.setValue(self._context.get_directory_key("model"), str(self._context.model_path or ""))
-
-    def _restore_model(self) -> None:
-        name = str(self._context.settings.value(self._context.get_directory_key("model"), ""))
-        if not self._is_model_fixed:
-            self._context.set_model_path(Path(name) if name and Path(name).is_file() else None)
+    def _can_start_training(self) -> bool:
+        """Show the run in progress instead, or say what is missing."""
+        if self.trainer.is_running:
+            self.show_training_dialog()
+        elif self._state.path is None:
+            self._context.post_message("Open a directory and finish a few images first.")
+        return not self.trainer.is_running and self._state.path is not None
 
     def _list_models(self) -> None:
         self.choice_menu.clear()
         models: dict[Path | None, str] = {None: "Shipped model"}
         models |= {path: name for name, path in self._context.list_models().items()}
-        if self._context.model_path:
-            models.setdefault(self._context.model_path, self._context.model_path.name)
+        if current_path := self._state.model_path:  # The directory has its own copy of a model from the library.
+            models = {path: name for path, name in models.items() if not path or path.name != current_path.name}
+            models[current_path] = current_path.stem
         for path, name in models.items():
             action = Command(escape_mnemonics(name), partial(self.use_model, path)).create_action(self.choice_menu)
             action.setCheckable(True)
-            action.setChecked(path == self._context.model_path)
+            action.setChecked(path == self._state.model_path)
             self.choice_menu.addAction(action)
 
     def _choose_model_file(self) -> None:
@@ -100,7 +127,7 @@ class ModelMenu(QMenu):
             self.use_model(Path(name))
 
     def _save_model_copy(self) -> None:
-        source = self._context.model_path or SHIPPED_MODEL_PATH
+        source = self._state.model_path or SHIPPED_MODEL_PATH
         if name := QFileDialog.getSaveFileName(self._window, "Save a Copy of the Model", source.name, _MODEL_FILTER)[0]:
             write_atomically(Path(name), read_bytes(source))
 
