@@ -2,7 +2,8 @@
 
 In a copy of each image's annotation, one point is deleted, one is duplicated within a quarter of an object side and one
 is moved off every object. With N planted errors, an error is found if one of the N top findings is within half an
-object side of it; a moved point is found at its old or its new position.
+object side of it; a moved point is found at its old or its new position. A wrong move is a finding, at any rank,
+whose fix moves another point than the one that was moved.
 
     python benchmarks/planted_errors.py DIRECTORY... [--seed N] [--anywhere]
 """
@@ -20,8 +21,11 @@ from maskcount.annotation.dataset import ImageRecord, find_image_records
 from maskcount.annotation.matching import estimate_object_side
 from maskcount.annotation.model import Annotation
 from maskcount.annotation.objects import FloatArray, Objects
+from maskcount.inference.count_settings import read_count_settings
+from maskcount.inference.migration import open_directory
+from maskcount.inference.pipeline import Pipeline
 from maskcount.inference.review.check import check_directory
-from maskcount.inference.review.findings import Finding
+from maskcount.inference.review.findings import Finding, FindingKind
 
 KINDS = ("deleted", "duplicated", "misplaced")
 MAX_DUPLICATE_OFFSET = 0.25
@@ -81,6 +85,15 @@ def count_found_errors(errors: list[PlantedError], findings: list[Finding]) -> C
     return found
 
 
+def count_wrong_moves(errors: list[PlantedError], findings: list[Finding]) -> int:
+    moved_points = {error.record: error.positions[0] for error in errors if error.kind == "misplaced"}
+    return sum(
+        finding.record not in moved_points or not np.allclose(finding.point, moved_points[finding.record], atol=0.1)
+        for finding in findings
+        if finding.kind is FindingKind.MISPLACED
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("directories", nargs="+", type=Path)
@@ -104,11 +117,13 @@ def main() -> None:
                 )
                 record.write_annotation(annotation)
                 errors += planted
-            report = check_directory(copy, lambda: counter)
+            pipeline = Pipeline(read_count_settings(copy, model_path=arguments.model), lambda: counter)
+            report = check_directory(open_directory(copy), pipeline)
         if report.failures or not errors:
             raise SystemExit(f"error: {report.failures[0] if report.failures else f'{directory}: too few points'}")
         found = count_found_errors(errors, report.findings)
         details = ", ".join(f"{kind} {found[kind]}" for kind in KINDS)
+        details += f"; wrong moves {count_wrong_moves(errors, report.findings)}"
         print(
             f"{directory}: {found.total()} of {len(errors)} ({found.total() / len(errors):.0%}); {details}", flush=True
         )

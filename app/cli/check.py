@@ -2,22 +2,22 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict, replace
-from functools import partial
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from ...annotation.dataset import find_image_records
 from ...annotation.errors import FileError
-from ...annotation.project import Project, read_project
+from ...annotation.index import DirectoryIndex
+from ...inference.count_settings import read_count_settings
+from ...inference.migration import open_directory
 from ...inference.review.check import check_directory
 from ...inference.review.comparison import SkippedImage
-from ...inference.review.model_runs import ProposalSource
 from ...inference.review.statistics import compute_statistics, format_statistics
-from ...inference.review.summary import summarize_images
-from .options import AssumeFinishedOption, Device, DeviceOption, JsonOption, ModelOption, SeedOption
+from ..counting import create_pipeline
+from .downloads import show_downloads
+from .options import AssumeFinishedOption, DeviceOption, JsonOption, ModelOption, SeedOption
 from .output import ResultPrinter, print_note, show_progress
 
 
@@ -30,25 +30,28 @@ def run_command(
     statistics: Annotated[bool, typer.Option("--statistics", help="Print dataset statistics instead.")] = False,
     assume_finished: AssumeFinishedOption = False,
     model: ModelOption = None,
-    device: DeviceOption = Device.AUTO,
+    device: DeviceOption = "auto",
     seed: SeedOption = 0,
     as_json: JsonOption = False,
 ) -> None:
     """List probable annotation errors, most probable first."""
-    project = load_project(directory, assume_finished)
-    if statistics:
-        _print_statistics(directory, project, as_json)
-        return
-    with show_progress("checking") as on_progress:
-        factory = None if no_model else partial(create_counter, model, device, seed)
-        report = check_directory(directory, factory, project=project, on_progress=on_progress)
-    if not report.summaries and not report.failures:
+    with show_progress("reading") as on_progress:
+        index = open_directory(directory, assume_finished=assume_finished, on_progress=on_progress)
+    if not index.records:
         raise FileError(directory, "it has no images")
+    if statistics:
+        _print_statistics(index, as_json)
+        return
+    with show_downloads() as on_download, show_progress("checking") as on_progress:
+        pipeline = None
+        if not no_model:
+            pipeline = create_pipeline(read_count_settings(directory, model_path=model, seed=seed), device, on_download)
+        report = check_directory(index, pipeline, on_progress)
     with ResultPrinter(("score", "kind", "image", "point", "message"), as_json=as_json) as printer:
         for failure in report.failures:
             printer.print_failure(failure)
         print_skipped_images(report.skipped, "not checked against the model")
-        print_note(f"{len(report.findings):,} findings in {len(report.summaries):,} images")
+        print_note(f"{len(report.findings):,} findings in {len(index.summaries):,} images")
         for finding in report.findings[:limit]:
             printer.print_row(
                 {
@@ -64,19 +67,6 @@ def run_command(
             )
 
 
-def load_project(directory: Path, assume_finished: bool) -> Project:
-    project = read_project(directory)
-    return replace(project, external_files_complete=True) if assume_finished else project
-
-
-def create_counter(model: Path | None, device: Device, seed: int) -> ProposalSource:
-    from ...inference.counter import Counter  # It imports torch.
-    from .downloads import show_downloads
-
-    with show_downloads() as on_download:
-        return Counter(model, device, seed, on_download=on_download)
-
-
 def print_skipped_images(skipped: Sequence[SkippedImage], description: str) -> None:
     examples = {item.reason: item.record.image_path for item in reversed(skipped)}
     for reason, count in Counter(item.reason for item in skipped).items():
@@ -84,17 +74,13 @@ def print_skipped_images(skipped: Sequence[SkippedImage], description: str) -> N
         print_note(f"{description}: {examples[reason]}: {reason}{others}")
 
 
-def _print_statistics(directory: Path, project: Project, as_json: bool) -> None:
+def _print_statistics(index: DirectoryIndex, as_json: bool) -> None:
     with ResultPrinter(("statistic", "value"), as_json=as_json) as printer:
-        summaries = []
-        for result in summarize_images(find_image_records(directory), project):
-            if isinstance(result, FileError):
-                printer.print_failure(result)
-            else:
-                summaries.append(result)
-        statistics = compute_statistics(summaries, project)
+        for failure in index.failures.values():
+            printer.print_failure(failure)
+        statistics = compute_statistics(list(index.summaries.values()), index.project)
         if as_json:
-            printer.print_row({"directory": str(directory), **asdict(statistics)})
+            printer.print_row({"directory": str(index.directory), **asdict(statistics)})
             return
         rows = {
             **format_statistics(statistics),

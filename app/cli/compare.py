@@ -1,13 +1,15 @@
 """`maskcount compare`."""
 
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from ...annotation.dataset import find_image_records
 from ...annotation.errors import FileError, MaskCountError
+from ...inference.count_settings import read_count_settings
+from ...inference.migration import open_directory
 from ...inference.review.comparison import (
     Comparison,
     SkippedImage,
@@ -16,8 +18,10 @@ from ...inference.review.comparison import (
     write_overlay,
 )
 from ...inference.review.model_runs import compare_with_model
-from .check import create_counter, load_project, print_skipped_images
-from .options import AssumeFinishedOption, Device, DeviceOption, JsonOption, ModelOption, SeedOption
+from ..counting import create_pipeline
+from .check import print_skipped_images
+from .downloads import show_downloads
+from .options import AssumeFinishedOption, DeviceOption, JsonOption, ModelOption, SeedOption
 from .output import ResultPrinter, print_note
 
 _COLUMNS = ("image", "count_a", "count_b", "count_difference", "precision", "recall", "f1")
@@ -32,7 +36,7 @@ def run_command(
     ] = None,
     assume_finished: AssumeFinishedOption = False,
     model: ModelOption = None,
-    device: DeviceOption = Device.AUTO,
+    device: DeviceOption = "auto",
     seed: SeedOption = 0,
     as_json: JsonOption = False,
 ) -> None:
@@ -42,14 +46,16 @@ def run_command(
             raise FileError(directory, "no such directory")
         if output_directory and output_directory.resolve().is_relative_to(directory.resolve()):
             raise typer.BadParameter(f"it is inside {directory}", param_hint="--output-directory")
-    results: Iterator[Comparison | SkippedImage | FileError]
-    if directory_b is None:
-        records, project = find_image_records(directory_a), load_project(directory_a, assume_finished)
-        results = compare_with_model(create_counter(model, device, seed), records, project, ignore_labels)
-    else:
-        results = compare_directories(directory_a, directory_b, ignore_labels=ignore_labels)
     comparisons, skipped = [], []
-    with ResultPrinter(_COLUMNS, as_json=as_json) as printer:
+    with ResultPrinter(_COLUMNS, as_json=as_json) as printer, show_downloads() as on_download:
+        results: Iterator[Comparison | SkippedImage | FileError]
+        if directory_b is None:
+            index = open_directory(directory_a, assume_finished=assume_finished)
+            settings = read_count_settings(directory_a, model_path=model, seed=seed, use_learning=False)
+            pipeline, summaries = create_pipeline(settings, device, on_download), index.summaries.values()
+            results = chain(index.failures.values(), compare_with_model(pipeline, summaries, ignore_labels))
+        else:
+            results = compare_directories(directory_a, directory_b, ignore_labels=ignore_labels)
         for result in results:
             if isinstance(result, FileError):
                 printer.print_failure(result)
@@ -80,6 +86,7 @@ def _create_row(comparison: Comparison) -> dict[str, Any]:
         "precision": counts.precision,
         "recall": counts.recall,
         "f1": counts.f1,
+        "label_conflict_count": len(comparison.label_conflicts),
         "only_a": comparison.only_a.centers.round(2).tolist(),
         "only_b": comparison.only_b.centers.round(2).tolist(),
     }

@@ -1,20 +1,19 @@
 """`maskcount [PATH]`."""
 
-import os
-import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from ...annotation.errors import FileError, MaskCountError
-from .options import Device, DeviceOption, JsonOption, ModelOption, SeedOption
+from ...annotation.platforms import has_display
+from .options import DeviceOption, JsonOption, ModelOption, SeedOption
 
 
 def run_command(
     path: Annotated[Path | None, typer.Argument(help="An image, a LabelMe file or a directory.")] = None,
     model: ModelOption = None,
-    device: DeviceOption = Device.AUTO,
+    device: DeviceOption = "auto",
     seed: SeedOption = 0,
     as_json: JsonOption = False,
 ) -> None:
@@ -25,8 +24,8 @@ def run_command(
         from ...inference.model_info import read_model_info
 
         read_model_info(model)
-    if sys.platform == "linux" and not any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM"))):
+    if not has_display():
         raise MaskCountError("there is no display to open the window on; `maskcount --help` lists the other commands")
     from ..window.launch import open_window
 
-    open_window(path, model, device.value, seed)
+    open_window(path, model, device, seed)

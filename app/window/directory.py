@@ -12,9 +12,10 @@ from ...annotation.errors import FileError, OperationCancelledError
 from ...annotation.history import EditHistory, StepResult
 from ...annotation.index import DirectoryIndex, ImageSummary
 from ...annotation.labels import LabelSet
-from ...annotation.model import Annotation
+from ...annotation.model import Annotation, Status
 from ...annotation.project import Project, choose_model, update_project
 from ...annotation.store import DocumentStore, Edit, SaveOutcome
+from ...inference.count_settings import has_project_file
 from .tasks import BackgroundTask
 
 _SCAN_BATCH_SIZE = 64
@@ -48,6 +49,8 @@ class DirectoryState(QObject):
         """`model_path` is used in every directory until the user chooses a model. The owner must call `close`."""
         super().__init__()
         self.index: DirectoryIndex | None = None
+        self.opened_path: Path | None = None
+        """`path`, or the file in it that was opened, which leaves out the subdirectories."""
         self.records: list[ImageRecord] = []
         self.project = Project(Path())
         self.labels = LabelSet()
@@ -80,12 +83,12 @@ class DirectoryState(QObject):
         path = path.absolute()
         self.flush_edits()
         if path.is_dir():
-            self._set_index(DirectoryIndex(path))
+            self._set_index(DirectoryIndex(path), path)
             return None
         record = get_image_record(path)
         if record not in self.records:
             siblings = find_image_records(path.parent, recursive=False)
-            self._set_index(DirectoryIndex(path.parent, siblings if record in siblings else [record]))
+            self._set_index(DirectoryIndex(path.parent, siblings if record in siblings else [record]), path)
         return record
 
     def refresh(self) -> None:
@@ -158,11 +161,12 @@ class DirectoryState(QObject):
     def close(self) -> None:
         self.store.close()
 
-    def _set_index(self, index: DirectoryIndex) -> None:
+    def _set_index(self, index: DirectoryIndex, opened_path: Path) -> None:
         self._scan_task.cancel()
         self._update_task.cancel()
         self.history.clear()
         self.index = index
+        self.opened_path = opened_path
         self.records = index.records
         self.project = index.project
         self.labels = index.labels
@@ -221,6 +225,10 @@ class DirectoryState(QObject):
         self._adopt_index()
         for record in records:
             self.annotation_saved.emit(record)
+        # The project file marks how far the finished images teach, also for a count of one subdirectory.
+        is_finished = any(self.summaries[item].status is Status.FINISHED for item in records if item in self.summaries)
+        if is_finished and self.opened_path == self.path and not has_project_file(self.project):
+            self.update_project(lambda project: project)
 
     def _adopt_index(self) -> None:
         """Take over the values that threads have stored in `index`, and signal the differences."""

@@ -34,7 +34,7 @@ from .editor.workspace import AnnotateWorkspace
 from .model_menu import ModelMenu
 from .notices import NoticeBar
 from .tasks import BackgroundTask
-from .theme import THEME_NAMES, apply_theme, create_label, escape_mnemonics, load_icon, show_message
+from .theme import THEME_NAMES, apply_theme, create_label, create_tool_button, escape_mnemonics, load_icon, show_message
 from .welcome import WelcomePage
 
 WORKSPACE_NAMES = ("Annotate", "Counts", "Review")
@@ -43,9 +43,9 @@ _WORKSPACE_CLASSES = {
     "Counts": "maskcount.app.window.counts.workspace:CountsWorkspace",
     "Review": "maskcount.app.window.review.workspace:ReviewWorkspace",
 }
-_DATASET_DIALOGS = "maskcount.app.window.datasets.dialogs"
+_DATASET_PACKAGE = "maskcount.app.window.datasets"
 # Importing these when the first proposal arrives would stall the window.
-_PRELOADED_MODULES = ("scipy.spatial", "maskcount.inference.calibration", "maskcount.inference.rescoring")
+_PRELOADED_MODULES = ("scipy.spatial", "maskcount.inference.result")
 _MESSAGE_MILLISECONDS = 8000
 _DEFAULT_SIZE = QSize(1500, 950)
 
@@ -84,6 +84,7 @@ class MainWindow(QMainWindow):
         )
         self._download_bar = QProgressBar(maximum=1000)
         self._model_label = create_label(role="muted")
+        self.training_button = create_tool_button("Show the training's progress")
         self._create_bars()
         self._create_menus()
         self._connect_signals()
@@ -146,6 +147,9 @@ class MainWindow(QMainWindow):
         self.statusBar().addPermanentWidget(self._download_bar)
         self._download_bar.setMaximumWidth(220)
         self._download_bar.hide()
+        self.statusBar().addPermanentWidget(self.training_button)
+        self.training_button.setProperty("role", "link")
+        self.training_button.hide()
         self.statusBar().addPermanentWidget(self._model_label)
 
     def _create_menus(self) -> None:
@@ -159,8 +163,8 @@ class MainWindow(QMainWindow):
                 Command("Open the De&mo", self.open_demo),
                 Command("&Save Now", self._state.flush_edits, ("Ctrl+S",)),
                 None,
-                Command("&Import Dataset…", partial(self._show_dataset_dialog, "show_import_dialog")),
-                Command("&Export Dataset…", partial(self._show_dataset_dialog, "show_export_dialog")),
+                Command("&Import Dataset…", partial(self._show_dataset_dialog, "import_dialog:ImportDialog")),
+                Command("&Export Dataset…", partial(self._show_dataset_dialog, "export_dialog:ExportDialog")),
                 None,
                 Command("Create Desktop S&hortcut", self._create_desktop_shortcut),
                 Command("&Quit", self.close, ("Ctrl+Q",)),
@@ -204,6 +208,9 @@ class MainWindow(QMainWindow):
         self.welcome_page.path_requested.connect(self.open_path)
         self._state.replaced.connect(self._show_current_page)
         self._state.model_changed.connect(self._show_model_name)
+        self.training_button.clicked.connect(self.model_menu.show_training_dialog)
+        self.model_menu.trainer.changed.connect(self._show_training_progress)
+        self.model_menu.trainer.model_improved.connect(self._show_improvement)
         self._state.notice_changed.connect(self.notices.set_notice)
         self._state.error_reported.connect(partial(self.notices.set_notice, "directory"))
         self._state.replaced.connect(partial(self.notices.set_notice, "directory", ""))
@@ -232,8 +239,6 @@ class MainWindow(QMainWindow):
             page = self.welcome_page
         self._pages.setCurrentWidget(page)
         # Removing the editor's menus also disables its shortcuts, which other workspaces may use.
-        self.model_menu.menuAction().setVisible(name != "Counts")
-        self._model_label.setVisible(name != "Counts")
         self._editor_toolbar.setVisible(page is self.editor)
         for menu in self.editor.commands.menus:
             self.menuBar().removeAction(menu.menuAction())
@@ -264,6 +269,20 @@ class MainWindow(QMainWindow):
     def _show_model_name(self) -> None:
         self._model_label.setText(f"Model: {self._state.model_path.stem} " if self._state.model_path else "")
 
+    def _show_training_progress(self) -> None:
+        trainer = self.model_menu.trainer
+        self.training_button.setVisible(trainer.is_running)
+        if trainer.run:
+            completed_count, total_count = trainer.run.progress
+            self.training_button.setText(f"{trainer.run.stage}: {completed_count / max(total_count, 1):.0%}")
+
+    def _show_improvement(self, text: str, restore_model: Callable[[], object]) -> None:
+        def revert_improvement() -> None:
+            restore_model()
+            self.notices.set_notice("model", "")
+
+        self.notices.set_notice("model", text, {"Use the Previous Model": revert_improvement})
+
     def _show_download_progress(self, name: str, completed_bytes: int, total_bytes: int) -> None:
         self._download_bar.setVisible(completed_bytes < total_bytes)
         self._download_bar.setValue(1000 * completed_bytes // max(total_bytes, 1))
@@ -286,9 +305,9 @@ class MainWindow(QMainWindow):
         if name := QFileDialog.getOpenFileName(self, "Open Image", start, f"Images and LabelMe files ({patterns})")[0]:
             self.open_path(Path(name))
 
-    def _show_dataset_dialog(self, function_name: str) -> None:
+    def _show_dataset_dialog(self, class_name: str) -> None:
         self._state.flush_edits()
-        pkgutil.resolve_name(f"{_DATASET_DIALOGS}:{function_name}")(self.context, self)
+        pkgutil.resolve_name(f"{_DATASET_PACKAGE}.{class_name}")(self.context, self).open()
 
     def _create_desktop_shortcut(self) -> None:
         self.context.post_message(f"Created {create_desktop_shortcut()}")

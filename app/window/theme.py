@@ -18,7 +18,7 @@ THEME_NAMES = ("system", "light", "dark")
 
 STATUS_TITLES = {
     Status.NEW: "New",
-    Status.EXTERNAL: "From another tool",
+    Status.EXTERNAL: "Imported",
     Status.UNREVIEWED: "Unreviewed",
     Status.DRAFT: "Draft",
     Status.FINISHED: "Finished",

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from ...annotation.dataset import ImageRecord
+from ...annotation.errors import EditError
 from ...annotation.project import Project
-from .workflow import ReviewError
 
 
 def assign_images(project: Project, records: Iterable[ImageRecord], annotator: str | None) -> Project:
@@ -23,7 +23,7 @@ def distribute_images(project: Project, records: Sequence[ImageRecord], annotato
     Each annotator receives consecutive images, which tend to show the same plants and take the same exemplars.
     """
     if not annotators:
-        raise ReviewError("distributing images requires at least one annotator")
+        raise EditError("distributing images requires at least one annotator")
     loads = Counter(project.get_assignee(record) for record in records)
     unassigned = [record for record in records if project.get_assignee(record) is None]
     shares = dict.fromkeys(annotators, 0)

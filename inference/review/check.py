@@ -1,81 +1,110 @@
-"""All checks of a directory, ranked."""
+"""All checks of a directory, ranked. The command runs them at once, and the window as images change."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from typing import Any
 
-from ...annotation.dataset import find_image_records
+from ...annotation.dataset import ImageRecord
 from ...annotation.errors import FileError, MaskCountError
+from ...annotation.index import DirectoryIndex, ImageSummary
 from ...annotation.model import Status
-from ...annotation.project import Project, read_project
+from ...annotation.project import Project
+from ..pipeline import Pipeline
 from .comparison import SkippedImage
-from .dataset_checks import find_duplicate_images, find_label_spellings, group_copies
-from .findings import Finding, merge_findings
-from .fingerprint_cache import load_fingerprints
-from .model_runs import CheckedImage, ProposalSource, check_with_model
-from .summary import ImageSummary, summarize_images
+from .dataset_checks import CopyGroup, choose_spellings, find_duplicate_images, find_label_spellings, group_copies
+from .findings import Finding, FindingKind, get_dismissed_entries, is_dismissed, is_obsolete, remove_dismissed
+from .image_checks import check_annotation
+from .model_runs import ModelCheck, check_with_model
+
+
+@dataclass(frozen=True)
+class ImageCheck:
+    """What one annotation file contributes to the directory's findings."""
+
+    findings: list[Finding]
+    labels: tuple[str, ...]
+    """As the file spells them."""
+    dismissed_entries: list[Any]
 
 
 @dataclass(frozen=True)
 class CheckReport:
     findings: list[Finding]
     """The most probable error first."""
-    summaries: list[ImageSummary]
     skipped: list[SkippedImage]
     """The annotated images on which the model did not run."""
     failures: list[MaskCountError]
 
 
+def check_image(record: ImageRecord, project: Project, model_findings: Sequence[Finding] = ()) -> ImageCheck:
+    """Check the stored annotation, and add those `model_findings` that still apply to it. Raises FileError."""
+    annotation = record.read_annotation()
+    findings = [
+        item for item in model_findings if project.is_complete(annotation) and not is_obsolete(annotation, item)
+    ]
+    # The model's finding on an object replaces a `duplicate` one on it.
+    reassessed = {finding.subject for finding in findings}
+    findings += [
+        finding
+        for finding in check_annotation(record, annotation, project)
+        if finding.kind is not FindingKind.DUPLICATE or finding.subject not in reassessed
+    ]
+    labels = annotation.objects.label_names
+    return ImageCheck(remove_dismissed(annotation, findings), labels, get_dismissed_entries(annotation))
+
+
+def rank_findings(
+    summaries: Mapping[ImageRecord, ImageSummary],
+    checks: Mapping[ImageRecord, ImageCheck],
+    groups: Iterable[CopyGroup],
+    project: Project,
+) -> list[Finding]:
+    """Return the findings of `checks` and those across images, most probable first. An excluded image has none."""
+    included = {record: item for record, item in summaries.items() if item.status is not Status.EXCLUDED}
+    checks = {record: check for record, check in checks.items() if record in included}
+    spellings = choose_spellings(included.values(), project.labels)
+    across_images = list(find_duplicate_images(included, groups))
+    for record, check in checks.items():
+        across_images += find_label_spellings(record, check.labels, spellings)
+    findings = [finding for check in checks.values() for finding in check.findings]
+    findings += [
+        finding
+        for finding in across_images
+        if finding.record not in checks or not is_dismissed(finding, checks[finding.record].dismissed_entries)
+    ]
+    return sorted(findings, key=lambda finding: -finding.score)
+
+
 def check_directory(
-    directory: Path,
-    create_counter: Callable[[], ProposalSource] | None = None,
-    *,
-    project: Project | None = None,
-    on_progress: Callable[[int, int], None] | None = None,
+    index: DirectoryIndex, pipeline: Pipeline | None = None, on_progress: Callable[[int, int], None] | None = None
 ) -> CheckReport:
-    """Check the images under `directory`. No file in it is changed.
+    """Check the images of a refreshed `index`. No annotation is changed.
 
-    Missing, spurious and misplaced points need the model. `create_counter`, such as the class `Counter`, is called
-    only if some annotation is complete. If it fails, the report has that failure and the other checks' findings.
+    Missing, spurious and misplaced points need `pipeline`. If its model fails to load, the report has that failure and
+    the other checks' findings.
     """
-    records = find_image_records(directory)
-    project = project or read_project(directory)
-    failures: dict[str, MaskCountError] = {}
-
-    def collect_values[T](values: Iterable[T | FileError], total: int) -> Iterator[tuple[int, T]]:
-        for index, value in enumerate(values):
+    groups = group_copies(index, on_progress)
+    summaries, failures = index.summaries, list[MaskCountError](index.failures.values())
+    annotated = [item for item in summaries.values() if item.status not in (Status.NEW, Status.EXCLUDED)]
+    model_findings, skipped = {}, []
+    try:
+        for number, result in enumerate(check_with_model(pipeline, annotated) if pipeline else (), 1):
             if on_progress:
-                on_progress(index + 1, total)
-            if isinstance(value, FileError):
-                failures[str(value)] = value
+                on_progress(number, len(annotated))
+            if isinstance(result, ModelCheck):
+                model_findings[result.record] = result.findings
+            elif isinstance(result, SkippedImage):
+                skipped.append(result)
             else:
-                yield index, value
-
-    summaries = [summary for _, summary in collect_values(summarize_images(records, project), len(records))]
-    included = [summary.record for summary in summaries if summary.status is not Status.EXCLUDED]
-    values = load_fingerprints(directory, included)
-    fingerprints = {included[index]: fingerprint for index, fingerprint in collect_values(values, len(included))}
-    findings = [finding for summary in summaries for finding in summary.findings]
-    findings += find_label_spellings(summaries, project) + find_duplicate_images(
-        summaries, group_copies(fingerprints), project
-    )
-    model_findings: list[Finding] = []
-    skipped = []
-    annotated = [item for item in summaries if item.status not in (Status.NEW, Status.EXCLUDED)]
-    if create_counter:
-        skipped = [
-            SkippedImage(item.record, "its annotation is not complete") for item in annotated if not item.is_complete
-        ]
-        complete = [summary.record for summary in annotated if summary.is_complete]
+                failures.append(result)
+    except MaskCountError as error:
+        failures.append(error)
+    checks = {}
+    for summary in annotated:
         try:
-            results = check_with_model(create_counter(), complete, project) if complete else ()
-            for _, result in collect_values(results, len(complete)):
-                if isinstance(result, CheckedImage):
-                    model_findings += result.findings
-                elif isinstance(result, SkippedImage):
-                    skipped.append(result)
-        except MaskCountError as error:
-            failures[str(error)] = error
-    return CheckReport(merge_findings(findings, model_findings), summaries, skipped, list(failures.values()))
+            checks[summary.record] = check_image(summary.record, index.project, model_findings.get(summary.record, ()))
+        except FileError as error:
+            failures.append(error)
+    return CheckReport(rank_findings(summaries, checks, groups, index.project), skipped, failures)

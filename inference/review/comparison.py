@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import cv2
@@ -13,12 +15,14 @@ from PIL import Image
 from ...annotation.dataset import ImageRecord, find_image_records
 from ...annotation.errors import FileError
 from ...annotation.labelme import read_labelme_annotation
+from ...annotation.labels import get_label_key
 from ...annotation.matching import MatchCounts, estimate_object_side, match_points
 from ...annotation.model import Annotation, Status
 from ...annotation.objects import Objects
 from ...annotation.proposal import Proposal, accept_candidates
 from ...annotation.regions import mask_included_points
 from ...annotation.storage import open_atomically
+from .findings import Finding, FindingKind, create_object_finding, remove_dismissed
 
 AGREED_COLOR, ONLY_A_COLOR, ONLY_B_COLOR = (255, 255, 255), (255, 140, 0), (0, 200, 255)
 
@@ -31,6 +35,21 @@ class Comparison:
     only_a: Objects
     only_b: Objects
     object_side: float
+    annotation_b: Annotation
+    ignores_labels: bool
+    open_count: int = 0
+    """The number of disagreements that no reviewer has decided in favor of A."""
+
+    @cached_property
+    def label_conflicts(self) -> list[tuple[int, int]]:
+        """The rows in `only_a` and `only_b` of each object that both have, under different labels."""
+        rows_a, rows_b = match_points(self.only_a.centers, self.only_b.centers, self.object_side / 2)
+        return [
+            (row_a, row_b)
+            for row_a, row_b in zip(rows_a.tolist(), rows_b.tolist(), strict=True)
+            if not self.ignores_labels
+            and get_label_key(self.only_a.labels[row_a]) != get_label_key(self.only_b.labels[row_b])
+        ]
 
     @property
     def counts(self) -> MatchCounts:
@@ -57,7 +76,7 @@ def compare_annotations(
     objects_a = objects_a[mask_included_points(objects_a.centers, annotation_b.regions)]
     objects_b = objects_b[mask_included_points(objects_b.centers, annotation_a.regions)]
     keys_a, keys_b = (
-        np.array(["" if ignore_labels else normalize_label(label) for label in objects.labels], object)
+        np.array(["" if ignore_labels else get_label_key(label) for label in objects.labels], object)
         for objects in (objects_a, objects_b)
     )
     is_matched_a, is_matched_b = np.zeros(len(objects_a), bool), np.zeros(len(objects_b), bool)
@@ -67,7 +86,29 @@ def compare_annotations(
         matched_a, matched_b = match_points(objects_a.centers[rows_a], objects_b.centers[rows_b], radius)
         is_matched_a[rows_a[matched_a]], is_matched_b[rows_b[matched_b]] = True, True
     side = _estimate_side(objects_a, objects_b, annotation_a.image_size)
-    return Comparison(record, objects_a[is_matched_a], objects_a[~is_matched_a], objects_b[~is_matched_b], side)
+    groups = objects_a[is_matched_a], objects_a[~is_matched_a], objects_b[~is_matched_b]
+    comparison = Comparison(record, *groups, side, annotation_b, ignore_labels)
+    return replace(comparison, open_count=len(remove_dismissed(annotation_a, list_disagreements(comparison))))
+
+
+def list_disagreements(comparison: Comparison) -> list[Finding]:
+    """Return a finding on A per disagreement, from the top of the image down. Its fix takes B's version."""
+    record, only_a, only_b = comparison.record, comparison.only_a, comparison.only_b
+    conflicts = dict(comparison.label_conflicts)
+    findings = []
+    for row, label in enumerate(only_a.labels):
+        if row in conflicts:
+            label_b = only_b.labels[conflicts[row]]
+            message = f"A has {label!r} and B has {label_b!r}"
+            finding = create_object_finding(record, only_a, row, FindingKind.WRONG_LABEL, 0.5, message)
+            findings.append(replace(finding, replacement=label_b))
+        else:
+            message = f"only A has this {label!r}"
+            findings.append(create_object_finding(record, only_a, row, FindingKind.SPURIOUS, 0.5, message))
+    for row in set(range(len(only_b))).difference(conflicts.values()):
+        message = f"only B has this {only_b.labels[row]!r}"
+        findings.append(create_object_finding(record, only_b, row, FindingKind.MISSING, 0.5, message))
+    return sorted(findings, key=lambda finding: (finding.point or ())[::-1])
 
 
 def compare_with_proposal(
@@ -112,15 +153,19 @@ def describe_agreement(comparisons: Sequence[Comparison]) -> str:
         f"{len(comparisons):,} images: precision {counts.precision:.3f}, recall {counts.recall:.3f}, "
         f"F1 {counts.f1:.3f}, count difference {counts.predicted_count - counts.expected_count:+,}"
     )
-    labels_a = {normalize_label(label) for item in comparisons for label in item.only_a.label_names}
-    labels_b = {normalize_label(label) for item in comparisons for label in item.only_b.label_names}
-    if labels_a and labels_b and labels_a.isdisjoint(labels_b) and not counts.matched_count:
-        text += f". A and B have no label in common: {min(labels_a)!r} and {min(labels_b)!r}"
+    conflicts = Counter(
+        (item.only_a.labels[row_a], item.only_b.labels[row_b])
+        for item in comparisons
+        for row_a, row_b in item.label_conflicts
+    )
+    if conflicts:
+        label_a, label_b = conflicts.most_common(1)[0][0]
+        matched = replace(counts, matched_count=counts.matched_count + conflicts.total())
+        text += (
+            f". {conflicts.total():,} objects differ only in their label, most often {label_a!r} in A and "
+            f"{label_b!r} in B; ignoring labels, F1 is {matched.f1:.3f}"
+        )
     return text
-
-
-def normalize_label(label: str) -> str:
-    return label.strip().casefold()
 
 
 def write_overlay(comparison: Comparison, path: Path) -> None:

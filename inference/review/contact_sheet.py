@@ -12,10 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...annotation.dataset import ImageRecord
+from ...annotation.edits import ObjectReference
 from ...annotation.errors import FileError, describe_os_error
 from ...annotation.images import Pixels
+from ...annotation.labels import get_label_key
 from ...annotation.objects import FloatArray, IntArray
-from .object_edits import ObjectReference, collect_references
 from .typicality import compute_typicality, crop_objects
 
 
@@ -57,8 +58,12 @@ class ContactSheet:
         return Crop(image.record, reference, tuple(image.offsets[row : row + 2].tolist()))
 
     def select_label(self, label: str) -> ContactSheet:
-        has_label = self.labels == label
+        has_label = np.array([get_label_key(other) == get_label_key(label) for other in self.labels.tolist()], bool)
         return ContactSheet(self.images, self.indices[has_label], self.labels[has_label])
+
+
+def collect_references(labels: Iterable[str], boxes: FloatArray) -> set[ObjectReference]:
+    return set(map(ObjectReference, labels, map(tuple, boxes.tolist())))
 
 
 class CropStore:
@@ -74,7 +79,7 @@ class CropStore:
         annotation = record.read_annotation()
         if record in self._images and self._images[record].shapes_hash == annotation.shapes_hash:
             return
-        cropped = crop_objects(record.read_pixels(annotation), annotation)
+        cropped = crop_objects(record.open_raster(annotation), annotation)
         options = [cv2.IMWRITE_JPEG_QUALITY, 88]
         contents = [cv2.imencode(".jpg", crop, options)[1].tobytes() for crop in cropped.crops]
         try:

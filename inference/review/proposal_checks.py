@@ -9,17 +9,16 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
-from scipy.spatial import KDTree
 from scipy.special import expit
 
 from ...annotation.dataset import ImageRecord
+from ...annotation.matching import build_point_tree
 from ...annotation.model import Annotation, Status
-from ...annotation.objects import BoolArray, FloatArray, IntArray, Objects
-from ...annotation.proposal import Proposal, find_claimed_candidates, mask_open_candidates
+from ...annotation.objects import BoolArray, FloatArray, IntArray
+from ...annotation.proposal import EXEMPLAR_COUNT, Proposal, find_claimed_candidates, mask_open_candidates
 from .evidence import measure_support, predict_marked_log_odds
-from .findings import Finding, FindingKind, remove_dismissed
-from .image_checks import MIN_SCORE, create_object_finding, find_close_pairs
-from .object_edits import EXPECTED_EXEMPLAR_COUNT, estimate_row_sides
+from .findings import Finding, FindingKind, create_object_finding, remove_dismissed
+from .image_checks import MIN_SCORE, find_close_pairs
 
 _SPURIOUS_BIAS = -2.0
 _SUPPORT_WEIGHT = 1.0
@@ -37,31 +36,41 @@ _MISSING_RANK_WEIGHT = 1.0
 # The factors on the odds of a duplicate when the model sees one object at the two markers, and two.
 _ONE_OBJECT_FACTOR, _TWO_OBJECT_FACTOR = 2.0, 0.3
 
-_MAX_MOVE_DISTANCE = 3.0
-"""In object sides."""
-_MIN_MOVE_SCORE = 0.3
+# An unsupported point and an unmarked object within this many object sides are probably one error.
+_MAX_PAIR_DISTANCE = 3.0
+_MIN_PAIR_SCORE = 0.3
+# The fix moves a point only if it is just off the object. Farther away, it may be on an object that the model missed.
+_MAX_MOVE_DISTANCE = 1.0
+_MIN_MOVE_SCORE = 0.7
+
+# An image is incomplete with this many clear, unmarked objects, if they are also this share of all clear objects.
+_MIN_INCOMPLETE_COUNT = 6
+_MIN_INCOMPLETE_SHARE = 0.4
+_MIN_CLEAR_SCORE = 0.6
 
 
 def check_against_proposal(record: ImageRecord, annotation: Annotation, proposal: Proposal) -> list[Finding]:
-    """Return the findings of an annotation that claims to be complete. `proposal` comes from its exemplars alone."""
+    """Return the findings of an annotation that claims to be complete. `proposal` must not know its points."""
     objects = annotation.objects
     claimed = np.full(len(objects), -1)
     claimed[objects.is_distinct] = find_claimed_candidates(proposal, objects[objects.is_distinct])
     is_tested = annotation.is_counted & ((objects.centers >= 0) & (objects.centers <= annotation.image_size)).all(1)
     is_detected = np.isin(claimed, np.flatnonzero(proposal.scores >= proposal.threshold))
-    duplicates, is_repeat = [], np.zeros(len(objects), bool)
-    for row, twin_row, finding in find_close_pairs(record, annotation, estimate_row_sides(annotation)):
+    findings = []
+    for row, twin_row, finding in find_close_pairs(record, annotation):
         weighted = finding.score * (_TWO_OBJECT_FACTOR if is_detected[[row, twin_row]].all() else _ONE_OBJECT_FACTOR)
         score = weighted / (weighted + 1 - finding.score)
         # A finding that the model-free check reports is always returned, since it replaces that one.
         if max(score, finding.score) >= MIN_SCORE:
-            duplicates.append(replace(finding, score=score))
-            is_repeat[row] = True
-    spurious = list(_find_spurious_objects(record, annotation, proposal, is_tested & ~is_repeat))
-    spurious = remove_dismissed(annotation, spurious)
+            findings.append(replace(finding, score=score))
+            is_tested[row] = False
+    spurious = remove_dismissed(annotation, _find_spurious_objects(record, annotation, proposal, is_tested))
     unmarked = _UnmarkedCandidates(record, annotation, proposal, claimed[claimed >= 0])
-    misplaced = [unmarked.absorb_into_move(finding) for finding in sorted(spurious, key=lambda item: -item.score)]
-    return remove_dismissed(annotation, [*duplicates, *misplaced, *unmarked.create_findings()])
+    if incomplete := remove_dismissed(annotation, unmarked.find_incomplete_image()):
+        return [*findings, *spurious, *incomplete]
+    for finding in sorted(spurious, key=lambda item: -item.score):
+        findings += unmarked.pair_with_spurious(finding)
+    return [*findings, *unmarked.find_missing_objects()]
 
 
 def _find_spurious_objects(
@@ -84,19 +93,19 @@ def _find_spurious_objects(
             - _BORDER_WEIGHT * (0.6 - margins).clip(0)
         )
         is_reported = ((scores >= MIN_SCORE) & (support < _MAX_SPURIOUS_SUPPORT)) | (support < _NEGLIGIBLE_SUPPORT)
-        if objects.is_box[rows].sum() <= EXPECTED_EXEMPLAR_COUNT:
+        if objects.is_box[rows].sum() <= EXEMPLAR_COUNT:
             is_reported &= ~objects.is_box[rows]
         for row, score in zip(rows[is_reported].tolist(), scores[is_reported], strict=True):
             message = "the model sees no object here"
-            yield create_object_finding(record, annotation, row, FindingKind.SPURIOUS, score, message)
+            yield create_object_finding(record, objects, row, FindingKind.SPURIOUS, score, message)
 
 
 class _UnmarkedCandidates:
-    """The candidates without a marker. Each becomes the destination of one misplaced point, or a missing point."""
+    """The candidates without a marker. Each is paired with at most one unsupported point."""
 
     def __init__(self, record: ImageRecord, annotation: Annotation, proposal: Proposal, marked_rows: IntArray) -> None:
         # A reviewer questions what the annotator has checked or finished, but only for the labels that are complete.
-        is_open = mask_open_candidates(replace(annotation, status=Status.DRAFT, checked_cells=()), proposal)
+        is_open = mask_open_candidates(replace(annotation, status=Status.DRAFT, checked_cells=(), squares=()), proposal)
         if annotation.finished_labels:
             is_open &= np.isin(proposal.point_labels, [*annotation.finished_labels, *annotation.objects.label_names])
         log_odds = predict_marked_log_odds(proposal, np.isin(np.arange(len(proposal)), marked_rows), is_open)
@@ -105,48 +114,62 @@ class _UnmarkedCandidates:
         size_errors = np.abs(log_sizes - (np.median(log_sizes[marked_rows]) if len(marked_rows) else 0))
         rows = np.flatnonzero(is_open & ((proposal.scores >= proposal.threshold) | (log_odds > 0)))
         rows = rows[np.argsort(-log_odds[rows], kind="stable")]
-        self._record, self._markers = record, annotation.counted_objects
-        self._candidates: Objects = proposal.select_objects(rows)
-        self._object_sides, self._model_scores = object_sides[rows], proposal.scores[rows]
-        self._is_available = np.ones(len(rows), bool)
+        self._record = record
+        self._candidates = proposal.select_objects(rows)
+        self._object_sides = object_sides[rows]
+        self._model_scores = proposal.scores[rows]
+        self._clear_marked_count = int((proposal.scores[marked_rows] >= _MIN_CLEAR_SCORE).sum())
+        self._is_unpaired = np.ones(len(rows), bool)
         self._log_odds = (
             _MISSING_BIAS
             + log_odds[rows]
             - _SIZE_WEIGHT * size_errors[rows]
             - _MISSING_RANK_WEIGHT * np.log1p(np.arange(len(rows)))
         )
-        distances = KDTree(self._markers.centers).query(self._candidates.centers, k=2)[0]
-        self._marker_distances = np.asarray(distances) / self._object_sides[:, None]
+        distances = build_point_tree(annotation.counted_objects.centers).query(self._candidates.centers, k=2)[0]
+        self._nearest_distances, self._second_distances = np.asarray(distances).T / self._object_sides
 
-    def absorb_into_move(self, spurious: Finding) -> Finding:
-        """Return a `misplaced` finding if a probable object is near the point of `spurious`, or else `spurious`."""
+    def find_incomplete_image(self) -> Iterator[Finding]:
+        is_apart = self._nearest_distances > 0.5
+        clear_count = int((is_apart & (self._model_scores >= _MIN_CLEAR_SCORE)).sum())
+        share = clear_count / max(clear_count + self._clear_marked_count, 1)
+        if clear_count >= _MIN_INCOMPLETE_COUNT and share >= _MIN_INCOMPLETE_SHARE:
+            unmarked = self._candidates[is_apart]
+            message = f"the model sees {len(unmarked):,} unmarked objects, so the image may be partly annotated"
+            yield Finding(self._record, FindingKind.INCOMPLETE, min(0.4 + share, 0.95), message, unmarked=unmarked)
+
+    def pair_with_spurious(self, spurious: Finding) -> list[Finding]:
+        """Return `spurious`, or the findings that take its place if a probable object near its point is unmarked."""
         assert spurious.point is not None
         distances = np.hypot(*(self._candidates.centers - spurious.point).T) / self._object_sides
-        nearest, second = self._marker_distances.T
-        scores = self._compute_scores(np.where(np.isclose(distances, nearest), second, nearest))
-        is_eligible = self._is_available & (distances <= _MAX_MOVE_DISTANCE) & (scores >= _MIN_MOVE_SCORE)
+        is_nearest = np.isclose(distances, self._nearest_distances)
+        scores = self._compute_scores(np.where(is_nearest, self._second_distances, self._nearest_distances))
+        is_eligible = self._is_unpaired & (distances <= _MAX_PAIR_DISTANCE) & (scores >= _MIN_PAIR_SCORE)
         is_eligible &= self._candidates.labels == spurious.label
-        if spurious.score < _MIN_MOVE_SCORE or not is_eligible.any():
-            return spurious
-        index = np.where(is_eligible, distances, np.inf).argmin()
-        self._is_available[index] = False
-        destination = tuple(self._candidates.centers[index].tolist())
-        return replace(
-            spurious,
-            kind=FindingKind.MISPLACED,
-            score=float(1 - (1 - spurious.score) * (1 - scores[index])),
-            message=f"{spurious.message}, but an unmarked one nearby",
-            destination=destination,
-        )
+        if spurious.score < _MIN_PAIR_SCORE or not is_eligible.any():
+            return [spurious]
+        index = int(np.where(is_eligible, distances, np.inf).argmin())
+        self._is_unpaired[index] = False
+        missing = self._create_missing_finding(index, scores[index])
+        score = 1 - (1 - spurious.score) * (1 - missing.score)
+        if distances[index] <= _MAX_MOVE_DISTANCE and min(spurious.score, missing.score) >= _MIN_MOVE_SCORE:
+            message = "the point is beside an unmarked object"
+            return [
+                replace(spurious, kind=FindingKind.MISPLACED, score=score, message=message, destination=missing.point)
+            ]
+        # Each half has its own fix. The less certain one ranks low, since it leads a reviewer to no further place.
+        second, first = sorted((spurious, missing), key=lambda finding: finding.score)
+        return [replace(first, score=score), replace(second, score=_MIN_PAIR_SCORE * second.score)]
 
-    def create_findings(self) -> Iterator[Finding]:
-        nearest = self._marker_distances[:, 0]
+    def find_missing_objects(self) -> Iterator[Finding]:
         # Where an annotator left out many objects, they resemble the model's mistakes; they rank last, but are listed.
-        scores = np.maximum(self._compute_scores(nearest), MIN_SCORE * self._model_scores)
-        for index in np.flatnonzero(self._is_available & (nearest > 0.5)):
-            point, label = tuple(self._candidates.centers[index].tolist()), self._candidates.labels[index]
-            message = "the model sees an unmarked object here"
-            yield Finding(self._record, FindingKind.MISSING, float(scores[index]), message, label, point)
+        scores = np.maximum(self._compute_scores(self._nearest_distances), MIN_SCORE * self._model_scores)
+        for index in np.flatnonzero(self._is_unpaired & (self._nearest_distances > 0.5)).tolist():
+            yield self._create_missing_finding(index, scores[index])
+
+    def _create_missing_finding(self, index: int, score: float) -> Finding:
+        message = "the model sees an unmarked object here"
+        return create_object_finding(self._record, self._candidates, index, FindingKind.MISSING, score, message)
 
     def _compute_scores(self, marker_distances: FloatArray) -> FloatArray:
         """A candidate close to a marker is often that object's other half."""

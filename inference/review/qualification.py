@@ -14,7 +14,8 @@ import cv2
 import numpy as np
 
 from ...annotation.dataset import ImageRecord, find_image_records
-from ...annotation.errors import FileError
+from ...annotation.errors import EditError, FileError
+from ...annotation.index import ImageSummary
 from ...annotation.labelme import read_labelme_annotation, write_labelme_annotation
 from ...annotation.model import Annotation, Status, get_current_time, get_user_name
 from ...annotation.project import (
@@ -27,8 +28,6 @@ from ...annotation.project import (
 )
 from ...annotation.storage import get_data_directory, read_bytes, read_json, write_atomically
 from .comparison import Comparison, compare_annotations, pool_comparisons
-from .summary import ImageSummary
-from .workflow import ReviewError
 
 DEFAULT_IMAGE_COUNT = 15
 MIN_F1 = 0.9
@@ -47,13 +46,7 @@ class QualificationGrade:
 
 def select_references(summaries: Sequence[ImageSummary], image_count: int, seed: int = 0) -> list[ImageRecord]:
     """Draw `image_count` annotated images at random, approved ones first."""
-    candidates = [
-        summary
-        for summary in summaries
-        if summary.is_complete
-        and summary.total_count
-        and summary.status not in (Status.UNREVIEWED, Status.NEEDS_REWORK)
-    ]
+    candidates = [summary for summary in summaries if summary.completeness.is_complete and summary.total_count]
     random.Random(seed).shuffle(candidates)
     candidates.sort(key=lambda summary: summary.status is not Status.APPROVED)
     return [summary.record for summary in candidates[:image_count]]
@@ -67,9 +60,9 @@ def create_qualification_test(
     The reference annotations are copied into the calling user's data directory, so only that user can grade.
     """
     if not references:
-        raise ReviewError("a qualification test needs finished or approved images as references")
+        raise EditError("a qualification test needs finished or approved images as references")
     if not annotator.strip():
-        raise ReviewError("a qualification test needs the candidate's name")
+        raise EditError("a qualification test needs the candidate's name")
     if output_directory.resolve().is_relative_to(project.directory.resolve()):
         raise FileError(output_directory, f"it is inside {project.directory}, whose dataset the copies would join")
     if output_directory.exists() and (not output_directory.is_dir() or any(output_directory.iterdir())):

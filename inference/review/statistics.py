@@ -8,9 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ...annotation.index import ImageSummary
 from ...annotation.model import Status
 from ...annotation.project import Project
-from .summary import ImageSummary
+from .workflow import get_annotator
 
 COUNT_RANGE_STARTS = (0, 10, 25, 50, 100, 200, 500, 1000)
 
@@ -37,7 +38,7 @@ class DatasetStatistics:
 
 
 def compute_statistics(summaries: Sequence[ImageSummary], project: Project) -> DatasetStatistics:
-    complete = [item for item in summaries if item.is_complete and item.status is not Status.UNREVIEWED]
+    complete = [item for item in summaries if item.completeness.is_complete]
     counts = [item.total_count for item in complete]
     ratios = [item.box_pixel_ratio for item in complete if item.box_pixel_ratio is not None]
     label_counts: Counter[str] = Counter()
@@ -45,7 +46,7 @@ def compute_statistics(summaries: Sequence[ImageSummary], project: Project) -> D
         label_counts.update(item.counts)
     progress: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for item in summaries:
-        if name := project.get_assignee(item.record) or item.annotator:
+        if name := project.get_assignee(item.record) or get_annotator(item):
             progress[name][item.status.value] += 1
     status_counts = Counter(item.status for item in summaries)
     return DatasetStatistics(

@@ -10,11 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
-from ...annotation.images import Pixels
+from ...annotation.images import Raster
+from ...annotation.labels import get_label_key
 from ...annotation.model import Annotation
 from ...annotation.objects import FloatArray, Objects
-from .comparison import normalize_label
-from .object_edits import estimate_row_sides
 
 CROP_SIDE = 80
 CROP_CONTEXT = 2.0
@@ -41,8 +40,8 @@ class ImageCrops:
     """(M, D), from random positions away from all objects."""
 
 
-def crop_objects(pixels: Pixels, annotation: Annotation) -> ImageCrops:
-    objects, sides = annotation.counted_objects, estimate_row_sides(annotation)[annotation.is_counted]
+def crop_objects(pixels: Raster, annotation: Annotation) -> ImageCrops:
+    objects, sides = annotation.counted_objects, annotation.row_sides[annotation.is_counted]
     crops, descriptors = _crop_squares(pixels, objects.centers, sides)
     positions = np.zeros((0, 2))
     if len(objects):
@@ -58,7 +57,7 @@ def compute_typicality(
     descriptors: FloatArray, labels: Sequence[str] | NDArray[np.object_], background_descriptors: FloatArray
 ) -> FloatArray:
     """Return (N,) values in [0, 1], under 0.5 for a crop that is nearer to the background or another label."""
-    label_array = np.array([normalize_label(label) for label in labels], object)
+    label_array = np.array([get_label_key(label) for label in labels], object)
     typicality = np.ones(len(descriptors))
     generator = np.random.default_rng(0)
 
@@ -82,7 +81,7 @@ def compute_typicality(
     return typicality
 
 
-def _crop_squares(pixels: Pixels, centers: FloatArray, sides: FloatArray) -> tuple[NDArray[np.uint8], FloatArray]:
+def _crop_squares(pixels: Raster, centers: FloatArray, sides: FloatArray) -> tuple[NDArray[np.uint8], FloatArray]:
     """Return the crops, gray outside the image, and their descriptors, for which the image is mirrored instead."""
     crops = np.full((len(centers), CROP_SIDE, CROP_SIDE, 3), _OUTSIDE_GRAY, np.uint8)
     mirrored_crops = crops.copy()

@@ -4,30 +4,19 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ...annotation.errors import MaskCountError
+from ...annotation.checks import RESTORED_REASON
+from ...annotation.errors import EditError
+from ...annotation.index import ImageSummary
 from ...annotation.model import Annotation, Comment, Status, StatusEvent, get_current_time, get_user_name
-from ...annotation.project import Project
 
 _ROUND_REASONS = {1: "round 1", 2: "round 2"}
-_RESTORED_REASON = "restored"
 _REVIEWABLE_STATUSES = frozenset({Status.FINISHED, Status.EXTERNAL, Status.UNREVIEWED, Status.NEEDS_REWORK})
 
 
-class ReviewError(MaskCountError):
-    """A review action does not apply to the annotation in its current state."""
-
-
-def is_complete(annotation: Annotation, project: Project) -> bool:
-    """Return whether `annotation` claims to mark every object, so that an unmarked one is an error."""
-    if annotation.status is Status.EXTERNAL and project.external_files_complete is not None:
-        return project.external_files_complete
-    return annotation.is_ground_truth() or annotation.status in (Status.UNREVIEWED, Status.NEEDS_REWORK)
-
-
-def get_review_rounds(annotation: Annotation) -> dict[int, StatusEvent]:
+def get_review_rounds(annotation: Annotation | ImageSummary) -> dict[int, StatusEvent]:
     """Return the newest approval per round number since the image was last finished."""
     rounds: dict[int, StatusEvent] = {}
-    if annotation.is_finished:
+    if annotation.status in (Status.FINISHED, Status.APPROVED):
         for event in reversed(annotation.events):
             if event.status is not Status.APPROVED:
                 break
@@ -35,7 +24,7 @@ def get_review_rounds(annotation: Annotation) -> dict[int, StatusEvent]:
     return dict(sorted(rounds.items()))
 
 
-def get_next_round(annotation: Annotation, round_count: int) -> int | None:
+def get_next_round(annotation: Annotation | ImageSummary, round_count: int) -> int | None:
     """Return the round that an approval would record, or None if the status allows no approval.
 
     Round 1 stays on record through later edits, because the second reviewer refines the first one's result.
@@ -45,10 +34,10 @@ def get_next_round(annotation: Annotation, round_count: int) -> int | None:
     return round_count if get_review_rounds(annotation) else 1
 
 
-def get_annotator(annotation: Annotation) -> str:
+def get_annotator(annotation: Annotation | ImageSummary) -> str:
     """Return who last finished or drafted the image, or an empty string."""
     for event in reversed(annotation.events):
-        if event.status in (Status.FINISHED, Status.DRAFT) and event.author and event.reason != _RESTORED_REASON:
+        if event.status in (Status.FINISHED, Status.DRAFT) and event.author and event.reason != RESTORED_REASON:
             return event.author
     return ""
 
@@ -57,7 +46,7 @@ def approve_annotation(annotation: Annotation, round_count: int, reviewer: str |
     """Record the next review round. The status becomes `approved` with the last of `round_count` rounds."""
     round_number = get_next_round(annotation, round_count)
     if round_number is None:
-        raise ReviewError(f"the status is {annotation.status}; only a finished image can be approved")
+        raise EditError(f"the status is {annotation.status}; only a finished image can be approved")
     approved = annotation.record_status(Status.APPROVED, author=reviewer, reason=_ROUND_REASONS[round_number])
     return approved if round_number == round_count else replace(approved, status=Status.FINISHED)
 
@@ -65,38 +54,15 @@ def approve_annotation(annotation: Annotation, round_count: int, reviewer: str |
 def request_rework(annotation: Annotation, reason: str, reviewer: str | None = None) -> Annotation:
     """Return the image to its annotator. Both review rounds start again."""
     if annotation.status in (Status.NEW, Status.EXCLUDED):
-        raise ReviewError(f"the status is {annotation.status}; there is no annotation to rework")
+        raise EditError(f"the status is {annotation.status}; there is no annotation to rework")
     return annotation.record_status(Status.NEEDS_REWORK, author=reviewer, reason=reason.strip())
-
-
-def exclude_annotation(annotation: Annotation, reason: str, reviewer: str | None = None) -> Annotation:
-    """Keep the image out of training, export and statistics. Its shapes stay in the file."""
-    if not reason.strip():
-        raise ReviewError("excluding an image requires a reason")
-    if not annotation.events or annotation.events[-1].status is not annotation.status:
-        # `restore_annotation` needs the current status, whose author and time are unknown.
-        event = StatusEvent(annotation.status, "", "", shapes_hash=annotation.shapes_hash)
-        annotation = replace(annotation, events=(*annotation.events, event))
-    return annotation.record_status(Status.EXCLUDED, author=reviewer, reason=reason.strip())
-
-
-def restore_annotation(annotation: Annotation, reviewer: str | None = None) -> Annotation:
-    """End an exclusion. An approved image becomes finished, and one that was edited meanwhile becomes a draft."""
-    if annotation.status is not Status.EXCLUDED:
-        raise ReviewError(f"the status is {annotation.status}, not excluded")
-    earlier_events = [event for event in annotation.events if event.status is not Status.EXCLUDED]
-    status = Status.DRAFT
-    if earlier_events and earlier_events[-1].shapes_hash == annotation.shapes_hash:
-        status = earlier_events[-1].status
-    status = {Status.NEW: Status.DRAFT, Status.APPROVED: Status.FINISHED}.get(status, status)
-    return annotation.record_status(status, author=reviewer, reason=_RESTORED_REASON)
 
 
 def add_comment(
     annotation: Annotation, position: tuple[float, float], text: str, author: str | None = None
 ) -> Annotation:
     if not text.strip():
-        raise ReviewError("the comment has no text")
+        raise EditError("the comment has no text")
     comment = Comment(position, text.strip(), author or get_user_name(), get_current_time())
     return replace(annotation, comments=(*annotation.comments, comment))
 

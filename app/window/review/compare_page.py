@@ -1,133 +1,108 @@
-"""Agreement with another annotator or the model: a table per image and an overlay of the disagreements."""
+"""Agreement with another annotator or the model: a table per image, and merging one disagreement at a time."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
-from PySide6.QtCore import Qt, QTimer
-from PySide6.QtGui import QPixmap
-from PySide6.QtWidgets import QCheckBox, QFileDialog, QLabel, QWidget
+from PySide6.QtCore import QTimer
+from PySide6.QtWidgets import QCheckBox, QFileDialog, QWidget
 
+from ....annotation.dataset import ImageRecord
 from ....annotation.errors import FileError
-from ....annotation.palette import format_hex_color
-from ....inference.review.comparison import (
-    AGREED_COLOR,
-    ONLY_A_COLOR,
-    ONLY_B_COLOR,
-    Comparison,
-    SkippedImage,
-    compare_directories,
-    describe_agreement,
-)
+from ....inference.review.comparison import Comparison, SkippedImage, compare_directories, describe_agreement
 from ....inference.review.model_runs import compare_with_model
-from ..canvas import MarkerLayer, MarkerShape
-from ..canvas.markers import render_marker
+from ..tasks import BackgroundTask
 from ..theme import create_label
+from ..widgets.controls import add_shortcut, create_button
+from ..widgets.layout import create_column, create_row, set_split_layout
+from ..widgets.table import Column, RowTable
 from ..worker.client import WorkerRequest
-from .image_view import ImageView
-from .iteration import BackgroundIteration
-from .state import ReviewState
-from .table import Column, RowTable
-from .widgets import KeyButton, create_column, create_row, set_split_layout
+from .actions import ReviewActions
+from .merge_view import MergeView
 
-# Agreed, only A and only B: color, shape and padding. The shapes differ for color-blind users.
-_MARKER_STYLES = (
-    (format_hex_color(AGREED_COLOR), MarkerShape.PLUS, 0),
-    (format_hex_color(ONLY_A_COLOR), MarkerShape.CIRCLE, 7),
-    (format_hex_color(ONLY_B_COLOR), MarkerShape.SQUARE, 7),
-)
 _UPDATE_DELAY_MILLISECONDS = 300
 _INTRODUCTION = "Compare this directory with a second annotator's files for the same images, or with the model."
 
 
 class ComparePage(QWidget):
-    def __init__(self, state: ReviewState) -> None:
+    def __init__(self, actions: ReviewActions) -> None:
         super().__init__()
-        self._state = state
+        self._context = actions.context
+        self._state = actions.state
         self._comparisons: list[Comparison] = []
+        """As they were before any merge, so that the agreement stays that of the two annotators."""
         self._skipped: list[SkippedImage] = []
         self._names = "", ""
-        self._disagreement_index = -1
         self._request: WorkerRequest | None = None
-        self._iteration = BackgroundIteration("review-compare", state.error_reported.emit)
-        self.table = RowTable(
+        self._task = BackgroundTask("review-compare")
+        self.merge_view = MergeView(actions)
+        self.table = RowTable[Comparison](
             [
-                Column("Image", lambda item: self._get_image_name(item)),
+                Column("Image", lambda item: self._state.get_name(item.record)),
                 Column("A", lambda item: item.counts.expected_count, "999", ","),
                 Column("B − A", lambda item: item.count_difference, "+999", "+,"),
                 Column("Precision", lambda item: item.counts.precision, "1.00", ".2f"),
                 Column("Recall", lambda item: item.counts.recall, "1.00", ".2f"),
-            ]
+                Column("Open", self.merge_view.count_open_disagreements, "999", ",", tooltip="Undecided disagreements"),
+            ],
+            has_shortcuts=False,
         )
+        add_shortcut(self.table, ("Up",), lambda: self.table.move_selection(-1))
+        add_shortcut(self.table, ("D", "Down"), lambda: self.table.move_selection(1))
         self._note_label = create_label(role="heading", is_wrapped=True)
         self.summary_label = create_label(is_wrapped=True)
-        self._ignore_box = QCheckBox("Ignore labels")
-        self._stop_button = KeyButton("Stop", self._stop_comparison)
-        self.view = ImageView(state, shows_objects=False)
-        self._next_button = KeyButton("Next disagreement", self._show_next_disagreement, "N")
-        self.legend_labels = [create_label() for _ in _MARKER_STYLES]
-        legend = create_row()
-        for (color, shape, _), label in zip(_MARKER_STYLES, self.legend_labels, strict=True):
-            sprite = QPixmap(render_marker(shape, color, 6, 2))
-            sprite.setDevicePixelRatio(2)
-            legend.addWidget(QLabel(pixmap=sprite))
-            legend.addWidget(label)
-            legend.addSpacing(10)
-        self._footer = QWidget()
-        self._footer.setLayout(create_row(legend, None, self._next_button))
+        self.ignore_box = QCheckBox("Ignore labels")
+        self._stop_button = create_button("Stop", self._stop_comparison)
         sources = create_row(
-            KeyButton("With another annotator…", self._choose_directory),
-            KeyButton("With the model", self.compare_with_model),
-            self._ignore_box,
+            create_button("With another annotator…", self._choose_directory),
+            create_button("With the model", self.compare_with_model),
+            self.ignore_box,
         )
         status = create_row(self.summary_label, self._stop_button, stretched=self.summary_label)
         sidebar = create_column(sources, self._note_label, status, self.table, stretched=self.table)
-        set_split_layout(self, {sidebar: 500, create_column(self.view, self._footer, stretched=self.view): 890})
+        set_split_layout(self, {sidebar: 520, create_column(self.merge_view): 870})
         self.setFocusProxy(self.table)
         self._update_timer = QTimer(self, singleShot=True, interval=_UPDATE_DELAY_MILLISECONDS)
         self._update_timer.timeout.connect(self._update_rows)
         self.table.current_changed.connect(self._show_current_comparison)
-        state.cleared.connect(lambda: self.show_comparisons([], "", ""))
+        self.merge_view.disagreements_changed.connect(self.table.viewport().update)
+        self.merge_view.image_merged.connect(self._select_next_open_image)
+        actions.record_reverted.connect(self._select_record)
+        self._state.replaced.connect(lambda: self.show_comparisons([], "", ""))
+        self.show_comparisons([], "", "")
 
     @property
     def is_running(self) -> bool:
-        return self._request is not None or self._iteration.is_running
+        return self._request is not None or self._task.is_running
 
     def show_comparisons(self, comparisons: Sequence[Comparison], name_a: str, name_b: str, note: str = "") -> None:
         self._note_label.setText(note)
         self._note_label.setVisible(bool(note))
         self.table.set_rows([])
-        self._comparisons, self._skipped, self._names = list(comparisons), [], (name_a, name_b)
+        self._comparisons = list(comparisons)
+        self._skipped = []
+        self._names = name_a, name_b
+        self.merge_view.reset(name_a, name_b)
         self._stop_comparison()
 
     def compare_with_directory(self, other_directory: Path) -> None:
-        if directory := self._state.context.directory:
-            self._state.context.flush_edits()
+        if directory := self._state.path:
+            self._state.flush_edits()
             self.show_comparisons([], directory.name, other_directory.name)
-            results = compare_directories(directory, other_directory, ignore_labels=self._ignore_box.isChecked())
-            self._iteration.start(results, self._store_results, self._stop_comparison)
+            results = compare_directories(directory, other_directory, ignore_labels=self.ignore_box.isChecked())
+            self._task.iterate(results, self._store_results, self._stop_comparison, self._report_failure)
             self._update_rows()
 
     def compare_with_model(self) -> None:
-        state = self._state
-        state.context.flush_edits()
+        self._state.flush_edits()
         self.show_comparisons([], "the annotation", "the model")
-        arguments = state.context.records, state.project, self._ignore_box.isChecked()
-        self._request = state.context.worker.run_job(compare_with_model, *arguments)
+        summaries = list(self._state.summaries.values())
+        self._request = self._context.worker.run_pipeline_job(
+            compare_with_model, summaries, self.ignore_box.isChecked()
+        )
         self._request.value_received.connect(lambda result: self._store_results([result]))
         self._request.finished.connect(self._stop_comparison)
-        self._request.failed.connect(self._stop_comparison)
-        self._request.failed.connect(state.error_reported)
+        self._request.failed.connect(self._report_failure)
         self._update_rows()
-
-    def shut_down(self) -> None:
-        self._stop_comparison()
-        self._iteration.shut_down()
-        self.view.shut_down()
-
-    def _get_image_name(self, comparison: Comparison) -> str:
-        record = comparison.record
-        return self._state.project.get_image_name(record) if record in self._state.summaries else record.image_path.name
 
     def _choose_directory(self) -> None:
         if name := QFileDialog.getExistingDirectory(self, "The other annotator's directory"):
@@ -144,11 +119,15 @@ class ComparePage(QWidget):
         if not self._update_timer.isActive():
             self._update_timer.start()
 
+    def _report_failure(self, message: str) -> None:
+        self._stop_comparison()
+        self._state.error_reported.emit(message)
+
     def _stop_comparison(self) -> None:
         request, self._request = self._request, None
         if request:
             request.cancel()
-        self._iteration.cancel()
+        self._task.cancel()
         self._update_rows()
 
     def _update_rows(self) -> None:
@@ -164,31 +143,24 @@ class ComparePage(QWidget):
         self.summary_label.setText("\n".join([*lines, "Comparing…"] if self.is_running else lines))
         self._stop_button.setVisible(self.is_running)
         self.table.set_rows(sorted(self._comparisons, key=lambda item: item.counts.f1))
-        self._footer.setVisible(bool(self._comparisons))
         if not self._comparisons:
-            self.view.show_placeholder("" if self._names[0] else _INTRODUCTION)
+            self.merge_view.view.show_placeholder("" if self._names[0] else _INTRODUCTION)
         elif self.isVisible() and not self.is_running:
-            self.table.setFocus(Qt.FocusReason.OtherFocusReason)
+            self.table.setFocus()
 
     def _show_current_comparison(self) -> None:
-        comparison, following = self.table.get_current_row(), self.table.get_next_row()
-        if comparison is None:
-            return
-        self._disagreement_index = -1
-        self.view.show_image(comparison.record, next_record=following and following.record)
-        groups = comparison.agreed, comparison.only_a, comparison.only_b
-        titles = "Both", f"Only {self._names[0]:.30} (A)", f"Only {self._names[1]:.30} (B)"
-        layers = {}
-        for objects, title, label, style in zip(groups, titles, self.legend_labels, _MARKER_STYLES, strict=True):
-            label.setText(f"{title}: {len(objects):,}")
-            layers[title] = MarkerLayer(objects.centers, style[0], comparison.object_side, *style[1:])
-        self.view.set_highlights(layers)
-        self._next_button.setEnabled(comparison.counts.error_count > 0)
+        if comparison := self.table.get_current_row():
+            following = self.table.get_next_row()
+            self.merge_view.show_comparison(comparison, following and following.record)
 
-    def _show_next_disagreement(self) -> None:
-        comparison = self.table.get_current_row()
-        points = np.concatenate([comparison.only_a.centers, comparison.only_b.centers])
-        self._disagreement_index = (self._disagreement_index + 1) % len(points)
-        x, y = points[np.argsort(points[:, 1])][self._disagreement_index].tolist()
-        self.view.show_image(comparison.record, (x, y))
-        self._state.context.post_message(f"Disagreement {self._disagreement_index + 1} of {len(points)}")
+    def _select_record(self, record: ImageRecord) -> None:
+        if record in (records := [row.record for row in self.table.rows]):
+            self.table.select_index(records.index(record))
+
+    def _select_next_open_image(self) -> None:
+        rows, start = self.table.rows, self.table.currentIndex().row()
+        for index in (*range(start + 1, len(rows)), *range(start)):
+            if self.merge_view.count_open_disagreements(rows[index]):
+                self.table.select_index(index)
+                return
+        self._context.post_message("Every disagreement is decided. The open directory holds the merged annotations.")

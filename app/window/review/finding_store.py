@@ -1,99 +1,108 @@
 """The findings of the open directory. They follow every edit, and those of the model arrive image by image."""
 
-from PySide6.QtCore import QObject, Signal
+from collections.abc import Hashable, Iterable
+from contextlib import suppress
+
+from PySide6.QtCore import QObject, QTimer, Signal
 
 from ....annotation.dataset import ImageRecord
-from ....annotation.duplicates import Fingerprint
 from ....annotation.errors import FileError
+from ....annotation.index import ImageSummary
 from ....annotation.model import Status
+from ....annotation.project import Project
+from ....inference.review.check import ImageCheck, check_image, rank_findings
 from ....inference.review.comparison import SkippedImage
-from ....inference.review.dataset_checks import (
-    CopyGroup,
-    find_duplicate_images,
-    find_label_spellings,
-    group_copies,
-)
-from ....inference.review.findings import Finding, is_obsolete, merge_findings, remove_dismissed
-from ....inference.review.fingerprint_cache import load_fingerprints
-from ....inference.review.model_runs import CheckedImage, check_with_model
+from ....inference.review.dataset_checks import CopyGroup, group_copies
+from ....inference.review.findings import Finding, FindingKind
+from ....inference.review.model_runs import ModelCheck, check_with_model
+from ..context import WindowContext
+from ..tasks import BackgroundTask
 from ..worker.client import WorkerRequest
-from .iteration import BackgroundIteration
-from .state import ReviewState
+
+type _VersionedCheck = tuple[ImageRecord, Hashable, ImageCheck]
+
+_UPDATE_DELAY_MILLISECONDS = 300
 
 
 class FindingStore(QObject):
+    """It reads files only while it is active, so that it costs the editor nothing."""
+
     changed = Signal()
     progressed = Signal()
 
-    def __init__(self, state: ReviewState) -> None:
+    def __init__(self, context: WindowContext) -> None:
         super().__init__()
-        self._state = state
-        self._duplicate_search = BackgroundIteration("review-duplicates", state.error_reported.emit)
+        self._context = context
+        self._state = context.directory_state
+        self._is_active = False
+        self._check_task = BackgroundTask("review-checks")
+        self._duplicate_task = BackgroundTask("review-duplicates")
         self._request: WorkerRequest | None = None
-        self._has_searched_duplicates = False
-        self._groups: list[CopyGroup] = []
-        self._clear_model_findings()
-        state.cleared.connect(self._clear)
-        state.summaries_changed.connect(self._revalidate_findings)
-        state.project_changed.connect(self.changed)
-        state.context.model_changed.connect(self._clear_model_findings)
+        self._update_timer = QTimer(self, singleShot=True, interval=_UPDATE_DELAY_MILLISECONDS)
+        self._update_timer.timeout.connect(self.update_findings)
+        self._clear()
+        self._state.replaced.connect(self._clear)
+        self._state.opened.connect(self._forget_duplicates)
+        self._state.model_changed.connect(self._clear_model_findings)
+        self._state.annotation_saved.connect(self._check_saved_image)
+        for signal in (self._state.summaries_changed, self._state.project_changed, self._state.scan_finished):
+            signal.connect(self._schedule_update)
 
     @property
     def is_model_running(self) -> bool:
         return self._request is not None
 
     @property
-    def is_searching_duplicates(self) -> bool:
-        return not self._duplicate_search.executor.is_idle
+    def is_checking(self) -> bool:
+        """Whether findings that need no model may still arrive."""
+        is_running = self._check_task.is_running or self._duplicate_task.is_running or self._update_timer.isActive()
+        return is_running or not self._state.is_loaded
 
-    def list_findings(self) -> list[Finding]:
-        summaries, project = self._state.list_summaries(), self._state.project
-        findings = [finding for summary in summaries for finding in summary.findings]
-        findings += find_label_spellings(summaries, project) + find_duplicate_images(summaries, self._groups, project)
-        return merge_findings(findings, [item for items in self._valid_findings.values() for item in items])
+    def set_active(self, is_active: bool) -> None:
+        self._is_active = is_active
+        if is_active:
+            self.update_findings()
+        else:
+            self._check_task.cancel()
 
-    def list_unchecked_records(self) -> list[ImageRecord]:
-        """Return the complete images on which the model has not run since they were last complete."""
-        return [
-            summary.record
-            for summary in self._state.list_summaries()
-            if summary.is_complete and summary.record not in self._model_findings
-        ]
-
-    def search_duplicates(self) -> None:
-        """Start the search for duplicate images, once per directory."""
-        directory, records = self._state.context.directory, self._state.context.records
-        if directory is None or self._has_searched_duplicates:
+    def update_findings(self) -> None:
+        """Rank what is known now, and check the changed images in the background."""
+        self._update_timer.stop()
+        state = self._state
+        if not self._is_active or (index := state.index) is None:
             return
-        self._has_searched_duplicates = True
-        results: list[Fingerprint | FileError] = []
+        if not self._check_task.is_running and (summaries := self._list_outdated_summaries()):
+            checks = (self._check_image(summary, state.project) for summary in summaries)
+            self._check_task.iterate(checks, self._store_checks, self._schedule_update)
+        if state.is_loaded and self._groups is None and not self._duplicate_task.is_running:
+            self._duplicate_task.start(
+                lambda report_progress: group_copies(index, report_progress), lambda *_: None, self._store_groups
+            )
+        checks_by_record = {record: check for record, _, check in self._checks.values()}
+        findings = [Finding(record, FindingKind.UNREADABLE, 1, str(error)) for record, error in state.failures.items()]
+        findings += rank_findings(state.summaries, checks_by_record, self._groups or (), state.project)
+        self.findings = {}
+        for finding in findings:
+            self.findings.setdefault(finding.record, []).append(finding)
+        self.changed.emit()
 
-        def group_results() -> list[CopyGroup]:
-            pairs = zip(records, results, strict=True)
-            return group_copies({record: value for record, value in pairs if not isinstance(value, FileError)})
-
-        def store_groups(groups: list[CopyGroup]) -> None:
-            self._groups = groups
-            self.changed.emit()
-
-        self._duplicate_search.start(
-            load_fingerprints(directory, records),
-            results.extend,
-            lambda: self._duplicate_search.executor.submit(group_results, store_groups),
-        )
+    def list_unchecked_summaries(self) -> list[ImageSummary]:
+        """Return the complete images on which the model has not run."""
+        summaries = self._state.summaries.values()
+        return [item for item in summaries if item.completeness.is_complete and item.record not in self._model_findings]
 
     def start_model_check(self) -> None:
         """Check the unchecked images, or all of them again if there is none."""
-        if not self.list_unchecked_records():
+        self._state.flush_edits()
+        if not self.list_unchecked_summaries():
             self._clear_model_findings()
-        records = self.list_unchecked_records()
-        self._state.context.flush_edits()
-        self._request = self._state.context.worker.run_job(check_with_model, records, self._state.project)
-        self._request.value_received.connect(self._store_result)
+        summaries = self.list_unchecked_summaries()
+        self._request = self._context.worker.run_pipeline_job(check_with_model, summaries)
+        self._request.value_received.connect(self._store_model_result)
         self._request.finished.connect(self.stop_model_check)
         self._request.failed.connect(self.stop_model_check)
         self._request.failed.connect(self._state.error_reported)
-        self.progress = 0, len(records)
+        self.progress = 0, len(summaries)
         self.progressed.emit()
 
     def stop_model_check(self) -> None:
@@ -102,44 +111,66 @@ class FindingStore(QObject):
             request.cancel()
         self.progressed.emit()
 
-    def shut_down(self) -> None:
-        self.stop_model_check()
-        self._duplicate_search.shut_down()
-
     def _clear(self) -> None:
-        self._duplicate_search.cancel()
-        self._has_searched_duplicates = False
-        self._groups = []
+        self._check_task.cancel()
+        self._checks: dict[ImageRecord, _VersionedCheck] = {}
+        self.findings: dict[ImageRecord, list[Finding]] = {}
+        """The images and their findings, both with the most probable first."""
+        self._forget_duplicates()
         self._clear_model_findings()
-
-    def _clear_model_findings(self) -> None:
-        self._model_findings: dict[ImageRecord, list[Finding]] = {}
-        self._valid_findings: dict[ImageRecord, list[Finding]] = {}
-        self.skipped_count, self.progress = 0, (0, 0)
-        self.stop_model_check()
         self.changed.emit()
 
-    def _store_result(self, result: CheckedImage | SkippedImage | FileError) -> None:
+    def _forget_duplicates(self) -> None:
+        self._duplicate_task.cancel()
+        self._groups: list[CopyGroup] | None = None
+
+    def _clear_model_findings(self) -> None:
+        self._model_findings: dict[ImageRecord, tuple[Finding, ...]] = {}
+        self.skipped_count = 0
+        self.progress = 0, 0
+        self.stop_model_check()
+        self._schedule_update()
+
+    def _schedule_update(self) -> None:
+        if self._is_active and not self._update_timer.isActive():
+            self._update_timer.start()
+
+    def _get_version(self, summary: ImageSummary) -> Hashable:
+        return summary.content_key, summary.completeness, self._model_findings.get(summary.record, ())
+
+    def _list_outdated_summaries(self) -> list[ImageSummary]:
+        return [
+            summary
+            for record, summary in self._state.summaries.items()
+            if summary.status is not Status.NEW
+            and (record not in self._checks or self._checks[record][1] != self._get_version(summary))
+        ]
+
+    def _check_image(self, summary: ImageSummary, project: Project) -> _VersionedCheck:
+        version, check = self._get_version(summary), ImageCheck([], (), [])
+        with suppress(FileError):  # The index reports the file.
+            check = check_image(summary.record, project, self._model_findings.get(summary.record, ()))
+        return summary.record, version, check
+
+    def _check_saved_image(self, record: ImageRecord) -> None:
+        if self._is_active and (summary := self._state.summaries.get(record)):
+            self._store_checks([self._check_image(summary, self._state.project)])
+
+    def _store_checks(self, checks: Iterable[_VersionedCheck]) -> None:
+        self._checks |= {check[0]: check for check in checks}
+        self._schedule_update()
+
+    def _store_groups(self, groups: list[CopyGroup]) -> None:
+        self._groups = groups
+        self._state.refresh()  # An image that could not be decoded has become a failure.
+        self._schedule_update()
+
+    def _store_model_result(self, result: ModelCheck | SkippedImage | FileError) -> None:
         self.progress = self.progress[0] + 1, self.progress[1]
         if isinstance(result, FileError):
             self._state.error_reported.emit(str(result))
-        elif isinstance(result, SkippedImage):
-            self._model_findings[result.record] = []
-            self.skipped_count += 1
         else:
-            self._model_findings[result.record] = result.findings
-            self._revalidate_findings([result.record])
+            self._model_findings[result.record] = tuple(result.findings) if isinstance(result, ModelCheck) else ()
+            self.skipped_count += isinstance(result, SkippedImage)
+            self._schedule_update()
         self.progressed.emit()
-
-    def _revalidate_findings(self, records: list[ImageRecord]) -> None:
-        """Hide the model's findings that an edit has resolved. An undo shows them again."""
-        for record in filter(self._model_findings.get, records):
-            self._valid_findings[record] = []
-            try:
-                annotation = record.read_annotation()
-            except FileError:
-                continue  # The queue lists the image as unreadable.
-            if annotation.status is not Status.EXCLUDED:
-                findings = remove_dismissed(annotation, self._model_findings[record])
-                self._valid_findings[record] = [item for item in findings if not is_obsolete(annotation, item)]
-        self.changed.emit()

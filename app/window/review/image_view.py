@@ -1,7 +1,6 @@
 """One image with its annotation, loaded in the background."""
 
-from collections.abc import Mapping
-from functools import lru_cache
+from collections.abc import Mapping, Sequence
 from typing import override
 
 import numpy as np
@@ -9,21 +8,24 @@ from PySide6.QtCore import QRect, Qt, Signal
 from PySide6.QtGui import QPainter
 from PySide6.QtWidgets import QSizePolicy, QWidget
 
+from ....annotation.cache import LruCache
 from ....annotation.dataset import ImageRecord
 from ....annotation.errors import FileError
 from ....annotation.images import Pixels
 from ....annotation.locks import ImageLock
 from ....annotation.matching import estimate_object_side
 from ....annotation.model import Annotation
-from ....inference.review.object_edits import Point, estimate_label_sides
-from ..background import BackgroundExecutor
+from ....annotation.signatures import get_file_signature
+from ....inference.review.findings import Finding, Point
 from ..canvas import BoxLayer, ImageCanvas, MarkerLayer, MarkerShape
 from ..canvas.markers import Layer
+from ..context import WindowContext
 from ..editor.decorations import paint_comments, paint_regions
 from ..editor.scene import NEGATIVE_COLOR
+from ..tasks import BackgroundTask
 from ..theme import create_label, get_label_hex_color
-from .state import ReviewState
-from .widgets import KeyButton, add_shortcut, create_column, create_row
+from ..widgets.controls import add_shortcut, create_button
+from ..widgets.layout import create_column, create_row
 
 HIGHLIGHT_COLOR = "#ff3df0"
 _FOCUS_SIDE_COUNT = 9
@@ -45,27 +47,29 @@ class ImageView(QWidget):
     annotation_changed = Signal()
     """`annotation` was loaded, replaced or cleared."""
 
-    def __init__(self, state: ReviewState, *, shows_objects: bool = True) -> None:
+    def __init__(self, context: WindowContext, *, shows_objects: bool = True) -> None:
         super().__init__()
         self.record: ImageRecord | None = None
         self.annotation: Annotation | None = None
         """What is on screen; None while `record` is loading or if it is unreadable."""
         self.focus_point: Point | None = None
         self.canvas = _DecoratedCanvas()
-        self._state, self._shows_objects = state, shows_objects
-        self._highlights: Mapping[str, Layer] = {}
+        self._context = context
+        self._state = state = context.directory_state
+        self._shows_objects = shows_objects
+        self._highlights: dict[str, Mapping[str, Layer]] = {}
         self._are_markers_visible = True
-        self._loader = BackgroundExecutor("review-image")
-        self._read_pixels = lru_cache(maxsize=3)(self._decode_image)
+        self._loader = BackgroundTask("review-image")
+        self._pixel_cache = LruCache[object, Pixels](3)
         self._title = create_label(role="heading")
         self._title.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
         self.notice = create_label(role="warning", is_wrapped=True)
         self.notice.hide()
         self._placeholder = create_label(role="muted", is_wrapped=True)
         self._placeholder.setAlignment(Qt.AlignmentFlag.AlignCenter)
-        self._marker_button = KeyButton("Hide markers", self._toggle_markers, "T")
-        self._edit_button = KeyButton("Edit", self._open_in_editor, "E")
-        fit_button = KeyButton("Fit", self.canvas.fit_image, "F")
+        self._marker_button = create_button("Hide markers", self._toggle_markers, "T")
+        self._edit_button = create_button("Edit", self._open_in_editor, "E")
+        fit_button = create_button("Fit", self.canvas.fit_image, "F")
         header = create_row(self._title, self._marker_button, fit_button, self._edit_button, stretched=self._title)
         layout = create_column(header, self.notice, self.canvas, self._placeholder, stretched=self.canvas)
         layout.setStretchFactor(self._placeholder, 1)
@@ -73,8 +77,10 @@ class ImageView(QWidget):
         add_shortcut(self, ("+", "="), lambda: self.canvas.zoom_by(1.5))
         add_shortcut(self, ("-",), lambda: self.canvas.zoom_by(1 / 1.5))
         state.summaries_changed.connect(self._reload_annotation)
+        state.project_changed.connect(lambda: self._reload_annotation([self.record]))
+        state.annotation_replaced.connect(self._show_lock_holder)
         state.scan_finished.connect(self._show_lock_holder)
-        state.cleared.connect(self._read_pixels.cache_clear)
+        state.replaced.connect(self._pixel_cache.clear)
         self.show_placeholder("")
 
     @property
@@ -82,7 +88,7 @@ class ImageView(QWidget):
         return estimate_object_side(self.annotation.objects, self.annotation.image_size) if self.annotation else 24
 
     def show_placeholder(self, text: str) -> None:
-        self._loader.cancel_all()
+        self._loader.cancel()
         self.record = None
         self._title.clear()
         self._show_failure(text)
@@ -95,49 +101,63 @@ class ImageView(QWidget):
         if record == self.record and self.annotation:
             self._apply_focus()
         else:
-            self._loader.cancel_all()
+            self._loader.cancel()
             self.record, self.annotation = record, None
             self._loader.submit(lambda: self._load_image(record), self._display_image, self._show_failure)
-            self._title.setText(self._state.project.get_image_name(record))
+            self._title.setText(self._state.get_name(record))
             self.annotation_changed.emit()
         if next_record:
             self._loader.submit(lambda: self._load_image(next_record), on_error=lambda _: None)
 
-    def set_highlights(self, layers: Mapping[str, Layer]) -> None:
-        """Set the layers that are painted over the annotation."""
-        self._highlights = layers
+    def set_highlights(self, group: str, layers: Mapping[str, Layer]) -> None:
+        """Replace the layers of `group`, which are painted over the annotation."""
+        self._highlights[group] = layers
         if self.annotation:
             self._update_layers(self.annotation)
 
-    def create_ring(self, point: Point, color: str = HIGHLIGHT_COLOR) -> MarkerLayer:
-        return MarkerLayer(np.array([point]), color, self.object_side, padding=16)
+    def highlight_point(self, point: Point | None) -> None:
+        self.set_highlights("point", {"point": self._create_rings([point] if point else [])})
 
-    def shut_down(self) -> None:
-        self._loader.shut_down()
+    def show_findings(self, selected: Sequence[Finding], others: Sequence[Finding] = ()) -> None:
+        """Ring the positions of the `selected` findings, and those of the `others` faintly."""
+        unmarked = [center for item in selected if item.unmarked for center in item.unmarked.centers.tolist()]
+        targets = np.reshape([*unmarked, *(item.destination for item in selected if item.destination)], (-1, 2))
+        layers = {
+            "other findings": self._create_rings([item.point for item in others if item.point], opacity=0.45),
+            "findings": self._create_rings([item.point for item in selected if item.point]),
+            "targets": MarkerLayer(targets, HIGHLIGHT_COLOR, self.object_side, MarkerShape.PLUS),
+        }
+        self.set_highlights("findings", layers)
 
-    @staticmethod
-    def _decode_image(record: ImageRecord, image_size: tuple[int, int]) -> Pixels:
-        """`image_size` is part of the cache key, so that a replaced image does not keep its old pixels."""
-        return record.read_pixels(record.read_annotation())
+    def _create_rings(self, points: Sequence[Point], opacity: float = 1) -> MarkerLayer:
+        return MarkerLayer(np.reshape(points, (-1, 2)), HIGHLIGHT_COLOR, self.object_side, padding=16, opacity=opacity)
 
-    def _load_image(self, record: ImageRecord) -> Pixels:
-        return self._read_pixels(record, record.read_annotation().image_size)
+    def _load_image(self, record: ImageRecord) -> tuple[Pixels, tuple[int, int]]:
+        """Return the pixels, which are reduced for an orthomosaic, and the image's size."""
+        annotation = record.read_annotation()
 
-    def _display_image(self, pixels: Pixels) -> None:
+        def decode_image() -> Pixels:
+            raster = record.open_raster(annotation)
+            return raster if isinstance(raster, np.ndarray) else raster.read_overview()
+
+        key = record, get_file_signature(record.image_path)
+        return self._pixel_cache.get_or_compute(key, decode_image), annotation.image_size
+
+    def _display_image(self, image: tuple[Pixels, tuple[int, int]]) -> None:
         self._placeholder.hide()
         self.canvas.show()
-        self.canvas.set_image(pixels)
+        self.canvas.set_image(*image)
         self._read_annotation()
         self._apply_focus()
 
-    def _reload_annotation(self, records: list[ImageRecord]) -> None:
+    def _reload_annotation(self, records: Sequence[ImageRecord | None]) -> None:
         if self.annotation and self.record in records:
             self._read_annotation()
 
     def _read_annotation(self) -> None:
-        assert self.record
+        assert self.record and self._state.index
         try:
-            self.annotation = annotation = self.record.read_annotation()
+            self.annotation = annotation = self._state.index.read_annotation(self.record)
         except FileError as error:
             self._show_failure(str(error))
             return
@@ -175,24 +195,23 @@ class ImageView(QWidget):
         start = np.clip(self.focus_point - span / 2, low, high - span)
         self.canvas.fit_box(tuple(np.concatenate([start, start + span]).tolist()))
 
-    def _get_label_color(self, label: str) -> str:
-        labels = dict.fromkeys(
-            (*self._state.project.labels, *(self.annotation.counts if self.annotation else ()), label)
-        )
-        return get_label_hex_color(list(labels).index(label))
-
     def _update_layers(self, annotation: Annotation) -> None:
         layers: dict[str, Layer] = {}
         objects, side = annotation.objects, self.object_side
         if self._shows_objects:
-            for label, label_side in estimate_label_sides(annotation).items():
-                rows, color = objects[objects.labels == label], self._get_label_color(label)
-                layers[f"points {label}"] = MarkerLayer(rows.centers[~rows.is_box], color, label_side)
+            labels = self._state.labels.extend(objects.label_names)
+            for label in objects.label_names:
+                rows, color = objects[objects.labels == label], get_label_hex_color(labels.index(label))
+                layers[f"points {label}"] = MarkerLayer(
+                    rows.centers[~rows.is_box], color, annotation.get_object_side(label)
+                )
                 layers[f"boxes {label}"] = BoxLayer(rows.boxes[rows.is_box], color)
             layers["unsure"] = MarkerLayer(
                 objects.centers[objects.is_unsure], NEGATIVE_COLOR, side, MarkerShape.TRIANGLE, 6
             )
-        self.canvas.set_layers(layers | dict(self._highlights))
+        for highlights in self._highlights.values():
+            layers |= highlights
+        self.canvas.set_layers(layers)
 
     def _toggle_markers(self) -> None:
         self._are_markers_visible = not self._are_markers_visible
@@ -201,4 +220,4 @@ class ImageView(QWidget):
 
     def _open_in_editor(self) -> None:
         if self.record:
-            self._state.context.open_in_editor(self.record, self.focus_point)
+            self._context.open_in_editor(self.record, self.focus_point)

@@ -6,31 +6,34 @@ import numpy as np
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QInputDialog, QListWidget, QWidget
 
+from ....annotation.edits import ObjectReference, add_point, delete_selection, set_unsure
 from ....annotation.model import Comment
 from ....annotation.objects import DEFAULT_LABEL
-from ....inference.review import object_edits, workflow
-from ....inference.review.changes import Edit
-from ....inference.review.object_edits import ObjectReference, Point
-from ..theme import create_label
-from .history import ReviewHistory
+from ....annotation.store import Edit
+from ....inference.review import workflow
+from ....inference.review.findings import Point
+from ..theme import create_label, format_time
+from ..widgets.controls import create_button
+from ..widgets.layout import create_column, create_panel, create_row
+from .actions import ReviewActions
 from .image_view import ImageView
-from .state import ReviewState
-from .widgets import KeyButton, create_column, create_panel, create_row, format_time
 
 
 class PositionPanel(QWidget):
-    def __init__(self, state: ReviewState, history: ReviewHistory, view: ImageView) -> None:
+    def __init__(self, actions: ReviewActions, view: ImageView) -> None:
         super().__init__()
-        self._state, self._history, self._view = state, history, view
+        self._actions = actions
+        self._state = actions.state
+        self._view = view
         self._position: Point | None = None
         self._subject: ObjectReference | None = None
         self._comments: tuple[Comment, ...] = ()
         self._hint = create_label(role="muted", is_wrapped=True)
-        self._comment_button = KeyButton("Comment…", self._add_comment, "C")
-        self._unsure_button = KeyButton("Unsure", self._toggle_unsure, "Q")
-        self._add_button = KeyButton("Add point", self._add_point, "P")
-        self._delete_button = KeyButton("Delete", self._delete_object, "Del", "Backspace")
-        self._resolve_button = KeyButton("Resolve", self._toggle_resolved, "V")
+        self._comment_button = create_button("Comment…", self._add_comment, "C")
+        self._unsure_button = create_button("Unsure", self._toggle_unsure, "Q")
+        self._add_button = create_button("Add point", self._add_point, "P")
+        self._delete_button = create_button("Delete", self._delete_object, "Del", "Backspace")
+        self._resolve_button = create_button("Resolve", self._toggle_resolved, "V")
         self.comment_list = QListWidget()
         self.comment_list.setWordWrap(True)
         self.comment_list.setFocusPolicy(Qt.FocusPolicy.NoFocus)
@@ -72,7 +75,7 @@ class PositionPanel(QWidget):
                 self._subject = ObjectReference.from_row(annotation.objects, int(distances.argmin()))
                 self._position = self._subject.center
         self._view.focus_point = self._position
-        self._view.set_highlights({"selection": self._view.create_ring(self._position)} if self._position else {})
+        self._view.highlight_point(self._position)
         self._comment_button.setEnabled(self._position is not None)
         self._add_button.setEnabled(self._position is not None and self._subject is None)
         for button in (self._unsure_button, self._delete_button):
@@ -82,7 +85,7 @@ class PositionPanel(QWidget):
 
     def _edit_annotation(self, description: str, edit: Edit) -> None:
         if record := self._view.record:
-            self._history.edit_annotations(f"{description} in {record.image_path.name}", [(record, edit)])
+            self._actions.edit_annotations(f"{description} in {record.image_path.name}", {record: edit})
 
     def _add_comment(self) -> None:
         position = self._position
@@ -91,27 +94,31 @@ class PositionPanel(QWidget):
             self._edit_annotation("Added a comment", partial(workflow.add_comment, position=position, text=text))
 
     def _toggle_unsure(self) -> None:
-        if self._subject and self._view.annotation:
+        if (subject := self._subject) and self._view.annotation:
             objects = self._view.annotation.objects
-            is_unsure = not objects.is_unsure[self._subject.find_row(objects)]
-            edit = partial(object_edits.set_unsure, reference=self._subject, is_unsure=is_unsure)
-            self._edit_annotation("Set an unsure flag" if is_unsure else "Cleared an unsure flag", edit)
+            is_unsure = not objects.is_unsure[subject.find_row(objects)]
+            self._edit_annotation(
+                "Set an unsure flag" if is_unsure else "Cleared an unsure flag",
+                lambda annotation: set_unsure(annotation, subject.select(annotation), is_unsure),
+            )
 
     def _add_point(self) -> None:
         annotation, position = self._view.annotation, self._position
         if not (annotation and position):
             return
-        labels = list(annotation.counts or self._state.project.labels) or [DEFAULT_LABEL]
+        labels = list(self._state.labels.extend(annotation.counts)) or [DEFAULT_LABEL]
         label, is_accepted = labels[0], True
         if len(labels) > 1:
             label, is_accepted = QInputDialog.getItem(self, "Add point", "Label:", labels, editable=False)
         if is_accepted:
-            self._edit_annotation("Added a point", partial(object_edits.add_point, point=position, label=label))
+            self._edit_annotation("Added a point", partial(add_point, point=position, label=label))
 
     def _delete_object(self) -> None:
         if subject := self._subject:
             self._select_position(None)
-            self._edit_annotation("Deleted an object", partial(object_edits.delete_object, reference=subject))
+            self._edit_annotation(
+                "Deleted an object", lambda annotation: delete_selection(annotation, subject.select(annotation))
+            )
 
     def _jump_to_comment(self) -> None:
         if self._view.record and (comment := self._get_current_comment()):

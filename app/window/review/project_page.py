@@ -4,22 +4,24 @@ from dataclasses import replace
 from typing import override
 
 from PySide6.QtGui import QHideEvent
-from PySide6.QtWidgets import QComboBox, QFormLayout, QPlainTextEdit, QWidget
+from PySide6.QtWidgets import QComboBox, QPlainTextEdit, QWidget
 
+from ....annotation.labels import LabelSet
 from ....annotation.project import PROJECT_FILE_NAME, Project
 from ..theme import create_label
-from .history import ReviewHistory
-from .state import ReviewState
+from ..widgets.controls import create_button
+from ..widgets.layout import create_column, create_form, create_row
+from .actions import ReviewActions
 from .team_panel import TeamPanel
-from .widgets import KeyButton, create_column, create_row
 
-_COMPLETENESS_TITLES = {None: "Complete if they have points", True: "Complete", False: "Incomplete"}
+_COMPLETENESS_TITLES = {None: "Complete if they have more points than boxes", True: "Complete", False: "Incomplete"}
 
 
 class ProjectPage(QWidget):
-    def __init__(self, state: ReviewState, history: ReviewHistory) -> None:
+    def __init__(self, actions: ReviewActions) -> None:
         super().__init__()
-        self._state, self._history = state, history
+        self._actions = actions
+        self._state = state = actions.state
         self._filled_from = self._unedited = state.project
         self._base = state.project
         """The stored settings that saving may replace."""
@@ -29,11 +31,11 @@ class ProjectPage(QWidget):
         self.rounds_box, self._completeness_box = QComboBox(), QComboBox()
         self.rounds_box.addItems(["One", "Two"])
         self._completeness_box.addItems(list(_COMPLETENESS_TITLES.values()))
-        self.save_button = KeyButton("Save", self.save_settings, is_primary=True)
+        self.save_button = create_button("Save", self.save_settings, is_primary=True)
         self._path_label = create_label(role="muted", is_wrapped=True)
-        form = QFormLayout()
-        form.addRow("Review rounds until approval:", self.rounds_box)
-        form.addRow("Files from other tools are:", self._completeness_box)
+        form = create_form(
+            {"Review rounds until approval:": self.rounds_box, "Files from other tools are:": self._completeness_box}
+        )
         settings = create_column(
             create_label("Guidelines", "heading"),
             create_label("Annotators see this text in the editor.", "muted"),
@@ -44,7 +46,7 @@ class ProjectPage(QWidget):
             create_row(self._path_label, self.save_button, stretched=self._path_label),
             stretched=self.guidelines_field,
         )
-        self.team_panel = TeamPanel(state, history)
+        self.team_panel = TeamPanel(actions)
         layout = create_row(settings, self.team_panel)
         layout.setContentsMargins(24, 24, 24, 24)
         layout.setSpacing(48)
@@ -58,7 +60,8 @@ class ProjectPage(QWidget):
         for box in (self.rounds_box, self._completeness_box):
             box.currentIndexChanged.connect(self._update_save_button)
         state.project_changed.connect(self._show_project)
-        state.context.flush_requested.connect(self.save_pending_edits)
+        state.replaced.connect(lambda: self._fill_fields(state.project))
+        state.flush_requested.connect(self.save_pending_edits)
 
     def save_settings(self) -> None:
         old, new = self._base, self._read_fields()
@@ -66,7 +69,7 @@ class ProjectPage(QWidget):
             return
         changed_keys = [key for key in vars(new) if getattr(new, key) != getattr(self._unedited, key)]
         new = replace(old, **{key: getattr(new, key) for key in changed_keys})
-        if self._history.change_project("Saved the project settings", old, new):
+        if self._actions.change_project("Saved the project settings", old, new):
             self._fill_fields(self._state.project)
         else:
             # The user's text stays in the fields. Saving again replaces the other user's version knowingly.
@@ -77,23 +80,14 @@ class ProjectPage(QWidget):
         if self._base is self._filled_from:
             self.save_settings()
 
-    def discard_edits(self) -> None:
-        self._fill_fields(self._state.project)
-
-    def shut_down(self) -> None:
-        self.save_pending_edits()
-        self._state.context.flush_requested.disconnect(self.save_pending_edits)
-        self.team_panel.shut_down()
-
     @override
     def hideEvent(self, event: QHideEvent) -> None:
         self.save_pending_edits()
 
     def _read_fields(self) -> Project:
-        labels = (line.strip() for line in self.labels_field.toPlainText().splitlines())
         return replace(
             self._filled_from,
-            labels=tuple(dict.fromkeys(filter(None, labels))),
+            labels=tuple(LabelSet(filter(str.strip, self.labels_field.toPlainText().splitlines()))),
             guidelines=self.guidelines_field.toPlainText(),
             review_round_count=self.rounds_box.currentIndex() + 1,
             external_files_complete=list(_COMPLETENESS_TITLES)[self._completeness_box.currentIndex()],

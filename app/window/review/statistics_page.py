@@ -7,17 +7,17 @@ from PySide6.QtWidgets import QGridLayout, QLabel, QScrollArea, QWidget
 
 from ....annotation.model import Status
 from ....inference.review.statistics import compute_statistics, format_statistics
+from ..directory import DirectoryState
 from ..theme import STATUS_COLORS, STATUS_TITLES, create_label
-from .charts import BarList, Histogram
-from .state import ReviewState
-from .widgets import create_column, create_panel
+from ..widgets.charts import Bar, BarChart
+from ..widgets.layout import create_column, create_panel
 
 _MAX_LABEL_COUNT = 30
 _PROGRESS_ORDER = (Status.APPROVED, Status.FINISHED, *Status)
 
 
 class StatisticsPage(QScrollArea):
-    def __init__(self, state: ReviewState) -> None:
+    def __init__(self, state: DirectoryState) -> None:
         super().__init__(widgetResizable=True)
         self.setFrameShape(QScrollArea.Shape.NoFrame)
         self._state = state
@@ -27,8 +27,9 @@ class StatisticsPage(QScrollArea):
             self.value_labels[name] = create_label(role="title")
             figures.addWidget(create_label(name, "muted"), 0, column)
             figures.addWidget(self.value_labels[name], 1, column)
-        self.histogram = Histogram()
-        self._label_bars, self._status_bars, self.annotator_bars = BarList(), BarList(), BarList()
+        self.histogram = BarChart()
+        self.histogram.setFixedHeight(240)
+        self._label_bars, self._status_bars, self.annotator_bars = (BarChart(is_horizontal=True) for _ in range(3))
         self._annotator_hint = create_label("Nobody has finished or been assigned an image yet.", "muted")
         charts = QGridLayout()
         charts.setSpacing(40)
@@ -61,21 +62,27 @@ class StatisticsPage(QScrollArea):
     def _update_statistics(self) -> None:
         if not self.isVisible():
             return
-        statistics = compute_statistics(self._state.list_summaries(), self._state.project)
+        statistics = compute_statistics(list(self._state.summaries.values()), self._state.project)
         for name, text in format_statistics(statistics).items():
             self.value_labels[name].setText(text)
-        self.histogram.set_counts(statistics.count_histogram)
         color = self.palette().highlight().color().name()
+        image_count = statistics.complete_image_count
+        self.histogram.set_bars(
+            [
+                Bar(name, [(count, color)], f"{count:,} ({count / image_count:.0%})" if count else "")
+                for name, count in statistics.count_histogram.items()
+            ]
+        )
         labels = list(statistics.label_counts.items())[:_MAX_LABEL_COUNT]
-        self._label_bars.set_bars([(label, [(count, color)], f"{count:,}") for label, count in labels])
+        self._label_bars.set_bars([Bar(label, [(count, color)], f"{count:,}") for label, count in labels])
         statuses = [(Status(name), count) for name, count in statistics.status_counts.items()]
         self._status_bars.set_bars(
-            [(STATUS_TITLES[status], [(count, STATUS_COLORS[status])], f"{count:,}") for status, count in statuses]
+            [Bar(STATUS_TITLES[status], [(count, STATUS_COLORS[status])], f"{count:,}") for status, count in statuses]
         )
         bars = []
         for name, counts in statistics.annotator_progress.items():
             segments = [(counts.get(status, 0), STATUS_COLORS[status]) for status in dict.fromkeys(_PROGRESS_ORDER)]
             finished_count = counts.get(Status.FINISHED, 0) + counts.get(Status.APPROVED, 0)
-            bars.append((name, segments, f"{finished_count:,} of {sum(counts.values()):,} finished"))
+            bars.append(Bar(name, segments, f"{finished_count:,} of {sum(counts.values()):,} finished"))
         self.annotator_bars.set_bars(bars)
         self._annotator_hint.setVisible(not bars)

@@ -8,14 +8,15 @@ from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QFileDialog, QLineEdit, QSpinBox, QWidget
 
 from ....annotation.model import Status
+from ....annotation.project import QualificationResult
 from ....inference.review import qualification
 from ....inference.review.assignments import distribute_images
-from ..background import BackgroundExecutor
-from ..theme import STATUS_COLORS, create_label
-from .history import ReviewHistory
-from .state import ReviewState
-from .table import Column, RowTable
-from .widgets import KeyButton, create_column, create_row, format_time
+from ..tasks import BackgroundTask
+from ..theme import STATUS_COLORS, create_label, format_time
+from ..widgets.controls import create_button
+from ..widgets.layout import create_column, create_row
+from ..widgets.table import Column, RowTable
+from .actions import ReviewActions
 
 _QUALIFICATION_HINT = (
     "The candidate annotates renamed copies of approved or finished images. The reference annotations stay in your "
@@ -29,19 +30,20 @@ class TeamPanel(QWidget):
     test_graded = Signal(object)
     """The QualificationGrade."""
 
-    def __init__(self, state: ReviewState, history: ReviewHistory) -> None:
+    def __init__(self, actions: ReviewActions) -> None:
         super().__init__()
-        self._state, self._history = state, history
-        self._executor = BackgroundExecutor("review-qualification")
+        self._actions = actions
+        self._state = state = actions.state
+        self._task = BackgroundTask("review-qualification")
         self.candidate_field = QLineEdit(placeholderText="Candidate's login name")
         self._image_count_box = QSpinBox(minimum=1, maximum=99, suffix=" images")
         self._image_count_box.setValue(qualification.DEFAULT_IMAGE_COUNT)
-        self._create_button = KeyButton("Create test…", self._choose_output_directory)
+        self._create_button = create_button("Create test…", self._choose_output_directory)
         self._create_button.setEnabled(False)
         self.candidate_field.textChanged.connect(lambda text: self._create_button.setEnabled(bool(text.strip())))
         self.test_label = create_label(is_wrapped=True)
         colors = {True: STATUS_COLORS[Status.FINISHED], False: STATUS_COLORS[Status.NEEDS_REWORK]}
-        self.results_table = RowTable(
+        self.results_table = RowTable[QualificationResult](
             [
                 Column("Candidate", lambda result: result.annotator),
                 Column(
@@ -58,7 +60,7 @@ class TeamPanel(QWidget):
             has_shortcuts=False,
         )
         self.annotators_field = QLineEdit(placeholderText="Login names, separated by commas")
-        self.distribute_button = KeyButton("Distribute", self._distribute_images)
+        self.distribute_button = create_button("Distribute", self._distribute_images)
         self.setLayout(
             create_column(
                 create_label("Qualification test", "heading"),
@@ -67,7 +69,7 @@ class TeamPanel(QWidget):
                     self.candidate_field,
                     self._image_count_box,
                     self._create_button,
-                    KeyButton("Grade test…", self._choose_test_directory),
+                    create_button("Grade test…", self._choose_test_directory),
                 ),
                 self.test_label,
                 self.results_table,
@@ -78,16 +80,17 @@ class TeamPanel(QWidget):
             )
         )
         state.project_changed.connect(self._show_project)
+        self._show_project()
 
     def create_test(self, parent_directory: Path) -> None:
         """Create the test in a new subdirectory of `parent_directory`."""
         state, candidate = self._state, self.candidate_field.text().strip()
         references = qualification.select_references(
-            state.list_summaries(), self._image_count_box.value(), secrets.randbits(32)
+            list(state.summaries.values()), self._image_count_box.value(), secrets.randbits(32)
         )
         name = "".join(character if character.isalnum() else "-" for character in candidate)
         directory = parent_directory / f"qualification-{name:.40}-{secrets.token_hex(2)}"
-        self._executor.submit(
+        self._task.submit(
             partial(qualification.create_qualification_test, state.project, references, candidate, directory),
             lambda _: self.test_label.setText(
                 f"Ask {candidate} to annotate the {len(references)} images in {directory}"
@@ -101,10 +104,7 @@ class TeamPanel(QWidget):
             self.test_graded.emit(grade)
 
         grade_test = partial(qualification.grade_qualification_test, self._state.project, test_directory)
-        self._executor.submit(grade_test, show_grade, self._state.error_reported.emit)
-
-    def shut_down(self) -> None:
-        self._executor.shut_down()
+        self._task.submit(grade_test, show_grade, self._state.error_reported.emit)
 
     def _show_project(self) -> None:
         project = self._state.project
@@ -127,7 +127,7 @@ class TeamPanel(QWidget):
     def _distribute_images(self) -> None:
         state = self._state
         names = [name for part in self.annotators_field.text().split(",") if (name := part.strip())]
-        records = [item.record for item in state.list_summaries() if item.status in (Status.NEW, Status.DRAFT)]
+        records = [item.record for item in list(state.summaries.values()) if item.status in (Status.NEW, Status.DRAFT)]
         image_count = sum(state.project.get_assignee(record) is None for record in records)
         if not state.is_loaded:
             state.error_reported.emit("The directory is still being read.")
@@ -137,4 +137,4 @@ class TeamPanel(QWidget):
             )
         else:
             description = f"Distributed {image_count:,} images among {len(names)} annotators"
-            self._history.change_project(description, state.project, distribute_images(state.project, records, names))
+            self._actions.change_project(description, state.project, distribute_images(state.project, records, names))

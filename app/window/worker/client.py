@@ -8,20 +8,21 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from PySide6.QtCore import QObject, Qt, Signal
 
 from ....annotation.dataset import ImageRecord
-from ....annotation.exemplars import Exemplar
 from ....annotation.model import Annotation
-from ..canvas.viewport import Box
+from ....annotation.objects import Box
 from ..directory import DirectoryState
 from . import process
 from .process import Priority, Reply, Task
 
 DEFAULT_COUNTER_FACTORY = "maskcount.inference.counter:Counter"
 _CRASH_MESSAGE = "The counting process stopped unexpectedly, possibly for lack of memory. No edit was lost."
+_DEVICE_MESSAGE = "The GPU failed ({}). The next count restarts the counting process. No edit was lost."
 
 
 class WorkerRequest(QObject):
@@ -29,6 +30,8 @@ class WorkerRequest(QObject):
 
     partial_received = Signal(object)
     """A Proposal of the tiles that are decoded so far."""
+    progressed = Signal(int, int)
+    """The completed and all finished images that the pipeline learns from before the task begins."""
     value_received = Signal(object)
     finished = Signal()
     failed = Signal(str)
@@ -75,7 +78,7 @@ class _Connection:
 
 
 class WorkerClient(QObject):
-    """Starts the process on the first request, and again after a crash."""
+    """Starts the process on the first request, and again after a crash or an error of the GPU."""
 
     download_progressed = Signal(str, object, object)
     """The file's name, completed bytes and total bytes."""
@@ -88,24 +91,20 @@ class WorkerClient(QObject):
         self._arguments = counter_factory, device, seed
         self._connection: _Connection | None = None
         self._requests: dict[int, WorkerRequest] = {}
+        self._is_shut_down = False
         self._request_ids = itertools.count()
         self._message_received.connect(self._dispatch_message, Qt.ConnectionType.QueuedConnection)
 
-    def propose(
-        self,
-        record: ImageRecord,
-        annotation: Annotation | None = None,
-        carried_exemplars: Sequence[Exemplar] = (),
-        *,
-        viewport: Box | None = None,
-        background_words: Sequence[str] = (),
-    ) -> WorkerRequest:
-        """Request a Proposal from the boxes of `annotation` (by default the stored one) and `carried_exemplars`."""
-        options = {"viewport": viewport, "background_words": tuple(background_words)}
-        return self._submit(Priority.PROPOSAL, process.propose_objects, record, annotation, carried_exemplars, options)
+    def count(self, record: ImageRecord, annotation: Annotation, viewport: Box | None = None) -> WorkerRequest:
+        """The value is the ImageResult, or None if there are no exemplars. Tiles in `viewport` come first."""
+        return self._submit(Priority.PROPOSAL, process.count_image, record, annotation, viewport)
 
-    def prepare_image(self, record: ImageRecord, carried_exemplars: Sequence[Exemplar]) -> WorkerRequest:
-        return self._submit(Priority.PREFETCH, process.prepare_image, record, carried_exemplars)
+    def prefetch(self, record: ImageRecord) -> WorkerRequest:
+        return self._submit(Priority.PREFETCH, process.prefetch_image, record)
+
+    def measure_speeds(self, record: ImageRecord, model_paths: Sequence[Path | None]) -> WorkerRequest:
+        """The value is each model's time in seconds on the image of `record`, whose annotation must have an object."""
+        return self._submit(Priority.JOB, process.measure_speeds, record, model_paths)
 
     def load_model(self) -> WorkerRequest:
         """Load the model ahead. The value is a notice about an unused GPU, or None."""
@@ -115,24 +114,34 @@ class WorkerClient(QObject):
         """The value is the background words that the vision-language model `model_name` sees in the image."""
         return self._submit(Priority.PROPOSAL, process.suggest_words, record, labels, model_name)
 
-    def run_job(self, job: Callable[..., Iterator[Any]], *arguments: object) -> WorkerRequest:
-        """Run the module-level generator function `job(counter, *arguments)` with the current `model_path`.
+    def run_pipeline_job(self, job: Callable[..., Iterator[Any]], *arguments: object) -> WorkerRequest:
+        """Run the module-level generator function `job(pipeline, *arguments)` with the open directory's Pipeline.
 
         Each yielded value is one `value_received`. Proposals and cancellation take effect between two values.
         """
-        return self._submit(Priority.JOB, process.run_job, job, *arguments)
+        return self._submit(Priority.JOB, process.run_pipeline_job, job, *arguments)
 
     def shut_down(self) -> None:
-        """Stop the process and drop all requests."""
-        connection, self._connection, self._requests = self._connection, None, {}
+        """Stop the process for good. No request emits a signal afterwards."""
+        self._is_shut_down = True
+        self._close_connection()
+
+    def _close_connection(self) -> list[WorkerRequest]:
+        """Stop the process, and return the requests that it did not complete."""
+        connection, self._connection = self._connection, None
+        requests, self._requests = self._requests, {}
         if connection:
             connection.close()
+        return list(requests.values())
 
     def _submit(self, priority: Priority, function: Callable[..., object], *arguments: object) -> WorkerRequest:
-        task = Task(next(self._request_ids), priority, self._state.model_path, pickle.dumps((function, arguments)))
-        self._connection = self._connection or _Connection(self._arguments, self._message_received.emit)
-        self._connection.send(task)
-        request = self._requests[task.request_id] = WorkerRequest(task.request_id, self._cancel_request)
+        request_id, state = next(self._request_ids), self._state
+        request = WorkerRequest(request_id, self._cancel_request)
+        if not self._is_shut_down:
+            unsaved, payload = state.store.get_unsaved_annotations(), pickle.dumps((function, arguments))
+            self._connection = self._connection or _Connection(self._arguments, self._message_received.emit)
+            self._connection.send(Task(request_id, priority, state.opened_path, state.model_path, unsaved, payload))
+            self._requests[request_id] = request
         return request
 
     def _cancel_request(self, request_id: int) -> None:
@@ -142,27 +151,26 @@ class WorkerClient(QObject):
     def _dispatch_message(self, connection: _Connection, message: tuple[int, Reply, Any] | None) -> None:
         if connection is not self._connection:
             return
-        if message is None:
-            requests = self._requests
-            self.shut_down()
-            for request in requests.values():
-                request.failed.emit(_CRASH_MESSAGE)
-            return
-        request_id, reply, value = message
-        if reply is Reply.DOWNLOAD:
+        request_id, reply, value = message or (-1, None, None)
+        if reply in (Reply.FAILED, Reply.DEVICE_FAILED) and value[1]:
+            logging.getLogger(__name__).error("Unexpected exception in the worker process:\n%s", value[1])
+        if reply in (None, Reply.DEVICE_FAILED):
+            description = _DEVICE_MESSAGE.format(value[0].splitlines()[0]) if value else _CRASH_MESSAGE
+            for interrupted_request in self._close_connection():
+                interrupted_request.failed.emit(description)
+        elif reply is Reply.DOWNLOAD:
             self.download_progressed.emit(*value)
-        elif request_id not in self._requests:
-            return
-        elif reply is Reply.PARTIAL:
-            self._requests[request_id].partial_received.emit(value)
-        elif reply is Reply.VALUE:
-            self._requests[request_id].value_received.emit(value)
-        elif reply is Reply.FINISHED:
-            request = self._requests.pop(request_id)
-            request.finished.emit()
-        else:
-            description, traceback = value
-            if traceback:
-                logging.getLogger(__name__).error("Unexpected exception in the worker process:\n%s", traceback)
-            request = self._requests.pop(request_id)
-            request.failed.emit(description)
+        elif request := self._requests.get(request_id):
+            match reply:
+                case Reply.PARTIAL:
+                    request.partial_received.emit(value)
+                case Reply.PROGRESS:
+                    request.progressed.emit(*value)
+                case Reply.VALUE:
+                    request.value_received.emit(value)
+                case Reply.FINISHED:
+                    del self._requests[request_id]
+                    request.finished.emit()
+                case _:
+                    del self._requests[request_id]
+                    request.failed.emit(value[0])

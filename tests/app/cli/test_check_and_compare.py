@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from maskcount.app.cli import check, compare
+from maskcount.app import counting
 from maskcount.app.cli.main import run_command_line
 
 
@@ -12,8 +12,7 @@ from maskcount.app.cli.main import run_command_line
 def fakes(monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "inference" / "review")
     module = importlib.import_module("review_fakes")
-    for command in (check, compare):
-        monkeypatch.setattr(command, "create_counter", module.DiskCounter)
+    monkeypatch.setattr(counting, "load_counter", module.DiskCounter)
     return module
 
 

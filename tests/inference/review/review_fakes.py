@@ -1,5 +1,7 @@
 """Synthetic images of bright disks, and a counter that detects them."""
 
+from types import SimpleNamespace
+
 import cv2
 import numpy as np
 from PIL import Image
@@ -8,6 +10,10 @@ from maskcount.annotation.dataset import ImageRecord
 from maskcount.annotation.model import Annotation, Status
 from maskcount.annotation.objects import Objects, make_square_boxes
 from maskcount.annotation.proposal import Proposal
+from maskcount.inference.count_settings import read_count_settings
+from maskcount.inference.migration import open_directory
+from maskcount.inference.pipeline import Pipeline
+from maskcount.inference.review.check import check_directory
 
 IMAGE_SIZE = (320, 240)
 SIDE = 16
@@ -46,7 +52,7 @@ def create_proposal(points=CENTERS, scores=0.95, label="berry"):
         scores=scores,
         label_indices=np.zeros(len(points), int),
         sizes=np.full((len(points), 2), float(SIDE)),
-        descriptors=np.ones((len(points), 1)),
+        descriptors=np.full((len(points), 64), 1 / 8),
         score_samples=scores[:, None],
         density_maps=np.histogram2d(*points.T[::-1], (60, 80), ((0, 240), (0, 320)), weights=scores)[0][None],
     )
@@ -55,11 +61,17 @@ def create_proposal(points=CENTERS, scores=0.95, label="berry"):
 class DiskCounter:
     exemplars = ()
     needs_exemplars = True
-    device = "cpu"
+    device = SimpleNamespace(type="cpu")
 
     def __init__(self, *arguments, **options):
         pass
 
-    def propose(self, pixels, exemplars, carried_exemplars=()):
+    def propose(self, image, exemplars, carried_exemplars=(), **options):
+        pixels = getattr(image, "pixels", image)
         centers = cv2.connectedComponentsWithStats((pixels.min(axis=2) == 255).astype(np.uint8))[3][1:]
         return create_proposal(centers, label=[*exemplars, *carried_exemplars][0].label)
+
+
+def run_check(directory, get_counter=DiskCounter):
+    pipeline = get_counter and Pipeline(read_count_settings(directory), get_counter)
+    return check_directory(open_directory(directory), pipeline)

@@ -1,23 +1,18 @@
-import math
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from maskcount.annotation.errors import DownloadError
+from maskcount.annotation import index
+from maskcount.annotation.errors import DownloadError, EditError
 from maskcount.annotation.model import Annotation, Status
 from maskcount.annotation.objects import Objects, Origin
 from maskcount.annotation.project import Project, write_project
 from maskcount.annotation.regions import Region
-from maskcount.inference.review import fingerprint_cache
-from maskcount.inference.review.changes import edit_annotation_file
-from maskcount.inference.review.check import check_directory
+from maskcount.annotation.store import edit_annotation_file
+from maskcount.inference.review.dataset_checks import is_misspelling
 from maskcount.inference.review.findings import apply_fix, dismiss_finding
-from maskcount.inference.review.object_edits import ObjectReference, add_exemplar_boxes, delete_object, set_unsure
 from maskcount.inference.review.proposal_checks import check_against_proposal
-from maskcount.inference.review.workflow import ReviewError
 
 
 def create_faulty_annotation(fakes, kind):
@@ -28,12 +23,12 @@ def create_faulty_annotation(fakes, kind):
     return {
         "missing": fakes.create_annotation(points[:-1]),
         "spurious": fakes.create_annotation([*points, (80, 215)]),
-        "misplaced": fakes.create_annotation([*points[:-1], (280, 174)]),
+        "misplaced": fakes.create_annotation([*points[:-1], (280, 165)]),
         "duplicate": fakes.create_annotation([*points, (282, 151)]),
         "outside_image": fakes.create_annotation([*points, (400, 10)]),
-        "unsure": set_unsure(annotation, ObjectReference.from_row(annotation.objects, 11), True),
+        "unsure": replace(annotation, objects=annotation.objects.assign(np.array([11]), is_unsure=True)),
         "too_few_exemplars": fakes.create_annotation(fakes.CENTERS[1:], box_count=1),
-        "label_spelling": fakes.create_annotation(label="Berry "),
+        "label_spelling": fakes.create_annotation(label="bery"),
         "unchecked_proposal": replace(annotation, objects=accepted, editing_seconds=0.4),
     }[kind]
 
@@ -41,7 +36,7 @@ def create_faulty_annotation(fakes, kind):
 EXPECTED_POINTS = {
     "missing": (280, 150),
     "spurious": (80, 215),
-    "misplaced": (280, 174),
+    "misplaced": (280, 165),
     "duplicate": (282, 151),
     "outside_image": (400, 10),
     "unsure": (280, 150),
@@ -55,14 +50,15 @@ EXPECTED_POINTS = {
 @pytest.mark.parametrize("kind", EXPECTED_POINTS)
 def test_each_error_gives_one_finding_that_a_fix_or_dismissal_removes(tmp_path, fakes, kind, resolve):
     fakes.write_image(tmp_path, "a", fakes.create_annotation())
+    write_project(Project(tmp_path, labels=("berry",)))
     record = fakes.write_image(tmp_path, "b", create_faulty_annotation(fakes, kind))
     content = record.annotation_path.read_bytes()
-    [finding] = check_directory(tmp_path, fakes.DiskCounter).findings
+    [finding] = fakes.run_check(tmp_path).findings
     assert (finding.record, finding.kind, finding.point) == (record, kind, EXPECTED_POINTS[kind])
     assert 0.4 <= finding.score <= 1
     assert record.annotation_path.read_bytes() == content
     edit_annotation_file(record, lambda annotation: resolve(annotation, finding))
-    assert check_directory(tmp_path, fakes.DiskCounter).findings == []
+    assert fakes.run_check(tmp_path).findings == []
     if resolve is apply_fix:
         assert record.read_annotation().counts == {"berry": 12}
 
@@ -70,64 +66,107 @@ def test_each_error_gives_one_finding_that_a_fix_or_dismissal_removes(tmp_path, 
 @pytest.mark.parametrize("kind", ["missing", "spurious", "misplaced", "duplicate"])
 def test_fix_applies_only_once(tmp_path, fakes, kind):
     record = fakes.write_image(tmp_path, "a", create_faulty_annotation(fakes, kind))
-    [finding] = check_directory(tmp_path, fakes.DiskCounter).findings
-    with pytest.raises(ReviewError, match="no longer applies"):
+    [finding] = fakes.run_check(tmp_path).findings
+    with pytest.raises(EditError, match="no longer applies"):
         apply_fix(apply_fix(record.read_annotation(), finding), finding)
 
 
 def test_exact_duplicates_keep_one_point(tmp_path, fakes):
     record = fakes.write_image(tmp_path, "a", fakes.create_annotation([*fakes.CENTERS[3:], *[fakes.CENTERS[5]] * 2]))
     annotation = record.read_annotation()
-    for finding in check_directory(tmp_path, fakes.DiskCounter).findings:
+    for finding in fakes.run_check(tmp_path).findings:
         annotation = apply_fix(annotation, finding)
     assert annotation.counts == {"berry": 12}
 
 
-def test_point_that_repeats_a_box_is_no_error_and_is_deleted_with_it(tmp_path, fakes):
+def test_point_that_repeats_a_box_is_no_error(tmp_path, fakes):
     annotation = fakes.create_annotation(fakes.CENTERS)
     fakes.write_image(tmp_path, "a", annotation)
-    assert check_directory(tmp_path, fakes.DiskCounter).findings == []
-    assert delete_object(annotation, ObjectReference.from_row(annotation.objects, 0)).counts == {"berry": 11}
+    assert fakes.run_check(tmp_path).findings == []
 
 
 def test_point_just_outside_is_moved_to_the_border(tmp_path, fakes):
     record = fakes.write_image(tmp_path, "a", fakes.create_annotation([(-2, 100)]))
-    [finding] = check_directory(tmp_path).findings
+    [finding] = fakes.run_check(tmp_path, None).findings
     assert apply_fix(record.read_annotation(), finding).objects.centers[-1].tolist() == [0, 100]
 
 
 def test_project_spelling_beats_the_majority(tmp_path, fakes):
     write_project(Project(tmp_path, labels=("Berry",)))
     fakes.write_image(tmp_path, "a", fakes.create_annotation())
-    assert [finding.replacement for finding in check_directory(tmp_path).findings] == ["Berry"]
+    assert [finding.replacement for finding in fakes.run_check(tmp_path, None).findings] == ["Berry"]
 
 
 def test_duplicate_image_keeps_the_annotated_copy_and_is_cached(tmp_path, fakes, monkeypatch):
     copy = fakes.write_image(tmp_path, "a", seed=1)
     fakes.write_image(tmp_path, "b", fakes.create_annotation(), seed=1)
     fakes.write_image(tmp_path, "c", seed=2)
-    [finding] = check_directory(tmp_path).findings
+    [finding] = fakes.run_check(tmp_path, None).findings
     assert (finding.record, finding.kind) == (copy, "duplicate_image")
-    monkeypatch.setattr(fingerprint_cache, "compute_image_fingerprint", lambda _: pytest.fail("decoded again"))
-    assert check_directory(tmp_path).findings == [finding]
+    monkeypatch.setattr(index, "compute_image_fingerprint", lambda _: pytest.fail("decoded again"))
+    assert fakes.run_check(tmp_path, None).findings == [finding]
     edit_annotation_file(copy, lambda annotation: apply_fix(annotation, finding))
     assert copy.read_annotation().events[-1].reason == "duplicate of b.png"
-    assert check_directory(tmp_path).findings == []
+    assert fakes.run_check(tmp_path, None).findings == []
 
 
 def test_model_is_not_loaded_for_drafts(tmp_path, fakes):
     fakes.write_image(tmp_path, "a", fakes.create_annotation([], status=Status.DRAFT))
-    report = check_directory(tmp_path, lambda: pytest.fail("loaded"))
+    report = fakes.run_check(tmp_path, lambda: pytest.fail("loaded"))
     assert (report.findings, len(report.skipped)) == ([], 1)
 
 
-def test_image_without_boxes_takes_earlier_exemplars(tmp_path, fakes):
-    for name in "ac":
-        fakes.write_image(tmp_path, name, fakes.create_annotation(fakes.CENTERS[:-1], box_count=0))
-    fakes.write_image(tmp_path, "b", fakes.create_annotation())
-    report = check_directory(tmp_path, fakes.DiskCounter)
-    assert [item.record.image_path.stem for item in report.findings if item.kind == "missing"] == ["c"]
-    assert [item.record.image_path.stem for item in report.skipped] == ["a"]
+def test_image_without_boxes_is_checked(tmp_path, fakes):
+    fakes.write_image(tmp_path, "a", fakes.create_annotation(fakes.CENTERS[:-1], box_count=0))
+    assert [item.point for item in fakes.run_check(tmp_path).findings if item.kind == "missing"] == [(280, 150)]
+
+
+def test_point_far_from_an_unmarked_object_is_not_moved(fakes):
+    """The model misses the marked object at (280, 185), and sees an unmarked one two object sides away."""
+    annotation = fakes.create_annotation([*fakes.CENTERS[3:-1], (280, 185)])
+    findings = check_against_proposal(None, annotation, fakes.create_proposal())
+    assert {item.kind: item.point for item in findings} == {"spurious": (280, 185), "missing": (280, 150)}
+    assert [item.destination for item in findings] == [None, None]
+
+
+def test_half_annotated_image_gives_one_finding(tmp_path, fakes):
+    record = fakes.write_image(tmp_path, "a", fakes.create_annotation(fakes.CENTERS[3:6]))
+    [finding] = fakes.run_check(tmp_path).findings
+    assert (finding.kind, finding.unmarked.centers.tolist()) == ("incomplete", fakes.CENTERS[6:].tolist())
+    assert apply_fix(record.read_annotation(), finding).status is Status.NEEDS_REWORK
+    edit_annotation_file(record, lambda annotation: dismiss_finding(annotation, finding))
+    assert fakes.run_check(tmp_path).findings == []
+
+
+def test_mistyped_labels_are_renamed_to_the_label_of_the_project(tmp_path, fakes):
+    write_project(Project(tmp_path, labels=("wheat head",)))
+    labels = ["wheat haed", "wheat_head", "Wheat Head", "wheat head", "weed"]
+    records = [
+        fakes.write_image(tmp_path, str(i), fakes.create_annotation(label=label)) for i, label in enumerate(labels)
+    ]
+    findings = fakes.run_check(tmp_path, None).findings
+    assert [(item.label, item.replacement) for item in findings] == [(label, "wheat head") for label in labels[:3]]
+    for finding in findings:
+        edit_annotation_file(finding.record, lambda annotation, finding=finding: apply_fix(annotation, finding))
+    assert [list(record.read_annotation().counts) for record in records] == [["wheat head"]] * 4 + [["weed"]]
+
+
+@pytest.mark.parametrize(
+    ("label", "other_label", "expected"),
+    [
+        ("pears", "pear", True),
+        ("tomatto", "tomato", True),
+        ("wheathead", "wheat-head", True),
+        ("stage1", "stage 1", True),
+        ("ripe", "unripe", False),
+        ("pear", "peas", False),
+        ("stage 1", "stage 2", False),
+        ("grade a", "grade b", False),
+        ("grade a+", "grade a", False),
+    ],
+)
+def test_only_typing_errors_are_misspellings(label, other_label, expected):
+    assert is_misspelling(label, other_label) is is_misspelling(other_label, label) is expected
 
 
 def test_failures_leave_the_other_findings(tmp_path, fakes):
@@ -136,7 +175,7 @@ def test_failures_leave_the_other_findings(tmp_path, fakes):
 
     fakes.write_image(tmp_path, "a").annotation_path.write_text("{")
     fakes.write_image(tmp_path, "b", create_faulty_annotation(fakes, "duplicate"))
-    report = check_directory(tmp_path, fail_to_load)
+    report = fakes.run_check(tmp_path, fail_to_load)
     assert [finding.kind for finding in report.findings] == ["duplicate"]
     assert ["a.json" in str(report.failures[0]), str(report.failures[1])] == [True, "no network"]
 
@@ -183,18 +222,4 @@ def test_empty_proposal_and_empty_annotation(fakes):
         item.score < 0.5 for item in check_against_proposal(None, fakes.create_annotation(), fakes.create_proposal([]))
     )
     empty = Annotation(fakes.IMAGE_SIZE).record_status(Status.FINISHED)
-    assert [item.kind for item in check_against_proposal(None, empty, fakes.create_proposal())] == ["missing"] * 12
-
-
-@given(st.lists(st.tuples(st.integers(0, 30), st.integers(0, 30)), min_size=1, max_size=12))
-def test_added_exemplar_boxes_keep_the_count(points):
-    objects = Objects.concatenate([Objects.from_boxes([(60, 60, 99, 99)], "a"), Objects.from_points(points, "a")])
-    annotation = Annotation((100, 100), objects)
-    try:
-        edited = add_exemplar_boxes(annotation, "a")
-    except ReviewError:
-        assert all(min(point) < 2 or sum(math.dist(point, other) < 2 for other in points) > 1 for point in points)
-    else:
-        assert edited.counts == annotation.counts
-        assert 1 < edited.objects.is_box.sum() <= 3
-        assert edited.objects.boxes.min() >= 0
+    assert [item.kind for item in check_against_proposal(None, empty, fakes.create_proposal())] == ["incomplete"]

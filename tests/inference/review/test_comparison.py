@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import reduce
 
 from hypothesis import given
 from hypothesis import strategies as st
@@ -15,7 +16,9 @@ from maskcount.inference.review.comparison import (
     compare_directories,
     compare_with_proposal,
     describe_agreement,
+    list_disagreements,
 )
+from maskcount.inference.review.findings import edit_annotation
 
 POINT_LISTS = st.lists(st.tuples(st.integers(0, 60), st.integers(0, 60)), max_size=15)
 
@@ -29,11 +32,24 @@ def test_every_object_is_agreed_or_disputed(points_a, points_b):
     assert compare_annotations(None, first, first).counts.f1 == 1
 
 
+@given(*[st.dictionaries(st.tuples(st.integers(0, 3), st.integers(0, 3)), st.sampled_from("ab"))] * 2)
+def test_taking_every_version_of_b_gives_b(labels_a, labels_b):
+    first, second = (
+        Annotation((400, 400), Objects.from_points([(50 * x, 50 * y) for x, y in labels], list(labels.values())))
+        for labels in (labels_a, labels_b)
+    )
+    merged = reduce(edit_annotation, list_disagreements(compare_annotations(None, first, second)), first)
+    assert merged.shapes_hash == second.shapes_hash
+
+
 def test_labels_must_agree_except_in_case(fakes):
     reference, other = fakes.create_annotation(), fakes.create_annotation(label="object")
     assert compare_annotations(None, reference, fakes.create_annotation(label="Berry")).counts.f1 == 1
     assert compare_annotations(None, reference, other, ignore_labels=True).counts.f1 == 1
-    assert "no label in common" in describe_agreement([compare_annotations(None, reference, other)])
+    hint = (
+        "12 objects differ only in their label, most often 'berry' in A and 'object' in B; ignoring labels, F1 is 1.0"
+    )
+    assert hint in describe_agreement([compare_annotations(None, reference, other)])
 
 
 def test_region_of_either_side_limits_the_comparison(fakes):

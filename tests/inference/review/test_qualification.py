@@ -4,12 +4,12 @@ from maskcount.annotation.dataset import find_image_records
 from maskcount.annotation.errors import FileError
 from maskcount.annotation.model import Status
 from maskcount.annotation.project import Project, read_project
+from maskcount.inference.migration import open_directory
 from maskcount.inference.review.qualification import (
     create_qualification_test,
     grade_qualification_test,
     select_references,
 )
-from maskcount.inference.review.summary import summarize_images
 
 
 @pytest.fixture
@@ -21,7 +21,7 @@ def project(tmp_path, fakes):
 
 @pytest.fixture
 def references(project):
-    return select_references(list(summarize_images(find_image_records(project.directory), project)), 15)
+    return select_references(list(open_directory(project.directory).summaries.values()), 15)
 
 
 @pytest.fixture

@@ -2,8 +2,8 @@ import pytest
 
 from maskcount.annotation.model import Status
 from maskcount.annotation.project import Project
+from maskcount.inference.migration import open_directory
 from maskcount.inference.review.statistics import compute_count_histogram, compute_statistics, format_statistics
-from maskcount.inference.review.summary import summarize_images
 
 
 def test_counts_cover_complete_images_and_progress_covers_all(tmp_path, fakes):
@@ -17,7 +17,7 @@ def test_counts_cover_complete_images_and_progress_covers_all(tmp_path, fakes):
     }
     records = [fakes.write_image(tmp_path, name, annotation) for name, annotation in annotations.items()]
     project = Project(tmp_path, assignments={"f.png": "li"})
-    statistics = compute_statistics(list(summarize_images(records, project)), project)
+    statistics = compute_statistics(list(open_directory(tmp_path, records).summaries.values()), project)
     assert (statistics.image_count, statistics.complete_image_count) == (6, 2)
     assert (statistics.total_count, statistics.mean_count, statistics.max_count) == (18, 9, 12)
     assert statistics.box_pixel_ratio == pytest.approx(16 * 16 / (320 * 240))

@@ -2,11 +2,13 @@ from dataclasses import replace
 
 import pytest
 
+from maskcount.annotation.checks import exclude_annotation, restore_annotation
+from maskcount.annotation.edits import add_point
+from maskcount.annotation.errors import EditError, StaleFileError
 from maskcount.annotation.locks import ImageLock, LockedError
 from maskcount.annotation.model import Status
+from maskcount.annotation.store import edit_annotation_file, revert_change
 from maskcount.inference.review import workflow
-from maskcount.inference.review.changes import StaleFileError, edit_annotation_file, revert_change
-from maskcount.inference.review.object_edits import add_point
 
 
 def add_berry(annotation):
@@ -48,7 +50,7 @@ def test_one_round_approves_at_once(fakes):
 
 @pytest.mark.parametrize("status", [Status.NEW, Status.DRAFT, Status.EXCLUDED, Status.APPROVED])
 def test_unfinished_image_cannot_be_approved(fakes, status):
-    with pytest.raises(workflow.ReviewError, match=status):
+    with pytest.raises(EditError, match=status):
         workflow.approve_annotation(fakes.create_annotation(status=status), 2)
 
 
@@ -65,11 +67,11 @@ def test_unfinished_image_cannot_be_approved(fakes, status):
 )
 def test_restoring_never_promotes_an_image(fakes, status, expected):
     annotation = replace(fakes.create_annotation(), status=status)
-    with pytest.raises(workflow.ReviewError, match="reason"):
-        workflow.exclude_annotation(annotation, " ")
-    excluded = workflow.exclude_annotation(annotation, "blurred")
-    assert workflow.restore_annotation(excluded).status is expected
-    assert workflow.restore_annotation(add_berry(excluded)).status is Status.DRAFT
+    with pytest.raises(EditError, match="reason"):
+        exclude_annotation(annotation, " ")
+    excluded = exclude_annotation(annotation, "blurred")
+    assert restore_annotation(excluded).status is expected
+    assert restore_annotation(add_berry(excluded)).status is Status.DRAFT
 
 
 def test_change_is_reverted_byte_for_byte_and_redone(tmp_path, fakes):
@@ -106,7 +108,9 @@ def test_newer_file_is_never_overwritten(tmp_path, fakes):
     assert record.read_annotation() == newer
 
 
-@pytest.mark.parametrize(("points", "expected"), [([], Status.DRAFT), ([(9, 9)], Status.EXTERNAL)])
+@pytest.mark.parametrize(
+    ("points", "expected"), [([], Status.DRAFT), ([(9, 9), (9, 60), (9, 120), (9, 180)], Status.EXTERNAL)]
+)
 def test_added_point_does_not_make_a_file_of_exemplars_complete(tmp_path, fakes, points, expected):
     record = fakes.write_image(tmp_path, "a", fakes.create_annotation(points, status=Status.EXTERNAL))
     edit_annotation_file(record, add_berry)

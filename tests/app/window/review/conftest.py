@@ -6,7 +6,7 @@ from PySide6.QtGui import QKeySequence
 from PySide6.QtTest import QTest
 
 from maskcount.app.window.context import WindowContext
-from maskcount.app.window.review.workspace import ReviewWorkspace
+from maskcount.app.window.main_window import MainWindow
 
 
 @pytest.fixture
@@ -23,20 +23,19 @@ def directory(tmp_path):
 
 @pytest.fixture
 def context(qapp, fakes):
-    context = WindowContext(counter_factory="review_fakes:DiskCounter")
-    yield context
-    context.shut_down()
+    return WindowContext(counter_factory="review_fakes:DiskCounter")
 
 
 @pytest.fixture
 def workspace(qtbot, context):
-    workspace = ReviewWorkspace(context)
-    qtbot.addWidget(workspace, before_close_func=ReviewWorkspace.shut_down)
-    workspace.resize(1300, 800)
-    with qtbot.waitActive(workspace):
-        workspace.show()
-        workspace.activateWindow()
-    return workspace
+    window = MainWindow(context)
+    qtbot.addWidget(window)
+    window.show_workspace("Review")
+    window.resize(1300, 800)
+    with qtbot.waitActive(window):
+        window.show()
+        window.activateWindow()
+    yield window.workspaces["Review"]  # A generator keeps `window` alive.
 
 
 @pytest.fixture
@@ -47,8 +46,8 @@ def wait_until(qtbot):
 @pytest.fixture
 def open_directory(workspace, context, directory, wait_until):
     def open_and_wait(page=None):
-        context.open_path(directory)
-        wait_until(lambda: workspace.state.is_loaded)
+        workspace.window().open_path(directory)
+        wait_until(lambda: not workspace.store.is_checking)
         workspace.show_page(page or workspace.queue_page)
 
     return open_and_wait

@@ -1,10 +1,12 @@
+from dataclasses import replace
+
 import pytest
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QInputDialog, QLabel
 
 from maskcount.annotation.locks import ImageLock
 from maskcount.annotation.model import Status
-from maskcount.annotation.project import read_project
+from maskcount.annotation.project import read_project, update_project
 from maskcount.inference.review.workflow import approve_annotation, get_review_rounds
 
 
@@ -50,6 +52,29 @@ def test_repeated_enter_approves_no_unseen_image_and_no_second_round(records, pr
     assert list(get_review_rounds(records[1].read_annotation())) == [1]
 
 
+def test_first_round_is_not_called_approval_until_one_round_suffices(
+    workspace, records, directory, press_key, wait_for_image, wait_until
+):
+    page = workspace.queue_page
+    press_key("D")
+    wait_for_image(records[1])
+    press_key("Return")
+    assert workspace.window().statusBar().currentMessage() == "Recorded a review round of b.png; approval takes two"
+    assert page.verdict_panel.status_label.text() == "Round 1 done"
+    update_project(directory, lambda project: replace(project, review_round_count=1))
+    press_key("F5")
+    wait_until(lambda: page.verdict_panel.status_label.text() == "Approved")
+    assert page.filter_box.currentText() == "Waiting for my review (0)"
+
+
+def test_enter_approves_every_selected_row_in_one_step(workspace, records, press_key):
+    workspace.queue_page.table.selectAll()
+    press_key("Return")
+    assert [list(get_review_rounds(record.read_annotation())) for record in records[:2]] == [[1, 2], [1]]
+    press_key("Ctrl+Z")
+    assert [list(get_review_rounds(record.read_annotation())) for record in records[:2]] == [[1], []]
+
+
 def test_rework_and_exclusion_record_their_reasons(records, press_key, wait_for_image, answer_prompts):
     press_key("R")
     wait_for_image(records[1])
@@ -81,7 +106,7 @@ def test_locked_image_is_not_changed_and_undo_can_be_repeated(workspace, records
     lock = ImageLock(records[0], "ben")
     with lock.hold():
         press_key("Return")
-        assert "ben has it open" in workspace.error_label.text()
+        assert "ben has it open" in workspace.window().notices.texts["directory"]
         assert "ben" in workspace.queue_page.view.notice.text()
     assert records[0].read_annotation().status is Status.FINISHED
     press_key("Return")
@@ -96,7 +121,7 @@ def test_file_that_changed_after_display_is_shown_instead_of_approved(workspace,
     records[0].write_annotation(newer := fakes.create_annotation([]))
     press_key("Return")
     assert records[0].read_annotation() == newer == workspace.queue_page.view.annotation
-    assert "changed after it was displayed" in workspace.error_label.text()
+    assert "changed after it was displayed" in workspace.window().notices.texts["directory"]
 
 
 def test_refresh_finds_work_of_others_and_unreadable_files(workspace, records, fakes, press_key, wait_until):
@@ -105,6 +130,7 @@ def test_refresh_finds_work_of_others_and_unreadable_files(workspace, records, f
     records[1].annotation_path.write_text("{")
     press_key("F5")
     wait_until(lambda: page.table.rows == records)
+    wait_until(lambda: [finding.kind for finding in workspace.store.findings.get(records[1], ())] == ["unreadable"])
     page.filter_box.setCurrentIndex(page.filter_box.findData("Unreadable"))
     assert page.table.rows == [records[1]]
     wait_until(lambda: any("invalid JSON" in label.text() for label in page.view.findChildren(QLabel)))

@@ -10,8 +10,7 @@ def test_findings_are_fixed_dismissed_and_undone_by_key(
     workspace, context, directory, fakes, open_directory, press_key, wait_until
 ):
     record = fakes.write_image(directory, "a", fakes.create_annotation([*fakes.CENTERS[3:-1], (41, 91), (80, 215)]))
-    page, editor_requests = workspace.findings_page, []
-    context.editor_requested.connect(lambda *request: editor_requests.append(request))
+    page = workspace.findings_page
     open_directory(page)
     assert [finding.kind for finding in page.table.rows] == ["duplicate"]
     press_key("M")
@@ -20,8 +19,6 @@ def test_findings_are_fixed_dismissed_and_undone_by_key(
     page.table.select_index(0)
     x1, y1, x2, y2 = page.view.canvas.viewport.box
     assert x1 < findings[0].point[0] < x2 < x1 + 300 and y1 < findings[0].point[1] < y2
-    press_key("E")
-    assert editor_requests == [(record, findings[0].point)]
     press_key("N")
     assert page.table.rows == findings[1:]
     press_key("Ctrl+Z")
@@ -33,7 +30,7 @@ def test_findings_are_fixed_dismissed_and_undone_by_key(
 
 
 def test_selected_findings_are_one_undo_step(workspace, directory, fakes, open_directory, press_key, wait_until):
-    labels = dict(zip("abcd", ["berry", "berry", "Berry", "BERRY"], strict=True))
+    labels = dict(zip("abcd", ["berry", "berry", "Berry", "bery"], strict=True))
     records = [fakes.write_image(directory, name, fakes.create_annotation(label=labels[name])) for name in labels]
     page = workspace.findings_page
     open_directory(page)
@@ -43,6 +40,66 @@ def test_selected_findings_are_one_undo_step(workspace, directory, fakes, open_d
     assert [record.read_annotation().counts for record in records] == [{"berry": 12}] * 4
     press_key("Ctrl+Z")
     assert [record.read_annotation().counts for record in records] == [{label: 12} for label in labels.values()]
+
+
+def test_queue_shows_the_findings_of_the_model(workspace, directory, fakes, open_directory, press_key, wait_until):
+    fakes.write_image(directory, "a", fakes.create_annotation([*fakes.CENTERS[3:], (41, 91)]))
+    record = fakes.write_image(directory, "b", fakes.create_annotation(fakes.CENTERS[3:-1]))
+    page = workspace.findings_page
+    open_directory(page)
+    page.kind_box.setCurrentIndex(page.kind_box.findData("duplicate"))
+    press_key("M")
+    wait_until(lambda: record in workspace.store.findings)
+    press_key("1")
+    press_key("D")
+    wait_until(lambda: workspace.queue_page.view.annotation and workspace.queue_page.view.record == record)
+    assert workspace.queue_page.findings_button.text() == "Show 1 probable error  (G)"
+    press_key("G")
+    assert (page.table.get_current_row().record, page.table.get_current_row().kind) == (record, "missing")
+
+
+def test_findings_stay_grouped_and_the_selection_skips_none(
+    workspace, directory, fakes, open_directory, press_key, wait_until
+):
+    for name, offsets in {"a": (0, 3, 4), "b": (1, 2)}.items():
+        duplicates = [(x + offset, y) for (x, y), offset in zip(fakes.CENTERS[3:], offsets, strict=False)]
+        fakes.write_image(directory, name, fakes.create_annotation([*fakes.CENTERS[3:], *duplicates]))
+    page = workspace.findings_page
+    open_directory(page)
+    wait_until(page.fix_button.isEnabled)
+    findings = list(page.table.rows)
+    assert [finding.record.image_path.stem for finding in findings] == list("aaabb")
+    page.name_field.setText("B.png")
+    assert page.table.rows == findings[3:]
+    page.name_field.clear()
+    wait_until(page.fix_button.isEnabled)
+    page.table.setFocus()
+    press_key("Shift+Down")
+    assert len(page.view.canvas._layers["findings"].points) == 2
+    press_key("Return")
+    assert (page.table.rows, page.table.get_current_row()) == (findings[2:], findings[2])
+
+
+def test_keys_merge_two_annotations(workspace, directory, tmp_path, fakes, open_directory, press_key, wait_until):
+    records = [fakes.write_image(directory, name, fakes.create_annotation(fakes.CENTERS[3:-1])) for name in "ab"]
+    other = fakes.create_annotation(fakes.CENTERS[4:])
+    other = replace(other, objects=other.objects.assign([3], labels="leaf"))
+    for name, annotation in {"a": other, "b": fakes.create_annotation()}.items():
+        fakes.write_image(tmp_path / "other", name, annotation)
+    page = workspace.compare_page
+    open_directory(page)
+    page.compare_with_directory(tmp_path / "other")
+    wait_until(lambda: page.merge_view.disagreements)
+    assert [finding.kind for finding in page.merge_view.disagreements] == ["spurious", "wrong_label", "missing"]
+    for key in ("B", "B", "Ctrl+Z", "A", "B", "B"):  # The first key only shows the first disagreement.
+        press_key(key)
+    assert records[0].read_annotation().counts == {"berry": 11, "leaf": 1}
+    wait_until(lambda: page.merge_view.disagreements)
+    press_key("Shift+B")
+    assert records[1].read_annotation().counts == {"berry": 12}
+    page.compare_with_directory(tmp_path / "other")
+    wait_until(lambda: not page.is_running)
+    assert [row.open_count for row in page.table.rows] == [0, 0]
 
 
 def test_duplicate_image_is_found_in_the_background(workspace, directory, fakes, open_directory, press_key, wait_until):
@@ -65,7 +122,9 @@ def test_click_on_the_contact_sheet_deletes_and_restores(
     page = workspace.contact_sheet_page
     open_directory(page)
     wait_until(lambda: len(page.sheet) == 13)
-    qtbot.mouseClick(page.grid.viewport(), Qt.MouseButton.LeftButton, pos=page.grid.get_cell_rect(0).center())
+    qtbot.mouseClick(
+        page.grid.viewport(), Qt.MouseButton.LeftButton, pos=page.grid.visualRect(page.grid.currentIndex()).center()
+    )
     assert record.read_annotation().objects == fakes.create_annotation().objects
     assert page.is_deleted(page.sheet.get_crop(0))
     page.grid.repaint()
@@ -74,7 +133,7 @@ def test_click_on_the_contact_sheet_deletes_and_restores(
     press_key("Ctrl+Z")
     assert page.is_deleted(page.sheet.get_crop(0))
     workspace.show_page(workspace.queue_page)
-    workspace.history.edit_annotations("", [(record, lambda _: fakes.create_annotation(fakes.CENTERS[3:] + 1))])
+    workspace.review_actions.edit_annotations("", {record: lambda _: fakes.create_annotation(fakes.CENTERS[3:] + 1)})
     workspace.show_page(page)
     wait_until(lambda: len(page.sheet) == 12)
 
@@ -93,18 +152,19 @@ def test_comparison_lists_the_worst_image_first(
         assert [row.count_difference for row in page.table.rows] == [2, 0]
         assert "recall 1.000" in page.summary_label.text()
     page.table.select_index(0)
+    wait_until(lambda: page.merge_view.disagreements)
     press_key("N")
-    assert page.view.focus_point == (200, 150)
+    assert page.merge_view.view.focus_point == (200, 150)
 
 
 def test_statistics_follow_edits(workspace, context, directory, fakes, open_directory):
     record = fakes.write_image(directory, "a", fakes.create_annotation())
     page = workspace.statistics_page
     open_directory(page)
-    assert (page.value_labels["Objects"].text(), page.histogram.counts["10–24"]) == ("12", 1)
+    assert (page.value_labels["Objects"].text(), page.histogram.bars[1].caption) == ("12", "1 (100%)")
     record.write_annotation(fakes.create_annotation([]))
-    context.reload_annotation(record)
-    assert (page.value_labels["Objects"].text(), page.histogram.counts["0–9"]) == ("3", 1)
+    context.directory_state.announce_annotations([record])
+    assert (page.value_labels["Objects"].text(), page.histogram.bars[0].caption) == ("3", "1 (100%)")
     assert not page.grab().isNull()
 
 
