@@ -15,19 +15,18 @@ from pathlib import Path, PureWindowsPath
 
 from .errors import FileError, describe_os_error
 from .georeference import read_georeference
-from .images import IMAGE_SUFFIXES, ImageHeader, Pixels, Raster, open_raster, read_image, read_image_header
+from .images import IMAGE_SUFFIXES, Pixels, Raster, open_raster, read_image, read_image_header
 from .labelme import decode_labelme_annotation, encode_labelme_annotation, read_labelme_annotation
 from .model import Annotation
 from .orientation import align_annotation
 from .picture_binding import SUPERSEDED_KEY, bind_to_picture, is_bound_to_other_picture
 from .platforms import make_relative_path
-from .recovery import read_latest_content
+from .recovery import PROJECT_DATA_DIRECTORY_NAME, read_latest_content
 from .sizes import Scale
 from .storage import parse_json, read_bytes, read_json, write_atomically
 
 EXPORT_MANIFEST_NAME = "maskcount-manifest.json"
 PROJECT_FILE_NAME = "maskcount-project.json"
-PROJECT_DATA_DIRECTORY_NAME = "maskcount-project-files"
 OVERLAY_SUFFIX = ".overlay.jpg"
 _SYSTEM_DIRECTORIES = frozenset({"__MACOSX", "$RECYCLE.BIN", "System Volume Information", "@eaDir", "lost+found"})
 
@@ -50,16 +49,15 @@ class ImageRecord:
             if is_bound_to_other_picture(annotation, self.image_path):
                 return self.decode_annotation(None).set_extension(SUPERSEDED_KEY, document)
             header = read_image_header(*self.get_image_source(annotation))
-            return replace(align_annotation(annotation, header), image_scale=self._read_scale(header))
+            return replace(align_annotation(annotation, header), image_scale=self._read_scale())
 
         if content is None:
-            header = read_image_header(self.image_path)
-            return Annotation(header.size, image_scale=self._read_scale(header))
+            return Annotation(read_image_header(self.image_path).size, image_scale=self._read_scale())
         document = parse_json(content, self.annotation_path)
         return decode_labelme_annotation(document, self.annotation_path, align_to_image)
 
-    def _read_scale(self, header: ImageHeader) -> Scale | None:
-        georeference = read_georeference(self.image_path) if header.format == "TIFF" else None
+    def _read_scale(self) -> Scale | None:
+        georeference = read_georeference(self.image_path)
         return Scale(georeference.pixel_size, "m") if georeference and georeference.pixel_size else None
 
     def open_raster(self, annotation: Annotation | None = None) -> Raster:

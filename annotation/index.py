@@ -103,6 +103,7 @@ class DirectoryIndex:
         self.summaries: dict[ImageRecord, ImageSummary] = {}
         self.failures: dict[ImageRecord, FileError] = {}
         """A record that has been refreshed is in either `summaries` or `failures`."""
+        self._records_by_name: dict[str, ImageRecord] = {}
         self._has_fixed_records = records is not None
         self._set_records(find_image_records(directory) if records is None else records)
         self._entries: dict[ImageRecord, tuple[str, ImageSummary | FileError]] = {}
@@ -202,7 +203,7 @@ class DirectoryIndex:
 
     def _set_records(self, records: Sequence[ImageRecord]) -> None:
         self.records = list(records)
-        self._records_by_name: dict[str, ImageRecord] = {}
+        self._records_by_name = {}
 
     def _read_batch(self, records: Sequence[ImageRecord], get_project: Callable[[Path], Project]) -> None:
         has_deferred_writes = any(get_recovery_directory().glob("*.json"))
@@ -292,8 +293,8 @@ def _summarize_image(record: ImageRecord, project: Project) -> _ContentSummary:
         events=annotation.events,
         exemplar_counts=dict(Counter(objects.labels[objects.is_box].tolist())),
         decisions_hash=annotation.decisions_hash,
-        has_decisions=any(
-            map(len, (annotation.rejected, annotation.checked_cells, annotation.squares, annotation.answers))
+        has_decisions=bool(
+            len(annotation.rejected) or annotation.checked_cells or annotation.squares or annotation.answers
         ),
         square_count=len(annotation.squares),
         open_question_count=int(objects.is_unsure.sum()) + sum(not item.is_resolved for item in annotation.comments),

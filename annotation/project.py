@@ -14,14 +14,14 @@ from typing import Any, get_type_hints
 
 import numpy as np
 
-from .dataset import PROJECT_DATA_DIRECTORY_NAME, PROJECT_FILE_NAME, ImageRecord
+from .dataset import PROJECT_FILE_NAME, ImageRecord
 from .dataset import get_relative_name as get_relative_name
-from .errors import FileError, describe_os_error
+from .errors import FileError
 from .labels import LabelSet, get_label_key
 from .locks import FileLock
 from .model import Annotation, Status
 from .proposal import EXEMPLAR_COUNT, Match, Proposal
-from .recovery import read_deferred_write, read_latest_content, replace_content
+from .recovery import PROJECT_DATA_DIRECTORY_NAME, read_deferred_write, read_latest_content, replace_content
 from .serialization import decode_value, encode_value
 from .signatures import compute_content_digest
 from .sizes import Scale, ScaleLine, SizeRange
@@ -294,11 +294,6 @@ def update_project_data(project: Project, name: str, change: Callable[[Any], Any
     path = _get_data_path(project, name)
     if read_latest_content(project.directory / PROJECT_FILE_NAME) is None:
         update_project(project.directory, lambda project: project)  # Subdirectories find the data through it.
-    if not project.is_read_only:
-        try:
-            path.parent.mkdir(exist_ok=True)
-        except OSError as error:
-            raise FileError(path.parent, f"cannot create the directory: {describe_os_error(error)}") from error
     _update_file(
         path,
         lambda content: json.dumps(change(None if content is None else parse_json(content, path))).encode(),

@@ -15,6 +15,8 @@ from .platforms import remove_file
 from .signatures import compute_content_digest, get_file_signature
 from .storage import get_data_directory, read_bytes, read_json, write_atomically
 
+PROJECT_DATA_DIRECTORY_NAME = "maskcount-project-files"
+"""The one directory that a write may create."""
 RECOVERY_VERSION = 1
 _VERSION_KEY = "maskcount_recovery"
 
@@ -28,6 +30,7 @@ class Write:
     image_path: Path | None = None
     """None for a file of the project, which all users share: there a version that is not known takes precedence."""
     needs_image_file: bool = False
+    """The write waits until its image exists; for a file of the project, until the directory has any entry."""
 
 
 def get_recovery_directory() -> Path:
@@ -84,17 +87,19 @@ def discard_deferred_write(path: Path) -> None:
 
 def commit_write(write: Write) -> Path | None:
     """Write the file. If another writer has changed it, return the path of the copy that keeps the losing version."""
+    is_project_data = write.path.parent.name == PROJECT_DATA_DIRECTORY_NAME
     # An unmounted card leaves an empty, writable mount point, in which the file would be hidden later.
     if write.needs_image_file and write.image_path and get_file_signature(write.image_path) is None:
-        has_siblings = any(write.image_path.parent.glob("[!.]*"))
-        cause = "was renamed, moved or deleted" if has_siblings else "is no longer reachable"
+        cause = "is no longer reachable" if _is_empty(write.image_path.parent) else "was renamed, moved or deleted"
         raise FileError(write.image_path, f"the image {cause}")
+    if write.needs_image_file and not write.image_path and _is_empty(write.path.parents[1 if is_project_data else 0]):
+        raise FileError(write.path, "its directory is no longer reachable")
     stored_content, copy_path = read_stored_content(write.path), None
     if stored_content != write.content:
         if stored_content is not None and compute_content_digest(stored_content) not in write.known_digests:
             copy_path = write_conflict_copy(write.path, stored_content if write.image_path else write.content)
         if write.image_path or not copy_path:
-            write_atomically(write.path, write.content)
+            write_atomically(write.path, write.content, create_parents=is_project_data)
     with suppress(FileError):
         deferred_content = _read_recovery_file(get_recovery_path(write.path)).content
         if deferred_content == write.content or compute_content_digest(deferred_content) in write.known_digests:
@@ -131,6 +136,10 @@ def write_conflict_copy(path: Path, content: bytes) -> Path:
     copy_path = path.with_name(f"{path.name}.{suffix}")
     write_atomically(copy_path, content)
     return copy_path
+
+
+def _is_empty(directory: Path) -> bool:
+    return not any(directory.glob("[!.]*"))
 
 
 def _read_recovery_file(recovery_path: Path) -> Write:

@@ -8,11 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from maskcount.annotation import edits
+from maskcount.annotation import checks, edits
 from maskcount.annotation.dataset import ImageRecord
 from maskcount.annotation.document import AnnotationDocument
 from maskcount.annotation.model import Annotation, Status
 from maskcount.annotation.objects import Objects, Origin
+from maskcount.annotation.project import Project
 from maskcount.annotation.regions import Region
 from maskcount.annotation.store import DocumentStore
 
@@ -20,7 +21,7 @@ SIZE = (200, 100)
 SIDE = 10
 OPERATIONS = (
     *("add_point", "add_box", "add_negative", "delete", "move", "confirm", "relabel", "unsure", "rename"),
-    *("check_cell", "add_region", "finish", "merge", "undo", "undo", "redo"),
+    *("check_cell", "add_region", "resize", "answer", "finish", "merge", "undo", "undo", "redo"),
 )
 
 
@@ -50,10 +51,14 @@ def apply_operation(name, annotation, generator):
         case "rename":
             return edits.rename_label(annotation, "ripe", label)
         case "check_cell":
-            return edits.check_cell(annotation, (x, y, x + 50, y + 50), proposed)
+            return checks.check_cell(annotation, (x, y, x + 50, y + 50), proposed)
         case "add_region":
             region = Region("row", ((x, y), (x + 20, y), (x, y + 20)), bool(generator.integers(2)))
             return replace(annotation, regions=(*annotation.regions, region))
+        case "resize":
+            return edits.resize_selection(annotation, edits.Selection(selection.rows[:1]), (x, y, x + 9, y + 7))
+        case "answer" if len(proposed):
+            return checks.answer_candidate(annotation, proposed[:1], bool(generator.integers(2)), 0.5)
         case "finish":
             return annotation.record_status(Status.FINISHED)
     return edits.confirm_selection(annotation, selection)
@@ -132,7 +137,7 @@ def test_move_keeps_shapes_inside_the_image():
 def test_edit_voids_an_approval():
     approved = Annotation(SIZE).record_status(Status.APPROVED)
     edited = edits.add_point(approved, (5, 5), "berry", SIDE)
-    assert edits.update_status(approved, edited, is_external_complete=False).status is Status.FINISHED
+    assert edits.apply_edit(approved, edited, Project(Path())).status is Status.FINISHED
 
 
 def test_adding_a_point_beside_a_proposed_one_keeps_both():

@@ -17,15 +17,6 @@ def test_counts_skip_repeated_and_excluded_points():
     assert annotation.counts == {"ripe": 2, "unripe": 0, "leaf": 0}
 
 
-@pytest.mark.parametrize("status", Status)
-def test_ground_truth(status):
-    is_finished = status in (Status.FINISHED, Status.APPROVED)
-    only_boxes = Annotation((100, 100), BOX, status=status)
-    assert only_boxes.is_ground_truth() == is_finished
-    assert only_boxes.is_ground_truth(assume_finished=True) == (is_finished or status is Status.EXTERNAL)
-    assert replace(only_boxes, objects=OBJECTS).is_ground_truth() == (is_finished or status is Status.EXTERNAL)
-
-
 def test_finishing_records_the_author_and_the_labels():
     annotation = Annotation((100, 100), BOX).record_status(Status.FINISHED, author="ana", finished_labels=["leaf"])
     assert (annotation.finished_labels, annotation.events[0].author) == (("leaf", "ripe"), "ana")

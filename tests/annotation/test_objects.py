@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from maskcount.annotation.objects import Objects, make_square_boxes
+from maskcount.annotation.objects import Objects, find_central_points, make_square_boxes
 
 
 def test_corners_are_sorted_and_geometry_is_derived():
@@ -32,3 +32,17 @@ def test_concatenation_and_indexing_keep_every_column():
 def test_box_absorbs_its_nearest_point_of_the_same_label(points, label, expected):
     table = Objects.concatenate([Objects.from_boxes([0, 0, 40, 20], "berry"), Objects.from_points(points, label)])
     assert np.array_equal(table.is_distinct, [True, *expected])
+
+
+@pytest.mark.parametrize("object_count", [4, 20_000])
+def test_box_and_point_per_object_compare_only_neighbors(object_count):
+    centers = np.column_stack([np.full(object_count, 50), 10 * np.arange(object_count)])
+    boxes = make_square_boxes(centers, 8)
+    assert np.array_equal(find_central_points(boxes, centers + 1), [np.arange(object_count)] * 2)
+    table = Objects.from_boxes(boxes, "berry").append(Objects.from_points(centers + 1, "berry"))
+    assert np.array_equal(table.is_distinct, table.is_box)
+
+
+def test_transform_scales_extents():
+    objects = Objects.from_points((10, 10), "berry", sizes=(4, 6)).transform((2, 0.5), (1, 0))
+    assert (objects.centers.tolist(), objects.sizes.tolist()) == ([[21, 5]], [[8, 3]])

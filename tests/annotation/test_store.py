@@ -70,6 +70,16 @@ def test_edits_to_a_vanished_directory_survive_a_restart_and_are_written_on_its_
     assert not store.is_changed_on_disk(record)
 
 
+def test_edit_of_a_renamed_image_gets_a_true_message_and_can_be_discarded(record, create_store):
+    store = create_store()
+    annotation = store.load_annotation(record)
+    record.image_path.rename(record.image_path.with_name("b.png"))
+    store.save_annotation(record, add_berry(annotation, 10))
+    assert "renamed, moved or deleted" in store.wait_for_outcome(SaveOutcome.DEFERRED)
+    store.discard(record)
+    assert not list(store.recovery_directory.iterdir())
+
+
 def test_full_disk_keeps_the_file_and_retries(record, create_store, monkeypatch):
     store = create_store()
     record.write_annotation(add_berry(record.read_annotation(), 10))

@@ -10,10 +10,12 @@ from hypothesis import strategies as st
 
 from maskcount.annotation import labelme
 from maskcount.annotation.dataset import find_image_records, get_image_record
+from maskcount.annotation.edits import Selection, relabel_selection
 from maskcount.annotation.errors import FileError
-from maskcount.annotation.model import Annotation, Comment, Status
+from maskcount.annotation.model import Annotation, Answer, Comment, Square, Status
 from maskcount.annotation.objects import Objects, Origin
 from maskcount.annotation.regions import Region
+from maskcount.annotation.sizes import ScaleLine
 
 POINT = {"label": "berry", "points": [[5, 6]], "shape_type": "point"}
 QUADRILATERAL = [[10, 5], [20, 10], [15, 20], [5, 15]]
@@ -26,7 +28,7 @@ def record(tmp_path, write_image):
 
 
 def create_full_annotation():
-    points = Objects.from_points([[1.25, 2.5], [70, 40]], ["蓝莓", '}, {"label":'], Origin.MODEL)
+    points = Objects.from_points([[1.25, 2.5], [70, 40]], ["蓝莓", '}, {"label":'], Origin.MODEL, sizes=(4, 3))
     objects = Objects.concatenate([Objects.from_boxes([[10, 10, 20, 24]], "蓝莓"), points])
     return Annotation(
         (96, 64),
@@ -36,6 +38,9 @@ def create_full_annotation():
         checked_cells=((0.0, 0.0, 32.0, 32.0),),
         comments=(Comment((4.0, 5.0), "leaf?", "ana", "2026-07-01T00:00:00+00:00"),),
         editing_seconds=12.5,
+        squares=(Square((0.0, 0.0, 9.0, 9.0), ("a",), {"probability": 0.25}),),
+        answers=(Answer((3.0, 3.0), "a", False, 0.5),),
+        scale_line=ScaleLine((0.0, 0.0), (3.0, 4.0), 10.0),
     ).record_status(Status.APPROVED, finished_labels=["leaf"])
 
 
@@ -136,11 +141,24 @@ def test_other_tools_example_files_lose_nothing(shared_directory, tmp_path, labe
 
 
 def test_labels_that_look_the_same_are_one_label(record, write_labelme):
-    labels = ["poire é", " poire é ", "poire\xa0é", "poire e\u0301"]
+    labels = ["poire é", " poire é ", "poire\xa0é", "poire e\u0301", "POIRE É"]
     write_labelme(record.annotation_path, [POINT | {"label": label} for label in labels])
-    assert record.read_annotation().counts == {"poire é": 4}
+    assert record.read_annotation().counts == {"poire é": 5}
     assert [restore_originals(shape)["label"] for shape in save_again(record)["shapes"]] == labels
-    assert record.read_annotation().counts == {"poire é": 4}
+    assert record.read_annotation().counts == {"poire é": 5}
+
+
+def test_relabelling_every_shape_of_a_finished_image_leaves_one_label(record):
+    finished = Annotation((96, 64), Objects.from_points([[5, 5], [25, 5]], "object")).record_status(Status.FINISHED)
+    relabelled = finished
+    for row in (0, 1):
+        relabelled = relabel_selection(relabelled, Selection(np.array([row])), "cherry")
+    assert (relabelled.counts, relabelled.finished_labels) == ({"cherry": 2}, ("cherry",))
+    record.write_annotation(finished)
+    record.annotation_path.write_text(
+        record.annotation_path.read_text().replace('"label": "object"', '"label": "cherry"')
+    )
+    assert record.read_annotation().counts == {"cherry": 2}
 
 
 def test_2000_objects_are_all_read(record):
