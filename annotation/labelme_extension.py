@@ -68,6 +68,9 @@ def encode_extension(annotation: Annotation) -> dict[str, Any]:
 
 def decode_extension(extension: Any, annotation: Annotation) -> Annotation:
     """Return `annotation` with the fields stored in `extension`. Raises ValueError if they are malformed."""
+    if isinstance(extension, dict) and "status" not in extension:  # As a script writes it to answer questions.
+        status = Status.DRAFT if "rejected" in extension else annotation.status
+        extension = {"version": FORMAT_VERSION, "status": status, **extension}
     version = extension.get("version") if isinstance(extension, dict) else None
     if version != FORMAT_VERSION:
         raise ValueError(f"`{EXTENSION_KEY}.version` is {version!r:.40}, not {FORMAT_VERSION}; update MaskCount")
@@ -75,7 +78,7 @@ def decode_extension(extension: Any, annotation: Annotation) -> Annotation:
     def decode_key(key: str, value_type: Any, default: Any = None) -> Any:
         return decode_value(value_type, extension.get(key, default), f"{EXTENSION_KEY}.{key}")
 
-    names = [name for name in _FIELD_NAMES if name in extension or name == "status"]
+    names = [name for name in _FIELD_NAMES if name in extension]
     annotation = replace(annotation, **{name: decode_key(name, _get_field_types()[name]) for name in names})
     decode_key(OUTLINE_LABELS_KEY, list[str], [])
     shapes = decode_key("rejected", list[_RejectedShape], [])

@@ -66,20 +66,19 @@ def make_square_boxes(centers: FloatArray, sides: FloatArray | float) -> FloatAr
 
 def measure_box_overlaps(first: FloatArray, second: FloatArray) -> FloatArray:
     """Return the intersection over union (N,) of corresponding rows of two (N, 4) arrays of boxes."""
-    sizes = np.minimum(first[:, 2:], second[:, 2:]) - np.maximum(first[:, :2], second[:, :2])
-    intersections = sizes.clip(0).prod(axis=1)
-    unions = compute_box_sides(first) ** 2 + compute_box_sides(second) ** 2 - intersections
-    return np.asarray(intersections / np.maximum(unions, 1e-12))
+    starts: FloatArray = np.maximum(first[:, :2], second[:, :2])
+    stops: FloatArray = np.minimum(first[:, 2:], second[:, 2:])
+    intersections = _compute_areas(starts, stops)
+    unions: FloatArray = _compute_areas(first[:, :2], first[:, 2:]) + _compute_areas(second[:, :2], second[:, 2:])
+    unions -= intersections
+    overlaps: FloatArray = intersections / unions.clip(1e-12)
+    return overlaps
 
 
-def measure_box_distances(points: FloatArray, box: FloatArray) -> FloatArray:
-    """Return the distances (N,) of `points` from the center of `box`, where the box's inscribed ellipse is at 1.
-
-    `box` is (4,), or (N, 4) for one box per point.
-    """
-    offsets = (points - (box[..., :2] + box[..., 2:]) / 2) / np.maximum((box[..., 2:] - box[..., :2]) / 2, 1e-6)
-    distances: FloatArray = np.hypot(offsets[:, 0], offsets[:, 1])
-    return distances
+def _compute_areas(starts: FloatArray, stops: FloatArray) -> FloatArray:
+    sizes: FloatArray = stops - starts
+    areas: FloatArray = sizes.clip(0).prod(axis=1, dtype=np.float64)
+    return areas
 
 
 def build_point_tree(points: FloatArray) -> KDTree:
@@ -91,14 +90,19 @@ def build_point_tree(points: FloatArray) -> KDTree:
 
 def find_central_points(boxes: FloatArray, points: FloatArray) -> tuple[IntArray, IntArray]:
     """Return the index pairs of each box and the points within SAME_OBJECT_RADIUS, by box and then by distance."""
-    centers, radii = compute_box_centers(boxes), (boxes[:, 2:] - boxes[:, :2]).max(axis=1) * SAME_OBJECT_RADIUS / 2
+    centers = compute_box_centers(boxes)
+    sizes: FloatArray = boxes[:, 2:] - boxes[:, :2]
+    half_sizes: FloatArray = sizes.clip(2e-6) / 2
+    radii: FloatArray = half_sizes.max(axis=1) * SAME_OBJECT_RADIUS + 1e-6
     if len(boxes) <= _MAX_EXHAUSTIVE_BOX_COUNT:
-        box_indices, point_indices = np.nonzero(np.abs(points[:, 0] - centers[:, :1]) <= radii[:, None] + 1e-6)
+        gaps: FloatArray = np.abs(points[:, 0] - centers[:, :1])
+        box_indices, point_indices = np.nonzero(gaps <= radii[:, None])
     else:
-        neighbors = build_point_tree(points).query_ball_point(centers, radii + 1e-6)
+        neighbors = build_point_tree(points).query_ball_point(centers, radii)
         box_indices = np.repeat(np.arange(len(boxes)), list(map(len, neighbors)))
         point_indices = np.fromiter(chain.from_iterable(neighbors), np.intp, len(box_indices))
-    distances = measure_box_distances(points[point_indices], boxes[box_indices])
+    offsets: FloatArray = points[point_indices] - centers[box_indices]
+    distances: FloatArray = np.linalg.norm(offsets / half_sizes[box_indices], axis=1)
     order = np.lexsort((distances, box_indices))
     order = order[distances[order] <= SAME_OBJECT_RADIUS]
     return box_indices[order], point_indices[order]

@@ -120,6 +120,8 @@ class Project:
             return Completeness.INCOMPLETE
         if self.external_files_complete or annotation.is_imported_complete:
             return Completeness.IMPORTED
+        if len(annotation.rejected):  # Someone has answered the model's questions, so the model supplies the rest.
+            return Completeness.INCOMPLETE
         objects = annotation.objects
         # Where a file has no points, its first few outlines may be the exemplars.
         hint_count = EXEMPLAR_COUNT if objects.is_outline.all() else int(objects.is_box.sum())
@@ -274,7 +276,7 @@ def write_project(project: Project) -> None:
 def choose_model(directory: Path, model_path: Path | None) -> Project:
     """Make `model_path` the project's model. A file outside the project's directory is copied into it."""
     project = read_project(directory)
-    name = model_path and get_relative_name(model_path, project.directory)
+    name = get_relative_name(model_path, project.directory) if model_path else None
     if model_path and name and Path(name).is_absolute() and not project.is_read_only:
         content = read_bytes(model_path, _MAX_MODEL_FILE_BYTES)
         name = f"{PROJECT_DATA_DIRECTORY_NAME}/{compute_content_digest(content)[:8]}/{model_path.name}"

@@ -216,16 +216,18 @@ def add_exemplar_boxes(annotation: Annotation, label: str, proposal: Proposal | 
         scores[matched] = 1 + proposal.scores[candidates]
         matched, candidates = matched[is_assumed[matched]], candidates[is_assumed[matched]]
         sizes[matched], extent_origins[matched] = proposal.sizes[candidates], ExtentOrigin.PREDICTED
-    sizes = np.maximum(sizes, 1e-6)
-    log_sides = np.log(sizes.prod(axis=1)) / 2
-    typicality = scores - np.abs(log_sides - np.median(log_sides))
+    sizes = sizes.clip(1e-6)
+    sides: FloatArray = np.sqrt(sizes.prod(axis=1))
+    size_deviations: FloatArray = np.abs(np.log(sides / float(np.median(sides))))
     # A box stays inside the image and must not absorb a neighboring point, which would change the count.
-    margins = np.minimum(centers, annotation.image_size - centers)
-    spacings = np.asarray(build_point_tree(objects.centers).query(centers, k=[2])[0])[:, 0]
-    factors = np.minimum((2 * margins / sizes).min(axis=1), 3.5 * spacings / sizes.max(axis=1)).clip(0, 1)
+    margins: FloatArray = np.minimum(centers, annotation.image_size - centers)
+    spacings: FloatArray = np.asarray(build_point_tree(objects.centers).query(centers, k=[2])[0])
+    max_sizes: FloatArray = np.minimum(2 * margins, 3.5 * spacings)
+    factors: FloatArray = (max_sizes / sizes).min(axis=1).clip(0, 1)
     extent_origins[factors < 1] = ExtentOrigin.ASSUMED
-    chosen = np.argsort(-typicality - 10 * factors, kind="stable")
-    chosen = chosen[np.exp(log_sides[chosen]) * factors[chosen] >= MIN_EXEMPLAR_SIDE][:missing_count]
+    costs: FloatArray = size_deviations - scores - 10 * factors
+    chosen = np.argsort(costs, kind="stable")
+    chosen = chosen[sides[chosen] * factors[chosen] >= MIN_EXEMPLAR_SIDE][:missing_count]
     if not len(chosen):
         return annotation
     boxes = make_boxes(centers[chosen], sizes[chosen] * factors[chosen, None])

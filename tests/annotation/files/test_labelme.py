@@ -14,6 +14,7 @@ from maskcount.annotation.edits import Selection, relabel_selection
 from maskcount.annotation.errors import FileError
 from maskcount.annotation.model import Annotation, Answer, Comment, Square, Status
 from maskcount.annotation.objects import Objects, Origin
+from maskcount.annotation.project import Completeness, Project
 from maskcount.annotation.regions import Region
 from maskcount.annotation.sizes import ScaleLine
 
@@ -159,6 +160,14 @@ def test_relabelling_every_shape_of_a_finished_image_leaves_one_label(record):
         record.annotation_path.read_text().replace('"label": "object"', '"label": "cherry"')
     )
     assert record.read_annotation().counts == {"cherry": 2}
+
+
+@pytest.mark.parametrize("keys", [{}, {"version": 1}, {"version": 1, "status": "external"}])
+def test_file_with_a_scripts_answers_is_not_complete(record, write_labelme, tmp_path, keys):
+    write_labelme(record.annotation_path, [POINT], maskcount={"rejected": [POINT | {"points": [[40, 6]]}], **keys})
+    annotation = record.read_annotation()
+    assert annotation.rejected.centers.tolist() == [[40, 6]]
+    assert Project(tmp_path).get_completeness(annotation) is Completeness.INCOMPLETE
 
 
 def test_2000_objects_are_all_read(record):
