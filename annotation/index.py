@@ -71,6 +71,11 @@ class ImageSummary(_ContentSummary):
     def total_count(self) -> int:
         return sum(self.counts.values())
 
+    def update(self, annotation: Annotation, project: Project) -> ImageSummary:
+        """Return the summary of an `annotation` of the same image that is not saved yet."""
+        content = _summarize_annotation(annotation, project, self.image_digest, annotation.decisions_hash)
+        return replace(self, **vars(content))
+
     def map_labels(self, get_new_label: Callable[[str], str]) -> ImageSummary:
         if all(get_new_label(label) == label for label in self.counts):
             return self
@@ -280,11 +285,15 @@ def _summarize_image(record: ImageRecord, project: Project) -> _ContentSummary:
     annotation = record.decode_annotation(content)
     embedded_image = record.get_image_source(annotation)[1]
     image_digest = compute_content_digest(embedded_image) or compute_image_digest(record.image_path)
+    return _summarize_annotation(annotation, project, image_digest, compute_content_digest(content))
+
+
+def _summarize_annotation(annotation: Annotation, project: Project, image_digest: str, digest: str) -> _ContentSummary:
     objects = annotation.objects
     box_areas = objects.sides[objects.is_box] ** 2
     return _ContentSummary(
         image_digest=image_digest,
-        content_key=image_digest + compute_content_digest(content),
+        content_key=image_digest + digest,
         image_size=annotation.image_size,
         status=project.get_status(annotation),
         completeness=project.get_completeness(annotation),
