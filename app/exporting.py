@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from ..annotation.dataset import get_image_record
@@ -13,6 +14,7 @@ from ..annotation.formats.preview import ExportPreview, create_preview
 from ..annotation.formats.transfer import ProgressCallback, TaskRunner, TransferResult
 from ..annotation.index import DirectoryIndex
 from ..inference.migration import open_directory
+from ..inference.pretrained import DownloadCallback
 
 
 def export_dataset(
@@ -51,6 +53,21 @@ def preview_export(
     options, runner = options or ExportOptions(), TaskRunner(on_progress, is_cancelled)
     index = _open_index(directory, options, runner)
     return create_preview(index, ExportFormat(dataset_format), options, runner, fit_boxes)
+
+
+def create_box_fitter(
+    directory: Path | str,
+    model_path: Path | None = None,
+    device: str = "auto",
+    on_download: DownloadCallback | None = None,
+) -> BoxFitter:
+    """Return the `fit_boxes` of an export. The default model is that of `directory`. It is loaded on first use."""
+    from ..inference.count_settings import read_count_settings
+    from ..inference.pipeline import fit_boxes
+    from .counting import create_pipeline
+
+    settings = read_count_settings(Path(directory), model_path=model_path, use_learning=False)
+    return partial(fit_boxes, create_pipeline(settings, device, on_download))
 
 
 def _open_index(directory: Path | str, options: ExportOptions, runner: TaskRunner) -> DirectoryIndex:

@@ -17,7 +17,7 @@ from numpy.typing import ArrayLike
 
 from ..errors import FileError
 from ..limits import MAX_COORDINATE, MAX_DATASET_FILE_BYTES, MAX_SHAPE_COUNT
-from ..objects import ExtentOrigin, FloatArray, Objects
+from ..objects import DEFAULT_LABEL, ExtentOrigin, FloatArray, Objects
 from ..storage import read_bytes, read_text
 from .image_lookup import list_files
 
@@ -164,7 +164,7 @@ def bound_ellipse(x: float, y: float, radius_x: float, radius_y: float, degrees:
 
 def create_objects(rows: Sequence[Row]) -> Objects:
     """A box without an area becomes a point. Raises ValueError."""
-    labels = [row.label for row in rows]
+    labels = [row.label.strip() or DEFAULT_LABEL for row in rows]
     corners = parse_coordinates([[*row.point, *row.point] if row.point and not row.box else row.box for row in rows], 4)
     objects = Objects.from_boxes(corners, labels)
     has_point = np.array([row.point is not None for row in rows], bool)

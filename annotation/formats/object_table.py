@@ -110,15 +110,22 @@ def _read_file(path: Path) -> Iterator[Entry | FileError]:
         raise FileError(path, "its points have three dimensions; expected the points of one image")
     table.normalize_numbers([*_POINT_COLUMNS, *_BOX_COLUMNS])
     rows_by_image: dict[str, dict[int, dict[str, str]]] = defaultdict(dict)
+    first_row = next(iter(table.rows.values()), {})
+    image_columns = (column for column, cell in first_row.items() if column == "image" or _parse_image_title(cell))
+    image_column = next(image_columns, None)
     for line_number, row in table.rows.items():
-        # ImageJ's `Label` is the image's title, followed by that of the selection.
-        if "image" not in row and is_image_name(title := row.get("label", "").partition(":")[0]):
-            row = row | {"image": title, "label": ""}
+        if image_column not in ("image", None):
+            row |= {"image": _parse_image_title(row[image_column]), image_column: ""}
         if not (name := unescape_cell(row.get("image", path.stem))):
             raise FileError(path, f"line {line_number} has no image name")
         rows_by_image[name][line_number] = row
     for name, rows in rows_by_image.items():
         yield parse_entry(path, f"image {name!r:.200}", _parse_image, path, name, rows)
+
+
+def _parse_image_title(cell: str) -> str:
+    """Return the image that `cell` names, if any. ImageJ appends the name of the selection: `a.jpg:0016-0024`."""
+    return next(filter(is_image_name, (cell, cell.partition(":")[0])), "")
 
 
 def _parse_image(path: Path, name: str, rows: Mapping[int, dict[str, str]]) -> Entry:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import io
 import re
+from _csv import Reader
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +15,8 @@ from ..limits import MAX_ANNOTATION_FILE_BYTES
 from ..storage import read_text
 
 _MAX_TITLE_ROW_COUNT = 50
+# The first cells of the rows that a spreadsheet or ImageJ's Summarize appends.
+_SUMMARY_TITLES = frozenset({"total", "grand total", "sum", "average", "mean", "sd", "min", "max"})
 _GROUPED_INTEGER = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 
 csv.field_size_limit(MAX_ANNOTATION_FILE_BYTES)  # A Global Wheat row holds all boxes of an image in one field.
@@ -24,7 +27,7 @@ class Table:
     path: Path
     columns: Collection[str]
     rows: Mapping[int, dict[str, str]]
-    """Line number -> the stripped cell of each column. Empty rows are left out."""
+    """Line number -> the stripped cell of each column. Empty rows and final totals are left out."""
     delimiter: str
 
     def normalize_numbers(self, columns: Iterable[str]) -> None:
@@ -59,6 +62,7 @@ def read_table(
     """Return the rows below the first row whose columns pass `is_header`, or None if there is no such row.
 
     `aliases` maps each column to its titles, in lower case without separators and in order of preference.
+    Any other column is called `column 1` and so on.
     """
     text = read_text(path)
     for delimiter in ",;\t|":
@@ -72,11 +76,8 @@ def read_table(
                     if (matches := [titles.index(name) for name in names if name in titles])
                 }
                 if is_header(set(indices)):
-                    lines = ((reader.line_num, cells) for cells in reader if any(map(str.strip, cells)))
-                    rows = {
-                        number: _select_cells(cells, indices, len(header)) for number, cells in lines if cells != header
-                    }
-                    return Table(path, indices, rows, delimiter)
+                    indices |= {f"column {i + 1}": i for i in range(len(header)) if i not in indices.values()}
+                    return Table(path, indices, _read_rows(reader, header, indices), delimiter)
                 if reader.line_num > _MAX_TITLE_ROW_COUNT:
                     break
         except csv.Error as error:
@@ -88,11 +89,21 @@ def _normalize_titles(header: Iterable[str]) -> list[str]:
     return [re.sub(r"[(\[](?:px|pixels?)[)\]]|[\W_]", "", title.casefold()) for title in header]
 
 
-def _select_cells(cells: list[str], indices: Mapping[str, int], column_count: int) -> dict[str, str]:
-    """Some programs drop the empty cells at the end of a row."""
-    if any(map(str.strip, cells[column_count:])):
-        raise csv.Error(f"it has {len(cells)} cells; the header has {column_count}")
-    return {column: cells[index].strip() if index < len(cells) else "" for column, index in indices.items()}
+def _read_rows(reader: Reader, header: list[str], indices: Mapping[str, int]) -> dict[int, dict[str, str]]:
+    rows, summary_line_numbers = {}, []
+    for cells in reader:
+        if any(map(str.strip, cells[len(header) :])):
+            raise csv.Error(f"it has {len(cells)} cells; the header has {len(header)}")
+        if any(map(str.strip, cells)) and cells != header:
+            is_summary = any(cell.strip(" :").casefold() in _SUMMARY_TITLES for cell in cells[:2])
+            summary_line_numbers = (
+                [*summary_line_numbers, reader.line_num][-len(_SUMMARY_TITLES) :] if is_summary else []
+            )
+            cells += [""] * (len(header) - len(cells))  # Some programs drop the empty cells at the end of a row.
+            rows[reader.line_num] = {column: cells[index].strip() for column, index in indices.items()}
+    for line_number in summary_line_numbers:
+        del rows[line_number]
+    return rows
 
 
 def normalize_length(text: str) -> str:

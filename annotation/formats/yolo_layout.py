@@ -117,6 +117,8 @@ class YoloLayout:
         for path in dict.fromkeys(paths):
             if _CLASS_FILE_PATTERN.fullmatch(path.name) and not _is_label_file(path, image_stems):
                 self._class_lists[path] = dict(enumerate(map(str.strip, read_text(path).strip().splitlines())))
+                if not self._class_lists[path] and not self._names:
+                    raise FileError(path, "the file is empty; expected one class name per line")
             elif path.suffix.lower() == ".txt":
                 text_paths.append(path)
         label_paths = [path for path in text_paths if "labels" in self._get_parts(path)] or [
@@ -174,6 +176,8 @@ def _read_configuration(path: Path) -> dict[str, Any]:
         document = yaml.load(read_text(path), yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError, ValueError) as error:
         raise FileError(path, f"invalid YAML: {' '.join(str(error).split())}") from error
+    if document is None:
+        raise FileError(path, "the file is empty")
     if not isinstance(document, dict) or not document.keys() & {"names", "train"}:
         return {}
     return {key: value for key, value in document.items() if value not in ("", "null", "~")}

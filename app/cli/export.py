@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ...annotation.formats.options import MIN_TILE_SIZE, ExportFormat, ExportOptions
-from .options import AssumeFinishedOption, Device, DeviceOption, JsonOption, ModelOption, SeedOption
+from .downloads import show_downloads
+from .options import AssumeFinishedOption, DeviceOption, JsonOption, ModelOption, SeedOption
 from .output import ResultPrinter, print_note, show_progress
 from .transfer_output import print_remarks, print_transfer_result
 
@@ -24,6 +25,9 @@ def run_command(
         Path | None,
         typer.Option(help="A new or empty directory; or a new .json (coco), .xml (cvat), .csv or .geojson file."),
     ] = None,
+    fit_boxes: Annotated[
+        bool, typer.Option("--fit-boxes", help="Let the model give a box to each point that has none.")
+    ] = False,
     preview: Annotated[
         bool, typer.Option("--preview", help="Print what would be exported, and export nothing.")
     ] = False,
@@ -37,12 +41,12 @@ def run_command(
         int | None, typer.Option(min=MIN_TILE_SIZE, help="fsc147: cut images into tiles of at most this side.")
     ] = None,
     model: ModelOption = None,
-    device: DeviceOption = Device.AUTO,
+    device: DeviceOption = "auto",
     seed: SeedOption = 0,
     as_json: JsonOption = False,
 ) -> None:
     """Export the finished images of a directory as a dataset."""
-    from ..exporting import export_dataset, preview_export
+    from ..exporting import create_box_fitter, export_dataset, preview_export
 
     if tile_size is not None and dataset_format is not ExportFormat.FSC147:
         raise typer.BadParameter("only the fsc147 format has tiles", param_hint="--tile-size")
@@ -58,19 +62,21 @@ def run_command(
         )
     except ValueError as error:
         raise typer.BadParameter(f"{split!r}; expected three sizes such as 80,10,10", param_hint="--split") from error
-    fitter = None
-    if preview or preview_image:
-        with show_progress("Previewing") as on_progress:
-            outcome = preview_export(directory, dataset_format, options, fit_boxes=fitter, on_progress=on_progress)
-        _print_preview(outcome, preview_image, as_json=as_json)
-    elif output is None:
+    is_preview = preview or preview_image is not None
+    if output is None and not is_preview:
         raise typer.BadParameter("it is required, except with --preview", param_hint="--output")
-    else:
-        with show_progress("Exporting") as on_progress:
-            result = export_dataset(
-                directory, dataset_format, output, options, fit_boxes=fitter, on_progress=on_progress
-            )
-        print_transfer_result(result, dataset_format, as_json=as_json)
+    with show_downloads() as on_download:
+        fitter = create_box_fitter(directory, model, device, on_download) if fit_boxes else None
+        if output is None or is_preview:
+            with show_progress("Previewing") as on_progress:
+                outcome = preview_export(directory, dataset_format, options, fit_boxes=fitter, on_progress=on_progress)
+            _print_preview(outcome, preview_image, as_json=as_json)
+        else:
+            with show_progress("Exporting") as on_progress:
+                result = export_dataset(
+                    directory, dataset_format, output, options, fit_boxes=fitter, on_progress=on_progress
+                )
+            print_transfer_result(result, dataset_format, as_json=as_json)
 
 
 def _print_preview(preview: ExportPreview, image_path: Path | None, *, as_json: bool) -> None:

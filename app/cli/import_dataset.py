@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from ...annotation.formats.options import ImportFormat
-from .options import Device, DeviceOption, JsonOption, ModelOption, SeedOption
+from .options import DeviceOption, JsonOption, ModelOption, SeedOption
 from .output import show_progress
 from .transfer_output import print_transfer_result
 
@@ -17,7 +17,7 @@ def run_command(
     output: Annotated[Path, typer.Option(help="Directory for the images and LabelMe files. Existing files are kept.")],
     images: Annotated[Path | None, typer.Option(help="Directory of the images, if they are elsewhere.")] = None,
     model: ModelOption = None,
-    device: DeviceOption = Device.AUTO,
+    device: DeviceOption = "auto",
     seed: SeedOption = 0,
     as_json: JsonOption = False,
 ) -> None:

@@ -15,6 +15,7 @@ from ..widgets.controls import create_combo_box
 from ..widgets.grid import ItemGrid
 from ..widgets.layout import create_row
 from ..widgets.table import Column, RowTable
+from .box_fitter import WorkerBoxFitter
 from .path_field import PathField
 from .transfer_dialog import TransferDialog
 
@@ -42,6 +43,7 @@ _DISPLAYED_CROP_SIDE = 88
 class ExportDialog(TransferDialog):
     def __init__(self, context: WindowContext, parent: QWidget | None) -> None:
         super().__init__(context, parent, "Export", _FORMATS)
+        self._fitter = WorkerBoxFitter(context.worker, self.task.is_cancelled)
         self._preview_timer = QTimer(self, singleShot=True, interval=_PREVIEW_DELAY_MILLISECONDS)
         self.source_field = PathField()
         self.source_field.edit.setText(str(context.directory_state.path or ""))
@@ -49,6 +51,7 @@ class ExportDialog(TransferDialog):
         self.selection_box = create_combo_box("Images", [("Finished and approved", False), ("Approved only", True)])
         self.assume_finished_box = QCheckBox("Take all files from other tools as finished")
         self.fit_box = QCheckBox("Let the model give a box to each point that has none")
+        self.fit_box.setEnabled(context.directory_state.path is not None)  # The open directory chooses the model.
         self.split_boxes = [
             QSpinBox(prefix=f"{name} ", maximum=100, value=int(weight))
             for name, weight in zip(SPLIT_NAMES, ExportOptions().split_weights, strict=True)
@@ -61,6 +64,7 @@ class ExportDialog(TransferDialog):
         self.form.addRow("F&rom", self.source_field)
         self.form.addRow("&To", self.output_field)
         self.form.addRow("Images", create_row(self.selection_box, self.assume_finished_box, None))
+        self.form.addRow("&Boxes", self.fit_box)
         self.form.addRow("Split", self._split_row)
         self.form.addRow("Tiles", self._tile_row)
 
@@ -110,6 +114,7 @@ class ExportDialog(TransferDialog):
             "directory": source,
             "dataset_format": self.format_name,
             "options": options,
+            "fit_boxes": self._fitter.fit_boxes if self.fit_box.isChecked() else None,
             "is_cancelled": self.task.is_cancelled,
         }
 

@@ -1,11 +1,14 @@
+import json
 import shutil
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from PIL import Image
 
 from maskcount.annotation.dataset import find_image_records, get_image_record
 from maskcount.annotation.model import Annotation, Status
+from maskcount.annotation.objects import Objects
 from maskcount.inference.model_info import read_model_info
 from maskcount.training.synthetic.demo import generate_berry_bush
 
@@ -49,6 +52,19 @@ def test_preview_prints_totals_and_saves_crops(source, tmp_path, run_maskcount):
     assert "Would export 3 images (train 2, val 1, test 0)" in errors
     assert sum(row["object_count"] for row in rows) == run_maskcount(*arguments)[1][0]["object_count"]
     assert run_maskcount(*arguments, "--preview-image", tmp_path / "crops.png")[0] == 2
+
+
+def test_fit_boxes_gives_boxes_to_an_image_with_only_points(write_bush, tmp_path, run_maskcount):
+    record, objects = write_bush(tmp_path / "source/a.jpg", size=(192, 160), has_annotation=False)
+    record.write_annotation(
+        Annotation((192, 160), Objects.from_points(objects.centers, "berry"), status=Status.EXTERNAL)
+    )
+    arguments = ("export", tmp_path / "source", "--format", "coco", "--fit-boxes", "--output", tmp_path / "out.json")
+    assert run_maskcount(*arguments)[0] == 0
+    annotations = json.loads((tmp_path / "out.json").read_bytes())["annotations"]
+    assert [annotation["box_source"] for annotation in annotations] == ["predicted"] * len(objects)
+    sides = np.sqrt([annotation["area"] for annotation in annotations])
+    assert np.median(sides) == pytest.approx(np.median(objects.sides), rel=0.5)
 
 
 def test_failed_input_gives_status_1_and_the_rest_is_exported(source, tmp_path, run_maskcount):

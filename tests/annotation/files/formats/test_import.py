@@ -120,6 +120,8 @@ def rename_coco_image(name):
         ("labelstudio", {"result": [REGION | {"from_name": "label"}], "task": {"data": {"image": "s3://b/a.jpg"}}}),
         ("csv", "Counts\r\n\r\nFile name;X (px);Y (px)\r\na.jpg;24,0;16\r\n;;\r\n"),
         ("csv", " ,Label,X,Y\n1,a.jpg:0016-0024,24.000,16.000\n"),
+        ("csv", " ,Label,X,Y\n1,,24,16\n2,Mean,24,16\n3,SD,0,0\n"),
+        ("csv", "Bild;X;Y\na.jpg;24;16\nTotal;24;16\n"),
         ("csv", "index,axis-0,axis-1\n0,16.0,24.0\n"),
         ("yolo", "0.0 0.25 0.25 0.25 0.25 0.93"),
         ("gwhd", 'Wheat\r\n\r\nImage Name;BoxesString;domain\r\na;"12 8 36 24;";0\r\n;;\r\n'),

@@ -112,7 +112,7 @@ def test_image_without_objects_stays_finished_with_count_0(
     tmp_path, add_image, read_directory, dataset_format, output_name
 ):
     add_image("a.jpg")
-    add_image("row/empty.jpg", Objects.create_empty(), finished_labels=("berry",))
+    add_image("row/empty.jpg", Objects.create_empty())
     export_dataset(tmp_path / "source", dataset_format, tmp_path / output_name)
     import_dataset(tmp_path / output_name, dataset_format, tmp_path / "import")
     annotations = read_directory(tmp_path / "import")
