@@ -34,6 +34,8 @@ class CountSettings:
     """False restricts the count to the labels of `exemplars` and of the image's own boxes."""
     is_recursive: bool = True
     """Whether the subdirectories of `directory` are included."""
+    assume_finished: bool = False
+    """Whether every file of another tool is complete."""
 
 
 def read_count_settings(
@@ -45,6 +47,7 @@ def read_count_settings(
     background_words: Sequence[str] = (),
     use_learning: bool = True,
     seed: int = 0,
+    assume_finished: bool = False,
 ) -> CountSettings:
     """Return the settings of the project that contains `path`, overridden by the other arguments.
 
@@ -65,6 +68,7 @@ def read_count_settings(
         removed_exemplars=frozenset(removed),
         use_learning=use_learning,
         seed=seed,
+        assume_finished=assume_finished,
         selects_exemplars=not exemplars,
         is_recursive=is_directory or has_project_file(project),
     )

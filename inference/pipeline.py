@@ -114,7 +114,13 @@ class Pipeline:
             project_state = repr([index.project.size_ranges, index.project.scale_line, index.project.renamed_labels])
         key = compute_json_hash(
             [
-                [self._proposer.key, project_state, settings.match, settings.selects_exemplars],
+                [
+                    self._proposer.key,
+                    project_state,
+                    settings.match,
+                    settings.selects_exemplars,
+                    settings.assume_finished,
+                ],
                 [(exemplar.label, exemplar.digest) for exemplar in settings.exemplars],
                 sorted(settings.removed_exemplars),
                 [(s.image_digest, s.decisions_hash, s.completeness, list(s.counts)) for s in self._images.summaries],
@@ -128,11 +134,15 @@ class Pipeline:
     def _refresh_index(
         self, directory: Path, unsaved: Mapping[ImageRecord, Annotation], records: Sequence[ImageRecord] | None
     ) -> DirectoryIndex:
-        assume_finished = records is not None
+        assume_finished = records is not None or self.settings.assume_finished
         if records is None:
             records = _find_annotated_records(directory, self.settings, unsaved) if self.settings.use_learning else []
         index = self._index
-        if index is None or (index.directory, index.records) != (directory, list(records)):
+        if index is None or (index.directory, index.assume_finished, index.records) != (
+            directory,
+            assume_finished,
+            list(records),
+        ):
             index = self._index = DirectoryIndex(directory, records, assume_finished=assume_finished)
         index.refresh()
         self._labels = labels = index.labels
@@ -291,7 +301,9 @@ class Pipeline:
         if annotation is None:
             assert record is not None
             annotation = record.read_annotation()
-        project = read_project(record.annotation_path.parent) if record and self.settings.directory else Project(Path())
+        project = Project(Path())
+        if record and self.settings.directory:
+            project = read_project(record.annotation_path.parent, assume_finished=self.settings.assume_finished)
         annotation = self._labels.respell(remove_unconfirmed_objects(annotation))
         completeness = project.get_completeness(annotation)
         objects = annotation.objects

@@ -153,11 +153,16 @@ def _create_start(sample: Sample, use_own_boxes: bool) -> Annotation:
 
 
 def collect_predictions(
-    counter: Counter, samples: Sequence[Sample], report: ProgressCallback, stage: str = "validating"
+    counter: Counter,
+    samples: Sequence[Sample],
+    report: ProgressCallback,
+    stage: str = "validating",
+    settings: CountSettings | None = None,
+    training_samples: Sequence[Sample] = (),
 ) -> list[Prediction]:
     """Return the predictions of the validation `samples`, leaving out any whose boxes are unusable as exemplars."""
     predictions = []
-    for index, outcome in enumerate(predict_samples(counter, samples), 1):
+    for index, outcome in enumerate(predict_samples(counter, samples, settings, training_samples=training_samples), 1):
         if isinstance(outcome, Prediction):
             predictions.append(outcome)
         report(Progress(stage, index, len(samples)))
