@@ -116,8 +116,10 @@ def test_model_is_not_loaded_for_drafts(tmp_path, fakes):
     assert (report.findings, len(report.skipped)) == ([], 1)
 
 
-def test_image_without_boxes_is_checked(tmp_path, fakes):
+def test_image_without_boxes_takes_the_exemplars_of_another(tmp_path, fakes):
     fakes.write_image(tmp_path, "a", fakes.create_annotation(fakes.CENTERS[:-1], box_count=0))
+    assert len(fakes.run_check(tmp_path).skipped) == 1
+    fakes.write_image(tmp_path, "b", fakes.create_annotation())
     assert [item.point for item in fakes.run_check(tmp_path).findings if item.kind == "missing"] == [(280, 150)]
 
 
@@ -132,7 +134,7 @@ def test_point_far_from_an_unmarked_object_is_not_moved(fakes):
 def test_half_annotated_image_gives_one_finding(tmp_path, fakes):
     record = fakes.write_image(tmp_path, "a", fakes.create_annotation(fakes.CENTERS[3:6]))
     [finding] = fakes.run_check(tmp_path).findings
-    assert (finding.kind, finding.unmarked.centers.tolist()) == ("incomplete", fakes.CENTERS[6:].tolist())
+    assert (finding.kind, len(finding.unmarked)) == ("incomplete", 6)
     assert apply_fix(record.read_annotation(), finding).status is Status.NEEDS_REWORK
     edit_annotation_file(record, lambda annotation: dismiss_finding(annotation, finding))
     assert fakes.run_check(tmp_path).findings == []

@@ -97,7 +97,7 @@ def test_newer_file_is_never_overwritten(tmp_path, fakes):
 
     def edit_during_a_write(annotation):
         record.write_annotation(newer)
-        return annotation
+        return add_berry(annotation)
 
     with pytest.raises(StaleFileError):
         edit_annotation_file(record, edit_during_a_write)

@@ -53,13 +53,14 @@ def test_repeated_enter_approves_no_unseen_image_and_no_second_round(records, pr
 
 
 def test_first_round_is_not_called_approval_until_one_round_suffices(
-    workspace, records, directory, press_key, wait_for_image, wait_until
+    workspace, context, records, directory, press_key, wait_for_image, wait_until
 ):
-    page = workspace.queue_page
+    page, messages = workspace.queue_page, []
+    context.message_posted.connect(messages.append)
     press_key("D")
     wait_for_image(records[1])
     press_key("Return")
-    assert workspace.window().statusBar().currentMessage() == "Recorded a review round of b.png; approval takes two"
+    assert messages[0] == "Recorded a review round of b.png; approval takes two"
     assert page.verdict_panel.status_label.text() == "Round 1 done"
     update_project(directory, lambda project: replace(project, review_round_count=1))
     press_key("F5")
