@@ -18,7 +18,7 @@ _MODULE_NAMES = {
     "MaskCountError": "annotation.errors",
     "ModelConfig": "inference.config",
     "Objects": "annotation.objects",
-    "Survey": "inference.survey.survey",
+    "Survey": "app.reports.report",
     "check_directory": "inference.review.check",
     "compare_directories": "inference.review.comparison",
     "count_image": "app.counting",
@@ -47,13 +47,13 @@ if TYPE_CHECKING:
     from .app.counting import count_image as count_image
     from .app.counting import count_paths as count_paths
     from .app.exporting import export_dataset as export_dataset
+    from .app.reports.report import Survey as Survey
     from .app.reports.report import write_report as write_report
     from .inference.config import ModelConfig as ModelConfig
     from .inference.counter import Counter as Counter
     from .inference.pretrained import download_models as download_models
     from .inference.review.check import check_directory as check_directory
     from .inference.review.comparison import compare_directories as compare_directories
-    from .inference.survey.survey import Survey as Survey
     from .training.directory_evaluation import evaluate_directory as evaluate_directory
     from .training.run import train_model as train_model
 

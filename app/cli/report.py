@@ -1,33 +1,47 @@
 """`maskcount report`."""
 
+import itertools
+import os
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from ...annotation.errors import FileError, MaskCountError, describe_os_error
-from ...inference.survey.groups import GroupBy, Grouping
+from ...annotation.project import HINTS_MESSAGE, PROJECT_FILE_NAME, Completeness
+from ...inference.count_settings import read_count_settings
 from ...inference.survey.model import ImageState
-from ...inference.survey.spot_check import estimate_corrected_totals
-from ...inference.survey.statistics import GroupSummary, summarize_groups
-from ...inference.survey.survey import Survey
+from ...inference.survey.settings import GroupBy, Grouping, Planting
+from ...inference.survey.snapshot import SurveySnapshot
+from ...inference.survey.statistics import GroupSummary
 from ..reports import messages
-from ..reports.csv_report import encode_summary, write_group_csv
 from ..reports.marked_images import write_marked_images
-from ..reports.report import REPORT_SUFFIXES, count_pending_images, write_report
-from .options import AssumeFinishedOption, Device, DeviceOption, JsonOption, ModelOption, SeedOption
+from ..reports.report import WRITERS_BY_SUFFIX, count_pending_images, read_snapshot
+from ..reports.rows import encode_summary, write_geojson, write_group_csv
+from .options import (
+    AssumeFinishedOption,
+    DeviceOption,
+    ExemplarsOption,
+    JsonOption,
+    MatchOption,
+    ModelOption,
+    NoLearningOption,
+    SeedOption,
+)
 from .output import ResultPrinter, print_note, show_progress
 
-_COLUMNS = ("group", "label", "mean", "interval", "total", "images", "checked")
+_COLUMNS = ("group", "visit", "label", "total", "uncorrected", "mean", "images", "checked")
+_YIELD_COLUMNS = ("yield", "kg", "basis")
 
 
 def run_command(
     directory: Annotated[Path, typer.Argument(help="Directory of images, searched recursively.")],
     output: Annotated[Path, typer.Option(help="Report file: .html, or .csv with one row per image and label.")],
-    exemplars: Annotated[
-        Path | None, typer.Option(help="Count the images without a count from this LabelMe file or exemplar set.")
-    ] = None,
-    group_csv: Annotated[Path | None, typer.Option(help="Also write one CSV row per group and label.")] = None,
+    exemplars: ExemplarsOption = None,
+    group_csv: Annotated[Path | None, typer.Option(help="Also write one CSV row per group, visit and label.")] = None,
+    geojson: Annotated[Path | None, typer.Option(help="Also write the counts at the images' GPS positions.")] = None,
     marked_images: Annotated[
         Path | None, typer.Option(help="Also write marked images at full resolution into this directory.")
     ] = None,
@@ -35,59 +49,129 @@ def run_command(
     gap_minutes: Annotated[
         int | None, typer.Option(min=1, help="Group by capture time; a pause this long starts a new group.")
     ] = None,
+    plants: Annotated[int | None, typer.Option(help="Estimate yields with this many plants in every group.")] = None,
+    images_per_plant: Annotated[float | None, typer.Option(help="With --plants. Default: 1.")] = None,
+    object_grams: Annotated[float | None, typer.Option(help="With --plants: the weight of one object.")] = None,
+    farm: Annotated[str | None, typer.Option(help="Default: as in the window.")] = None,
+    variety: Annotated[str | None, typer.Option(help="Default: as in the window.")] = None,
+    notes: Annotated[str | None, typer.Option(help="Default: as in the window.")] = None,
+    match: MatchOption = None,
+    no_learning: NoLearningOption = False,
     assume_finished: AssumeFinishedOption = False,
     model: ModelOption = None,
-    device: DeviceOption = Device.AUTO,
+    device: DeviceOption = "auto",
     seed: SeedOption = 0,
     as_json: JsonOption = False,
 ) -> None:
-    """Write a report of the counts per group and per image. No file in DIRECTORY is changed."""
-    if output.suffix.lower() not in REPORT_SUFFIXES:
+    """Write a report of the counts per group, visit and image. Options apply to this run only."""
+    if output.suffix.lower() not in WRITERS_BY_SUFFIX:
         raise typer.BadParameter(f"{output.name!r} does not end in .html or .csv", param_hint="--output")
     if gap_minutes and group_by not in (None, GroupBy.TIME):
         raise typer.BadParameter(f"it cannot be combined with --group-by {group_by}", param_hint="--gap-minutes")
-    for path in filter(None, (output, group_csv)):
-        _create_directory(path.parent)
+    planting = _create_planting(plants, images_per_plant, object_grams)
     with show_progress("Reading images") as on_progress:
-        survey = Survey(directory, assume_finished=assume_finished, on_progress=on_progress)
+        survey = read_snapshot(directory, assume_finished=assume_finished, on_progress=on_progress)
     if not survey.entries:
         raise FileError(directory, "the directory has no images")
-    if group_by or gap_minutes:
-        survey.override_grouping(Grouping(group_by or GroupBy.TIME, gap_minutes or survey.grouping.gap_minutes))
-    with ResultPrinter(_COLUMNS, as_json=as_json) as printer:
+    _prepare_outputs({"--output": output, "--group-csv": group_csv, "--geojson": geojson}, survey)
+    survey = _override_settings(survey, group_by, gap_minutes, planting, farm=farm, variety=variety, notes=notes)
+    settings = read_count_settings(
+        survey.directory, model_path=model, exemplars=exemplars, match=match, use_learning=not no_learning, seed=seed
+    )
+    with ResultPrinter(_COLUMNS + (_YIELD_COLUMNS if survey.settings.plantings else ()), as_json=as_json) as printer:
         try:
             with show_progress("Counting") as on_progress:
-                count_pending_images(survey, exemplars, model, device=device, seed=seed, on_progress=on_progress)
+                survey = count_pending_images(survey, settings, device, on_progress)
         except MaskCountError as error:
             if exemplars or model:
                 raise
-            printer.print_failure(error)  # Counting was not asked for, so the existing counts are still reported.
-        write_report(survey, output)
-        entries = list(survey.entries.values())
-        summaries, spot_checks = summarize_groups(entries), estimate_corrected_totals(survey.store, survey.entries)
+            printer.print_failure(error)  # Counting was not asked for, so the annotations' counts are still reported.
+        WRITERS_BY_SUFFIX[output.suffix.lower()](survey, output)
         if group_csv:
-            write_group_csv(group_csv, summaries, spot_checks)
-        for summary in summaries:
-            printer.print_row(encode_summary(summary, spot_checks) if as_json else _format_row(summary))
-        for entry in entries:
+            write_group_csv(survey, group_csv)
+        if geojson:
+            write_geojson(survey, geojson)
+        for summary in survey.summaries:
+            printer.print_row(encode_summary(summary) if as_json else _format_row(summary))
+        for entry in survey.entries:
             if entry.state is ImageState.FAILED:
                 printer.print_failure(FileError(entry.record.image_path, entry.note))
         if marked_images:
             with show_progress("Marking images") as on_progress:
-                for failure in write_marked_images(entries, survey.directory, marked_images, on_progress):
+                for failure in write_marked_images(survey, marked_images, on_progress):
                     printer.print_failure(failure)
-        _print_notes(survey)
+        _print_notes(survey, has_geojson=geojson is not None)
+
+
+def _create_planting(plants: int | None, images_per_plant: float | None, object_grams: float | None) -> Planting | None:
+    if plants is None:
+        if images_per_plant is not None or object_grams is not None:
+            raise typer.BadParameter("--images-per-plant and --object-grams need it", param_hint="--plants")
+        return None
+    try:
+        return Planting(plants, 1 if images_per_plant is None else images_per_plant, object_grams or 0)
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from error
+
+
+def _prepare_outputs(paths: Mapping[str, Path | None], survey: SurveySnapshot) -> None:
+    """Fail before the images are counted, not after."""
+    outputs = {option: path for option, path in paths.items() if path}
+    for (first_option, first), (option, path) in itertools.combinations(outputs.items(), 2):
+        # Many file systems ignore case.
+        if str(first.resolve()).casefold() == str(path.resolve()).casefold():
+            raise typer.BadParameter(f"it is the same file as {first_option}", param_hint=option)
+    inputs = [path for entry in survey.entries for path in (entry.record.image_path, entry.record.annotation_path)]
+    inputs.append(survey.inventory.project.directory / PROJECT_FILE_NAME)
+    for option, path in outputs.items():
+        if any(path.name == other.name and os.path.realpath(path) == os.path.realpath(other) for other in inputs):
+            raise typer.BadParameter(f"{path} is an input of the report", param_hint=option)
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise FileError(path.parent, f"cannot create the directory: {describe_os_error(error)}") from error
+
+
+def _override_settings(
+    survey: SurveySnapshot,
+    group_by: GroupBy | None,
+    gap_minutes: int | None,
+    planting: Planting | None,
+    **texts: str | None,
+) -> SurveySnapshot:
+    settings = replace(survey.settings, **{key: text for key, text in texts.items() if text is not None})  # type: ignore[arg-type]
+    if group_by or gap_minutes:
+        grouping = Grouping(group_by or GroupBy.TIME, gap_minutes or survey.grouping.gap_minutes)
+        settings = replace(settings, grouping=grouping, group_names=(), image_groups={})
+    if planting:
+        groups = (entry.group for entry in replace(survey, settings=settings).entries)
+        settings = replace(settings, plantings=dict.fromkeys(groups, planting))
+    return replace(survey, settings=settings)
 
 
 def _format_row(summary: GroupSummary) -> dict[str, object]:
-    mean, interval = messages.format_mean(summary.mean), messages.format_mean_interval(summary)
-    total, images = messages.format_estimate(summary.total), messages.format_image_count(summary)
-    values = summary.title, summary.label, mean, interval, total, images, summary.checked_count
-    return dict(zip(_COLUMNS, values, strict=True))
+    estimate = summary.yield_estimate
+    values = (
+        summary.title,
+        messages.format_visit(summary.visit),
+        summary.label,
+        messages.format_estimate(summary.total),
+        summary.uncorrected_total.count,
+        f"{messages.format_number(summary.mean.value)} ({messages.format_interval(summary.mean)})",
+        messages.format_image_count(summary),
+        messages.describe_checks(summary),
+        messages.format_yield(estimate and estimate.object_count),
+        messages.format_yield(estimate and estimate.kilograms),
+        messages.describe_yield_basis(estimate) if estimate else "",
+    )
+    return dict(zip(_COLUMNS + _YIELD_COLUMNS, values, strict=True))
 
 
-def _print_notes(survey: Survey) -> None:
-    states = [entry.state for entry in survey.entries.values()]
+def _print_notes(survey: SurveySnapshot, *, has_geojson: bool) -> None:
+    for summary in survey.inventory.summaries.values():
+        if summary.completeness is Completeness.HINTS:
+            print_note(f"note: {summary.record.annotation_path}: {HINTS_MESSAGE}")
+    states = [entry.state for entry in survey.entries]
     if duplicate_count := states.count(ImageState.DUPLICATE):
         print_note(
             f"note: {messages.format_quantity(duplicate_count, 'duplicate image')} left out; the report lists them"
@@ -97,11 +181,8 @@ def _print_notes(survey: Survey) -> None:
             f"note: {messages.format_quantity(pending_count, 'image')} not counted; "
             "pass --exemplars FILE.json or a fine-tuned --model to count them"
         )
-
-
-def _create_directory(path: Path) -> None:
-    """Fail before the images are counted, not after."""
-    try:
-        path.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise FileError(path, f"cannot create the directory: {describe_os_error(error)}") from error
+    unlocated_count = sum(entry.state.is_counted and entry.capture.latitude is None for entry in survey.entries)
+    if has_geojson and unlocated_count:
+        print_note(
+            f"note: {messages.format_quantity(unlocated_count, 'image')} without a GPS position not in the GeoJSON"
+        )

@@ -10,25 +10,25 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from ...annotation.dataset import OVERLAY_SUFFIX
+from ...annotation.dataset import OVERLAY_SUFFIX, get_relative_name
 from ...annotation.errors import FileError
 from ...annotation.images import Pixels
-from ...annotation.project import get_relative_name
+from ...annotation.index import ProgressCallback
+from ...annotation.platforms import count_usable_cpus
 from ...annotation.storage import write_atomically
 from ...inference.batch import map_ahead
-from ...inference.survey.inspection import THREAD_COUNT, ProgressCallback
 from ...inference.survey.model import ImageEntry
-from ...inference.survey.statistics import list_labels
+from ...inference.survey.snapshot import SurveySnapshot
 from .marking import draw_marked_image
 from .messages import describe_state, select_listed_counts
 
+THREAD_COUNT = min(count_usable_cpus(), 4)
 _MAX_JPEG_SIDE = 65_500
 
 
 def read_entry_pixels(entry: ImageEntry, min_side: int | None = None) -> Pixels:
-    """Decode the image; from its annotation file if it exists only there."""
-    annotation = None if entry.image_signature else entry.record.read_annotation()
-    return entry.record.read_pixels(annotation, min_side=min_side)
+    """Decode the image; from its annotation file if it is embedded there."""
+    return entry.record.read_pixels(entry.record.read_annotation(), min_side=min_side)
 
 
 def draw_entry(pixels: Pixels, entry: ImageEntry, label_order: Sequence[str], *, has_legend: bool = False) -> Pixels:
@@ -57,19 +57,18 @@ def encode_jpeg(pixels: Pixels, quality: int) -> bytes:
 
 
 def write_marked_images(
-    entries: Sequence[ImageEntry], directory: Path, output_directory: Path, on_progress: ProgressCallback | None = None
+    survey: SurveySnapshot, output_directory: Path, on_progress: ProgressCallback | None = None
 ) -> list[FileError]:
-    """Write each counted image at full resolution, in the structure of `directory`.
+    """Write each counted image at full resolution, in the structure of the survey's directory.
 
     Returns the errors of unreadable images. A failure to write raises FileError.
     """
-    counted = [entry for entry in entries if entry.state.is_counted]
-    labels = list_labels(counted)
+    counted = [entry for entry in survey.entries if entry.state.is_counted]
 
     def encode_image(entry: ImageEntry) -> bytes:
         if max(entry.image_size) > _MAX_JPEG_SIDE:
             raise FileError(entry.record.image_path, f"a side exceeds JPEG's limit of {_MAX_JPEG_SIDE:,} pixels")
-        return encode_jpeg(draw_entry(read_entry_pixels(entry), entry, labels, has_legend=True), quality=90)
+        return encode_jpeg(draw_entry(read_entry_pixels(entry), entry, survey.labels, has_legend=True), quality=90)
 
     errors = []
     for index, content in enumerate(map_ahead(encode_image, counted, THREAD_COUNT)):
@@ -77,7 +76,7 @@ def write_marked_images(
             errors.append(content)
         else:
             # Unlike the image's stem, the annotation file's is unique.
-            stem = get_relative_name(counted[index].record.annotation_path.with_suffix(""), directory)
+            stem = get_relative_name(counted[index].record.annotation_path.with_suffix(""), survey.directory)
             write_atomically(output_directory / f"{stem}{OVERLAY_SUFFIX}", content, create_parents=True)
         if on_progress:
             on_progress(index + 1, len(counted))

@@ -2,62 +2,95 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from pathlib import Path
 
 from ...annotation.errors import FileError
-from ...annotation.exemplars import read_exemplars
-from ...inference.survey.counting import OWN_BOXES_TITLE, CountSetup, count_records
-from ...inference.survey.inspection import ProgressCallback
-from ...inference.survey.spot_check import estimate_corrected_totals
-from ...inference.survey.survey import Survey
-from .csv_report import write_image_csv
+from ...annotation.index import ProgressCallback
+from ...annotation.proposal import Match
+from ...inference.count_settings import CountSettings, read_count_settings
+from ...inference.migration import open_directory
+from ...inference.survey.counting import add_counts, plan_counts, run_counts
+from ...inference.survey.inventory import read_inventory
+from ...inference.survey.settings import SURVEY_SECTION
+from ...inference.survey.snapshot import SurveySnapshot
+from ..counting import create_pipeline
 from .html_report import write_html_report
+from .rows import write_image_csv
 
-REPORT_SUFFIXES = (".html", ".htm", ".csv")
+type ReportWriter = Callable[[SurveySnapshot, Path], None]
+
+WRITERS_BY_SUFFIX: dict[str, ReportWriter] = {
+    ".html": write_html_report,
+    ".htm": write_html_report,
+    ".csv": write_image_csv,
+}
+
+
+class Survey:
+    """The results of a directory per group, visit and label, as `maskcount report` computes them.
+
+    The options are those of that command. Images whose counts are not cached are counted. Raises MaskCountError.
+
+    Attributes:
+        entries: Image name -> its group, visit, state and counts.
+        summaries: The totals, means, yields and sizes.
+
+    Example:
+        survey = Survey(Path("orchard"))
+        print([(row.group, row.visit, row.total.count) for row in survey.summaries])
+        write_report(survey, Path("orchard.html"))
+    """
+
+    def __init__(
+        self,
+        directory: Path | str,
+        *,
+        exemplars: Path | str | None = None,
+        model_path: Path | None = None,
+        match: Match | str | None = None,
+        use_learning: bool = True,
+        assume_finished: bool = False,
+        device: str = "auto",
+        seed: int = 0,
+        on_progress: ProgressCallback | None = None,
+    ) -> None:
+        snapshot = read_snapshot(Path(directory), assume_finished=assume_finished, on_progress=on_progress)
+        settings = read_count_settings(
+            snapshot.directory,
+            model_path=model_path,
+            exemplars=exemplars,
+            match=match,
+            use_learning=use_learning,
+            seed=seed,
+        )
+        self.snapshot = count_pending_images(snapshot, settings, device, on_progress)
+        self.entries = {entry.name: entry for entry in self.snapshot.entries}
+        self.summaries = self.snapshot.summaries
+
+
+def write_report(survey: Survey, path: Path | str) -> None:
+    """Write the HTML report, or the CSV file of the counts per image, according to the suffix of `path`."""
+    path = Path(path)
+    if path.suffix.lower() not in WRITERS_BY_SUFFIX:
+        raise FileError(path, "the suffix of a report must be .html or .csv")
+    WRITERS_BY_SUFFIX[path.suffix.lower()](survey.snapshot, path)
+
+
+def read_snapshot(directory: Path, *, assume_finished: bool, on_progress: ProgressCallback | None) -> SurveySnapshot:
+    """Return the survey of `directory` without the model's counts."""
+    if not directory.is_dir():
+        raise FileError(directory, "not a directory")
+    index = open_directory(directory.absolute(), assume_finished=assume_finished, on_progress=on_progress)
+    return SurveySnapshot(read_inventory(index, on_progress=on_progress), SURVEY_SECTION.read(index.project))
 
 
 def count_pending_images(
-    survey: Survey,
-    exemplar_path: Path | None = None,
-    model_path: Path | None = None,
-    *,
-    device: str = "auto",
-    seed: int = 0,
-    on_progress: ProgressCallback | None = None,
-) -> None:
-    """Count the images of `survey` that have no valid count, storing each result as it arrives.
-
-    With neither path, the counts that are stored for the directory stay as they are. If there are none, the shipped
-    model counts the images that have their own exemplar boxes.
-    """
-    if exemplar_path is None and model_path is None:
-        if survey.setup and not survey.setup.needs_image_exemplars:
-            return
-        if not survey.list_pending_records():
-            return
-    exemplars = read_exemplars(exemplar_path) if exemplar_path else []
-    title = ", ".join(path.stem for path in (exemplar_path, model_path) if path) or OWN_BOXES_TITLE
-    setup = CountSetup.create(title, model_path, exemplars)
-    survey.select_setup(setup)
-    records = survey.list_pending_records(seed)
-    if not records:
-        return
-    from ...inference.counter import Counter
-
-    results = count_records(Counter(model_path, device, seed), records, setup, survey.directory)
-    for index, (record, result) in enumerate(results):
-        survey.add_result(record, result)
+    survey: SurveySnapshot, settings: CountSettings, device: str, on_progress: ProgressCallback | None
+) -> SurveySnapshot:
+    requests, outcomes = plan_counts(survey, settings.seed), []
+    for outcome in run_counts(create_pipeline(settings, device), requests) if requests else ():
+        outcomes.append(outcome)
         if on_progress:
-            on_progress(index + 1, len(records))
-
-
-def write_report(survey: Survey, path: Path) -> None:
-    """Write the HTML report, or the CSV file of the counts per image, according to the suffix of `path`."""
-    if path.suffix.lower() not in REPORT_SUFFIXES:
-        raise FileError(path, "the suffix of a report must be .html or .csv")
-    entries = list(survey.entries.values())
-    if path.suffix.lower() == ".csv":
-        write_image_csv(path, entries)
-    else:
-        spot_checks = estimate_corrected_totals(survey.store, survey.entries)
-        write_html_report(path, survey.title, entries, spot_checks, survey.setup)
+            on_progress(len(outcomes), len(requests))
+    return add_counts(survey, outcomes)

@@ -1,4 +1,4 @@
-"""Named groups of images, such as blocks or rows, and the order in which they are counted."""
+"""Named groups of images, such as blocks or rows, the visits to them, and the order in which they are counted."""
 
 from __future__ import annotations
 
@@ -6,49 +6,53 @@ import itertools
 import random
 import re
 import statistics
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from datetime import datetime
-from enum import StrEnum
+from dataclasses import replace
+from datetime import date, datetime
 
+from ...annotation.dataset import compute_natural_sort_key
 from .model import ImageEntry
+from .settings import GroupBy, Grouping, GroupName, SurveySettings
 
 NO_TIME_GROUP = "No capture time"
 MIN_SUGGESTED_GAP_MINUTES = 3
 _GAP_FACTOR = 10
 _MIN_SUGGESTED_GROUP_SIZE = 3
+_SAMPLE_DIGEST_COUNT = 7
+_DATE_PATTERN = re.compile(r"(?<!\d)(20\d\d)([-_.]?)(\d\d)\2(\d\d)(?!\d)")
 
 
-class GroupBy(StrEnum):
-    SUBDIRECTORY = "subdirectory"
-    TIME = "time"
-    NONE = "none"
+def split_directory_date(image_name: str) -> tuple[str, date | None]:
+    """Return the image's subdirectory without a date such as 2026-07-31 or 20260731, and that date."""
+    directory = image_name.rpartition("/")[0]
+    for match in _DATE_PATTERN.finditer(directory):
+        try:
+            visit = date(int(match[1]), int(match[3]), int(match[4]))
+        except ValueError:
+            continue
+        before, after = directory[: match.start()].rstrip(" _-"), directory[match.end() :].lstrip(" _-")
+        return "/".join(filter(None, map(str.strip, f"{before} {after}".split("/")))), visit
+    return directory, None
 
 
-@dataclass(frozen=True)
-class Grouping:
-    group_by: GroupBy
-    gap_minutes: int
-    """With GroupBy.TIME, a pause of at least this length starts a new group."""
-
-    def assign_groups(self, times: Mapping[str, datetime | None], root_name: str) -> dict[str, str]:
-        """Map image name -> capture time to image name -> group. `root_name` names the directory itself."""
-        if self.group_by is GroupBy.NONE:
-            return dict.fromkeys(times, root_name)
-        if self.group_by is GroupBy.SUBDIRECTORY:
-            return {name: name.rpartition("/")[0] or root_name for name in times}
-        groups = dict.fromkeys(times, NO_TIME_GROUP)
-        previous_time, group = None, ""
-        for time, name in sorted((time, name) for name, time in times.items() if time):
-            if previous_time is None or (time - previous_time).total_seconds() >= 60 * self.gap_minutes:
-                group = f"Taken {time:%Y-%m-%d %H:%M}"
-            groups[name], previous_time = group, time
-        return groups
+def assign_groups(grouping: Grouping, times: Mapping[str, datetime | None], root_name: str) -> dict[str, str]:
+    """Map image name -> capture time to image name -> automatic group. `root_name` names the directory itself."""
+    if grouping.group_by is GroupBy.NONE:
+        return dict.fromkeys(times, root_name)
+    if grouping.group_by is GroupBy.SUBDIRECTORY:
+        return {name: split_directory_date(name)[0] or root_name for name in times}
+    groups = dict.fromkeys(times, NO_TIME_GROUP)
+    previous_time, group = None, ""
+    for time, name in sorted((time, name) for name, time in times.items() if time):
+        if previous_time is None or (time - previous_time).total_seconds() >= 60 * grouping.gap_minutes:
+            group = f"Taken {time:%Y-%m-%d %H:%M}"
+        groups[name], previous_time = group, time
+    return groups
 
 
 def suggest_grouping(times: Mapping[str, datetime | None]) -> Grouping:
-    """Use subdirectories if there are several; else pauses, if they split most images into sizable groups."""
+    """Use subdirectories if there are several; else pauses, if they split a day's images into sizable groups."""
     known_times = sorted(time for time in times.values() if time)
     gaps = [(later - earlier).total_seconds() / 60 for earlier, later in itertools.pairwise(known_times)]
     typical_gap = statistics.median(gaps) if gaps else 0
@@ -56,12 +60,54 @@ def suggest_grouping(times: Mapping[str, datetime | None]) -> Grouping:
     group_count = 1 + sum(gap >= gap_minutes for gap in gaps)
     is_flat = len({name.rpartition("/")[0] for name in times}) == 1
     is_timed = len(known_times) >= max(_MIN_SUGGESTED_GROUP_SIZE * group_count, 0.8 * len(times))
-    return Grouping(GroupBy.TIME if is_flat and is_timed and group_count > 1 else GroupBy.SUBDIRECTORY, gap_minutes)
+    splits_days = group_count > len({time.date() for time in known_times})
+    return Grouping(GroupBy.TIME if is_flat and is_timed and splits_days else GroupBy.SUBDIRECTORY, gap_minutes)
 
 
-def compute_natural_sort_key(text: str) -> list[tuple[str, int]]:
-    """Return a key that sorts "row 2" before "row 10"."""
-    return [(letters.casefold(), int(digits or -1)) for letters, digits in re.findall(r"(\D*)(\d{0,18})", text)]
+def find_group_names(
+    settings: SurveySettings, automatic_groups: Mapping[str, str], digests: Mapping[str, str]
+) -> dict[str, GroupName]:
+    """Return automatic group -> its stored name. Both mappings are by image name.
+
+    A name belongs to the group that has most of its sample images. If none of them is left, it belongs to the group
+    with its automatic name.
+    """
+    groups_by_digest = defaultdict(list)
+    for image_name, digest in digests.items():
+        groups_by_digest[digest].append(automatic_groups[image_name])
+    claims = []
+    for stored in settings.group_names:
+        votes = Counter(group for digest in stored.sample_digests for group in groups_by_digest.get(digest, ()))
+        votes[stored.automatic_name] += 0
+        vote_count, _, group = max((count, group == stored.automatic_name, group) for group, count in votes.items())
+        claims.append((vote_count / max(len(stored.sample_digests), 1), group, stored))
+    return {group: stored for _, group, stored in sorted(claims, key=lambda claim: claim[0])}
+
+
+def rename_groups(
+    settings: SurveySettings,
+    new_names: Mapping[str, str],
+    automatic_groups: Mapping[str, str],
+    digests: Mapping[str, str],
+) -> SurveySettings:
+    """Images that join a group later get its new name too. Giving two groups one name merges them."""
+    found = find_group_names(settings, automatic_groups, digests)
+    members = defaultdict(list)
+    for image_name, digest in digests.items():
+        members[automatic_groups[image_name]].append(digest)
+    stored_names = list(settings.group_names)
+    for group, member_digests in members.items():
+        name = found[group].name if group in found else group
+        if name in new_names:
+            stored_names = [stored for stored in stored_names if stored is not found.get(group)]
+            sample = tuple(sorted(member_digests)[:_SAMPLE_DIGEST_COUNT])
+            stored_names.append(GroupName(new_names[name], group, sample))
+    return replace(
+        settings,
+        group_names=tuple(stored_names),
+        image_groups={digest: new_names.get(group, group) for digest, group in settings.image_groups.items()},
+        plantings={new_names.get(group, group): planting for group, planting in settings.plantings.items()},
+    )
 
 
 def split_by_group(entries: Iterable[ImageEntry]) -> dict[str, list[ImageEntry]]:
@@ -69,6 +115,14 @@ def split_by_group(entries: Iterable[ImageEntry]) -> dict[str, list[ImageEntry]]
     for entry in entries:
         groups[entry.group].append(entry)
     return {group: groups[group] for group in sorted(groups, key=compute_natural_sort_key)}
+
+
+def split_by_visit(entries: Iterable[ImageEntry]) -> dict[date | None, list[ImageEntry]]:
+    """The earliest visit is first, after the images without a date."""
+    visits = defaultdict(list)
+    for entry in entries:
+        visits[entry.visit].append(entry)
+    return {visit: visits[visit] for visit in sorted(visits, key=lambda visit: visit or date.min)}
 
 
 def interleave_groups(entries: Iterable[ImageEntry], seed: int = 0) -> list[ImageEntry]:

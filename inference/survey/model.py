@@ -2,75 +2,70 @@
 
 from __future__ import annotations
 
-import base64
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from enum import Enum, auto
-from typing import Any
+from datetime import date
+from enum import StrEnum
+from functools import cached_property
 
 import numpy as np
 
 from ...annotation.dataset import ImageRecord
 from ...annotation.metadata import CaptureMetadata
-from ...annotation.objects import FloatArray
+from ...annotation.objects import Box, FloatArray
+from ...annotation.regions import Region
+from ...annotation.sizes import Scale
 from ..uncertainty import CountEstimate
+from .areas import Areas, measure_open_share
 
 
 @dataclass(frozen=True, eq=False)
 class LabelCount:
-    estimate: CountEstimate
-    points: FloatArray
+    estimate: CountEstimate = field(default_factory=lambda: CountEstimate(0, 0, 0))
+    points: FloatArray = field(default_factory=lambda: np.zeros((0, 2)))
     """(N, 2) in pixels of the upright image."""
-    object_side: float
-
-    @classmethod
-    def create_exact(cls, points: FloatArray, object_side: float) -> LabelCount:
-        return cls(CountEstimate(len(points), len(points), len(points)), points, object_side)
+    sizes: FloatArray = field(default_factory=lambda: np.zeros(0))
+    """(M,) the sizes in pixels of the objects whose extent was drawn or predicted."""
+    object_side: float = 1.0
+    areas: Areas = field(default_factory=Areas)
 
 
 type Counts = Mapping[str, LabelCount]
 """Label -> count. A label that is absent was not counted, which differs from a count of 0."""
 
 
-def encode_counts(counts: Counts) -> dict[str, Any]:
-    return {
-        label: {
-            "count": int(value.estimate.count),
-            "low": int(value.estimate.low),
-            "high": int(value.estimate.high),
-            "variance": float(value.estimate.variance),
-            "bias_deviation": float(value.estimate.bias_deviation),
-            "object_side": float(value.object_side),
-            "points": base64.b64encode(value.points.astype("<f4").tobytes()).decode(),
-        }
-        for label, value in counts.items()
-    }
+@dataclass(frozen=True, eq=False)
+class Measurement:
+    """What a survey keeps of an `ImageResult`, whose proposals are too large to hold for a whole directory."""
+
+    counts: Counts = field(default_factory=dict)
+    checked_cells: tuple[Box, ...] = ()
+    """The cells that are checked for every label of `counts`."""
+    regions: tuple[Region, ...] = ()
+    scale: Scale | None = None
+    warning: str = ""
+    doubt: float = 0.0
+    """The probability that the most doubtful undecided candidate is counted wrongly."""
 
 
-def decode_counts(document: Mapping[str, Any]) -> Counts:
-    return {
-        label: LabelCount(
-            CountEstimate(value["count"], value["low"], value["high"], value["variance"], value["bias_deviation"]),
-            np.frombuffer(base64.b64decode(value["points"]), "<f4").reshape(-1, 2),
-            value["object_side"],
-        )
-        for label, value in document.items()
-    }
+class ImageState(StrEnum):
+    """The values are the `status` column of the CSV report."""
 
+    CHECKED = "checked"
+    IMPORTED = "imported"
+    AUTOMATIC = "unchecked"
+    PENDING = "pending"
+    FAILED = "failed"
+    DUPLICATE = "duplicate"
+    EXCLUDED = "excluded"
 
-class ImageState(Enum):
-    CHECKED = auto()
-    """A person finished the annotation."""
-    AUTOMATIC = auto()
-    """The model counted the image."""
-    PENDING = auto()
-    FAILED = auto()
-    DUPLICATE = auto()
-    EXCLUDED = auto()
+    @property
+    def is_complete(self) -> bool:
+        return self in (ImageState.CHECKED, ImageState.IMPORTED)
 
     @property
     def is_counted(self) -> bool:
-        return self in (ImageState.CHECKED, ImageState.AUTOMATIC)
+        return self.is_complete or self is ImageState.AUTOMATIC
 
     @property
     def is_left_out(self) -> bool:
@@ -84,12 +79,34 @@ class ImageEntry:
     """The path relative to the survey's directory, with forward slashes. It is unique."""
     group: str
     state: ImageState
-    counts: Counts = field(default_factory=dict)
+    measurement: Measurement = field(default_factory=Measurement)
     """Empty unless `state.is_counted`."""
+    visit: date | None = None
     note: str = ""
     """Why the image is left out, or why its count may be unreliable."""
     checked_by: str = ""
     image_size: tuple[int, int] = (1, 1)
-    image_signature: str = ""
-    """It changes when the image file does."""
+    digest: str = ""
+    """Of the image's content."""
     capture: CaptureMetadata = field(default_factory=CaptureMetadata)
+
+    @property
+    def counts(self) -> Counts:
+        return self.measurement.counts
+
+    @property
+    def object_count(self) -> int:
+        return sum(count.estimate.count for count in self.counts.values())
+
+    @property
+    def is_open(self) -> bool:
+        """Whether a part of the image has a count that nobody checked."""
+        return any(count.areas.open_share for count in self.counts.values())
+
+    @cached_property
+    def points(self) -> FloatArray:
+        """(N, 2) the objects of all labels."""
+        return np.concatenate([np.zeros((0, 2)), *(count.points for count in self.counts.values())])
+
+    def measure_open_share(self, box: Box) -> float:
+        return measure_open_share(box, self.image_size, self.measurement.checked_cells, self.measurement.regions)

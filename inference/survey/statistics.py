@@ -1,92 +1,150 @@
-"""The mean count per image and the total, per group and label. All intervals are 90%."""
+"""The results per group, visit and label. Visits are never summed."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import date, datetime
 
 import numpy as np
-from scipy.special import stdtrit
 
-from ..uncertainty import CONFIDENCE_LEVEL, INTERVAL_DEVIATIONS, CountEstimate, sum_estimates
-from .groups import split_by_group
+from ...annotation.objects import FloatArray
+from ..uncertainty import CountEstimate, sum_estimates
+from .groups import split_by_group, split_by_visit
 from .model import ImageEntry, ImageState
+from .settings import SurveySettings
+from .sizes import SizeDistribution, choose_size_unit, summarize_sizes
+from .totals import CorrectedCounts, Estimate, estimate_mean
+from .yields import PickedCalibration, YieldEstimate, calibrate_picked_plants, estimate_yield
 
 ALL_GROUPS_TITLE = "All groups"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class GroupSummary:
     group: str | None
-    """None for all images together."""
+    """None for all groups of the visit together."""
+    visit: date | None
     label: str
-    counts: tuple[int, ...]
-    """One per image in which `label` is counted."""
-    checked_count: int
+    entries: Sequence[ImageEntry]
+    """The images in which `label` is counted, in capture order."""
+    counts: FloatArray
+    """Their corrected counts."""
     pending_count: int
-    mean: float
-    mean_interval: tuple[float, float] | None
-    """None for a single image, which says nothing about the spread."""
     total: CountEstimate
-    time_range: tuple[datetime, datetime] | None
+    """The best total, which every check has corrected."""
+    mean: Estimate
+    uncorrected_total: CountEstimate
+    """The sum of the images' own counts."""
+    uncorrected_mean: Estimate
+    share: float | None
+    """Of the objects of all labels in `entries`. None if there is no object or no other label."""
+    sizes: SizeDistribution | None
+    yield_estimate: YieldEstimate | None
 
     @property
     def title(self) -> str:
         return ALL_GROUPS_TITLE if self.group is None else self.group
 
+    @property
+    def checked_count(self) -> int:
+        return sum(entry.state is ImageState.CHECKED for entry in self.entries)
 
-def compute_student_quantile(sample_count: int) -> float:
-    """Return the half-width of a 90% interval of a mean, in estimated standard errors."""
-    return float(stdtrit(sample_count - 1, (1 + CONFIDENCE_LEVEL) / 2))
+    @property
+    def imported_count(self) -> int:
+        return sum(entry.state is ImageState.IMPORTED for entry in self.entries)
 
+    @property
+    def square_count(self) -> int:
+        return sum(len(entry.measurement.checked_cells) for entry in self.entries)
 
-def estimate_mean(estimates: Sequence[CountEstimate]) -> tuple[float, tuple[float, float] | None]:
-    """Return the mean count per image, and an interval for the mean of the area that the images sample.
-
-    The spread of the counts already contains the errors that are independent between images, so their variance is
-    only its lower bound. The shared bias does not average out, and is added in quadrature.
-    """
-    rows = np.array([(estimate.count, estimate.variance, estimate.bias_deviation) for estimate in estimates], float)
-    mean, error_variance, bias_deviation = rows.mean(axis=0).tolist()
-    if len(rows) < 2:
-        return mean, None
-    standard_error = math.sqrt(max(rows[:, 0].var(ddof=1), error_variance) / len(rows))
-    half_width = math.hypot(compute_student_quantile(len(rows)) * standard_error, INTERVAL_DEVIATIONS * bias_deviation)
-    return mean, (max(mean - half_width, 0), mean + half_width)
+    @property
+    def time_range(self) -> tuple[datetime, datetime] | None:
+        times = [entry.capture.time for entry in self.entries if entry.capture.time]
+        return (min(times), max(times)) if times else None
 
 
 def list_labels(entries: Sequence[ImageEntry]) -> list[str]:
     return list(dict.fromkeys(label for entry in entries for label in entry.counts))
 
 
-def summarize_groups(entries: Sequence[ImageEntry]) -> list[GroupSummary]:
-    """Return, label by label, a summary per group with counts and, if there are several, one for all together."""
-    groups = split_by_group(entries)
+def summarize_groups(
+    entries: Sequence[ImageEntry], corrections: Mapping[str, CorrectedCounts], settings: SurveySettings
+) -> list[GroupSummary]:
+    """Return, by label and then by visit, a summary per group with counts and, if there are several, one for all."""
+    unit = choose_size_unit(entries)
+    all_label_counts = {entry.name: 0.0 for entry in entries}
+    for corrected in corrections.values():
+        for entry, value in zip(corrected.entries, corrected.values.tolist(), strict=True):
+            all_label_counts[entry.name] += value
+    calibrations = _calibrate_groups(entries, all_label_counts, settings)
+
+    def summarize_group(label: str, group: str | None, members: Sequence[ImageEntry]) -> GroupSummary:
+        corrected, visit = corrections[label], members[0].visit
+        counted = [entry for entry in members if label in entry.counts]
+        counted.sort(key=lambda entry: entry.capture.time or datetime.min)
+        estimates = [entry.counts[label].estimate for entry in counted]
+        counts, total = corrected.get_values(counted), corrected.estimate_total(counted)
+        uncorrected_total = sum_estimates(estimates)
+        all_label_total = sum(all_label_counts[entry.name] for entry in counted)
+        has_share = all_label_total > 0 and len(list_labels(counted)) > 1
+        planting = None if group is None else settings.plantings.get(group)
+        calibration = _select_calibration(calibrations.get(group or "", []), visit)
+        return GroupSummary(
+            group=group,
+            visit=visit,
+            label=label,
+            entries=counted,
+            counts=counts,
+            pending_count=sum(entry.state is ImageState.PENDING for entry in members),
+            total=total,
+            mean=estimate_mean(counts, total),
+            uncorrected_total=uncorrected_total,
+            uncorrected_mean=estimate_mean(np.array([part.count for part in estimates], float), uncorrected_total),
+            share=float(counts.sum()) / all_label_total if has_share else None,
+            sizes=summarize_sizes(counted, label, unit),
+            yield_estimate=planting and estimate_yield(counts, total, planting, calibration, visit),
+        )
+
+    visits = [(members, split_by_group(members)) for members in split_by_visit(entries).values()]
     summaries = []
-    for label in list_labels(entries):
-        rows = [row for group, members in groups.items() if (row := _summarize_group(group, label, members))]
-        overall = _summarize_group(None, label, entries) if len(rows) > 1 else None
-        summaries += [*rows, overall] if overall else rows
+    for label in corrections:
+        for members, groups in visits:
+            counted_groups = [group for group in groups if any(label in entry.counts for entry in groups[group])]
+            summaries += [summarize_group(label, group, groups[group]) for group in counted_groups]
+            if len(counted_groups) > 1:
+                summaries.append(summarize_group(label, None, members))
     return summaries
 
 
-def _summarize_group(group: str | None, label: str, entries: Sequence[ImageEntry]) -> GroupSummary | None:
-    counted = [entry for entry in entries if label in entry.counts]
-    if not counted:
-        return None
-    estimates = [entry.counts[label].estimate for entry in counted]
-    times = [entry.capture.time for entry in counted if entry.capture.time]
-    mean, mean_interval = estimate_mean(estimates)
-    return GroupSummary(
-        group=group,
-        label=label,
-        counts=tuple(estimate.count for estimate in estimates),
-        checked_count=sum(entry.state is ImageState.CHECKED for entry in counted),
-        pending_count=sum(entry.state is ImageState.PENDING for entry in entries),
-        mean=mean,
-        mean_interval=mean_interval,
-        total=sum_estimates(estimates),
-        time_range=(min(times), max(times)) if times else None,
-    )
+def _calibrate_groups(
+    entries: Sequence[ImageEntry], counts: Mapping[str, float], settings: SurveySettings
+) -> dict[str, list[PickedCalibration]]:
+    """Return group -> one calibration per visit with picked plants. A plant is used if all its images are counted."""
+    counted = {entry.digest: entry for entry in entries if entry.state.is_counted}
+    plants: dict[tuple[str, date | None], list[tuple[int, float]]] = {}
+    for plant in settings.picked_plants:
+        images = [counted[digest] for digest in plant.digests if digest in counted]
+        if images and len(images) == len(plant.digests) and (planting := settings.plantings.get(images[0].group)):
+            # With several plants in an image, the picked count is that of all of them.
+            visible_count = (
+                sum(counts[entry.name] for entry in images) / len(images) * max(planting.images_per_plant, 1)
+            )
+            plants.setdefault((images[0].group, images[0].visit), []).append((plant.object_count, visible_count))
+    calibrations: dict[str, list[PickedCalibration]] = {}
+    for (group, visit), pairs in plants.items():
+        if calibration := calibrate_picked_plants([pair[0] for pair in pairs], [pair[1] for pair in pairs], visit):
+            calibrations.setdefault(group, []).append(calibration)
+    return calibrations
+
+
+def _select_calibration(calibrations: Sequence[PickedCalibration], visit: date | None) -> PickedCalibration | None:
+    """Return the calibration that is nearest in time to `visit`."""
+
+    def measure_distance(calibration: PickedCalibration) -> float:
+        if calibration.visit and visit:
+            return abs((calibration.visit - visit).days)
+        return 0 if calibration.visit == visit else math.inf
+
+    return min(calibrations, key=measure_distance, default=None)

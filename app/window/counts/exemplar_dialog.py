@@ -5,23 +5,23 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from PySide6.QtGui import QKeySequence
-from PySide6.QtWidgets import QDialog, QHBoxLayout, QLineEdit, QVBoxLayout, QWidget
+from PySide6.QtWidgets import QDialog, QLineEdit, QWidget
 
 from ....annotation.errors import ExemplarError
 from ....annotation.exemplars import Exemplar, crop_boxes
 from ....annotation.images import Pixels
+from ....annotation.labels import LabelSet, normalize_label
 from ....annotation.limits import MAX_EXEMPLARS_PER_LABEL
-from ....annotation.objects import Objects
+from ....annotation.objects import Box, Objects
+from ....annotation.proposal import EXEMPLAR_COUNT
 from ....inference.survey.model import ImageEntry
 from ...reports.marked_images import read_entry_pixels
-from ..background import BackgroundExecutor
 from ..canvas.image_canvas import ImageCanvas
 from ..canvas.markers import BoxLayer
-from ..canvas.viewport import Box
+from ..tasks import BackgroundTask
 from ..theme import create_label, get_label_hex_color
-from .widgets import create_button, resize_dialog
-
-REQUIRED_BOX_COUNT = 3
+from ..widgets.controls import create_button
+from ..widgets.layout import create_column, create_row, resize_dialog, set_panel_layout
 
 
 @dataclass(frozen=True)
@@ -40,8 +40,8 @@ class ExemplarDialog(QDialog):
         self._pixels: Pixels | None = None
         self._boxes: list[_DrawnBox] = []
         self._completed_labels: list[str] = []
-        self._executor = BackgroundExecutor("exemplar-dialog")
-        self.finished.connect(self._executor.shut_down)
+        self._task = BackgroundTask("exemplar-dialog")
+        self.finished.connect(self._task.shut_down)
         self.setWindowTitle("Show what to count")
         resize_dialog(self, parent)
 
@@ -59,26 +59,22 @@ class ExemplarDialog(QDialog):
         self.add_label_button = create_button("Add another kind of object", self._start_next_label)
         self.count_button = create_button("Count", self.accept, is_primary=True)
 
-        top_row = QHBoxLayout()
-        top_row.addWidget(create_label("What are you counting?"))
-        top_row.addWidget(self.name_edit)
-        top_row.addWidget(self.add_label_button)
-        top_row.addStretch()
-        top_row.addWidget(create_button("Previous image", lambda: self._show_image(self._image_index - 1)))
-        top_row.addWidget(create_button("Next image", lambda: self._show_image(self._image_index + 1)))
-        bottom_row = QHBoxLayout()
-        bottom_row.addWidget(self._name_label, 1)
-        for button in (self._undo_button, create_button("Cancel", self.reject), self.count_button):
-            bottom_row.addWidget(button)
-        layout = QVBoxLayout(self)
-        layout.addLayout(top_row)
-        layout.addWidget(self.instruction_label)
-        layout.addWidget(self.canvas, 1)
-        layout.addLayout(bottom_row)
+        top_row = create_row(
+            create_label("What are you counting?"),
+            self.name_edit,
+            self.add_label_button,
+            None,
+            create_button("Previous image", lambda: self._show_image(self._image_index - 1)),
+            create_button("Next image", lambda: self._show_image(self._image_index + 1)),
+        )
+        cancel_button = create_button("Cancel", self.reject)
+        bottom_row = create_row(self._name_label, None, self._undo_button, cancel_button, self.count_button)
+        layout = create_column(top_row, self.instruction_label, self.canvas, bottom_row, stretched=self.canvas)
+        set_panel_layout(self, layout)
         self._show_image(0)
 
     def get_exemplars(self) -> list[Exemplar]:
-        labels = [*self._completed_labels, self.name_edit.text().strip()]
+        labels = [*self._completed_labels, normalize_label(self.name_edit.text())]
         return [replace(drawn.exemplar, label=labels[drawn.label_index]) for drawn in self._boxes]
 
     def add_box(self, box: Box) -> None:
@@ -103,7 +99,7 @@ class ExemplarDialog(QDialog):
         return sum(drawn.label_index == len(self._completed_labels) for drawn in self._boxes)
 
     def _start_next_label(self) -> None:
-        self._completed_labels.append(self.name_edit.text().strip())
+        self._completed_labels.append(normalize_label(self.name_edit.text()))
         self.name_edit.clear()
         self.name_edit.setFocus()
 
@@ -112,8 +108,8 @@ class ExemplarDialog(QDialog):
         entry = self._entries[self._image_index]
         self._name_label.setText(f"{entry.name}  ·  Scroll to zoom, drag with the right button to move.")
         self._set_pixels(None)
-        self._executor.cancel_all()
-        self._executor.submit(lambda: read_entry_pixels(entry), self._set_pixels, self.instruction_label.setText)
+        self._task.cancel()
+        self._task.submit(lambda: read_entry_pixels(entry), self._set_pixels, self.instruction_label.setText)
 
     def _set_pixels(self, pixels: Pixels | None) -> None:
         self._pixels = pixels
@@ -121,11 +117,11 @@ class ExemplarDialog(QDialog):
         self._update_controls()
 
     def _update_controls(self) -> None:
-        box_count, name = self._count_current_boxes(), self.name_edit.text().strip()
-        is_label_complete = box_count >= REQUIRED_BOX_COUNT and bool(name) and name not in self._completed_labels
-        if box_count < REQUIRED_BOX_COUNT:
+        box_count, name = self._count_current_boxes(), normalize_label(self.name_edit.text())
+        is_label_complete = box_count >= EXEMPLAR_COUNT and bool(name) and name not in LabelSet(self._completed_labels)
+        if box_count < EXEMPLAR_COUNT:
             instruction = (
-                f"Drag a tight box around a typical {name or 'object'}: box {box_count + 1} of {REQUIRED_BOX_COUNT}."
+                f"Drag a tight box around a typical {name or 'object'}: box {box_count + 1} of {EXEMPLAR_COUNT}."
             )
         elif is_label_complete:
             instruction = "Ready. Press Count, or draw more boxes if the objects vary a lot."

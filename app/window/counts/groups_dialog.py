@@ -1,24 +1,25 @@
 """The dialog that chooses how images are grouped, and renames the groups."""
 
 from collections import Counter
+from dataclasses import replace
 
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import (
     QDialog,
-    QHBoxLayout,
     QHeaderView,
     QRadioButton,
     QSpinBox,
     QTableWidget,
     QTableWidgetItem,
-    QVBoxLayout,
     QWidget,
 )
 
-from ....inference.survey.groups import GroupBy, Grouping, compute_natural_sort_key
-from ....inference.survey.survey import Survey
+from ....annotation.dataset import compute_natural_sort_key
+from ....inference.survey.settings import GroupBy, Grouping, SurveySettings
+from ....inference.survey.snapshot import SurveySnapshot
 from ..theme import create_label
-from .widgets import create_button
+from ..widgets.controls import create_button_box
+from ..widgets.layout import create_column, create_row, set_panel_layout
 
 _TITLES = {
     GroupBy.SUBDIRECTORY: "One group per subdirectory",
@@ -28,7 +29,7 @@ _TITLES = {
 
 
 class GroupsDialog(QDialog):
-    def __init__(self, survey: Survey, parent: QWidget) -> None:
+    def __init__(self, survey: SurveySnapshot, parent: QWidget) -> None:
         super().__init__(parent)
         self._survey = survey
         self._groups: list[str] = []
@@ -40,7 +41,7 @@ class GroupsDialog(QDialog):
         self.gap_box.setAccessibleName("Pause in minutes")
         self.gap_box.setValue(survey.grouping.gap_minutes)
         self.gap_box.valueChanged.connect(self._list_groups)
-        self.radio_buttons[GroupBy.TIME].setEnabled(any(entry.capture.time for entry in survey.entries.values()))
+        self.radio_buttons[GroupBy.TIME].setEnabled(any(entry.capture.time for entry in survey.entries))
         self.table = QTableWidget(0, 2)
         self.table.setHorizontalHeaderLabels(["Name (click to change)", "Images"])
         self.table.horizontalHeader().setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
@@ -48,35 +49,26 @@ class GroupsDialog(QDialog):
         self.table.setEditTriggers(QTableWidget.EditTrigger.AllEditTriggers)
         self._warning_label = create_label("Regrouping replaces the current groups and their names.", "warning")
 
-        layout = QVBoxLayout(self)
-        layout.addWidget(create_label("A group is a block, a row or any images that you want one result for."))
+        layout = create_column(create_label("A group is a block, a row or any images that you want one result for."))
         for group_by, radio_button in self.radio_buttons.items():
             radio_button.toggled.connect(self._list_groups)
-            row = QHBoxLayout()
-            row.addWidget(radio_button)
-            if group_by is GroupBy.TIME:
-                row.addWidget(self.gap_box)
-            row.addStretch()
-            layout.addLayout(row)
-        layout.addWidget(self.table)
+            layout.addLayout(create_row(radio_button, self.gap_box if group_by is GroupBy.TIME else 0, None))
         hint = "Groups with the same name are merged. To move images, select them in the gallery and right-click."
-        layout.addWidget(create_label(hint, "muted", is_wrapped=True))
-        layout.addWidget(self._warning_label)
-        button_row = QHBoxLayout()
-        button_row.addStretch()
-        button_row.addWidget(create_button("Cancel", self.reject))
-        button_row.addWidget(create_button("Save groups", self.accept, is_primary=True))
-        layout.addLayout(button_row)
+        hint_label = create_label(hint, "muted", is_wrapped=True)
+        layout.addLayout(
+            create_column(self.table, hint_label, self._warning_label, create_button_box(self, "Save groups"))
+        )
+        set_panel_layout(self, layout)
         self._list_groups()
 
-    def apply_changes(self) -> None:
-        """Store the grouping and the names in the survey. Raises FileError."""
+    def apply_changes(self, settings: SurveySettings) -> SurveySettings:
         self.table.setCurrentCell(-1, -1)  # Commits an open editor.
         if self._get_grouping() != self._survey.grouping:
-            self._survey.set_grouping(self._get_grouping())
+            settings = replace(settings, grouping=self._get_grouping(), group_names=(), image_groups={})
         items = (self.table.item(row, 0) for row in range(len(self._groups)))
         names = (item.text().strip() if item else "" for item in items)
-        self._survey.rename_groups({group: name for group, name in zip(self._groups, names, strict=True) if name})
+        new_names = {group: name for group, name in zip(self._groups, names, strict=True) if name}
+        return self._survey.rename_groups(settings, new_names)
 
     def _get_grouping(self) -> Grouping:
         group_by = next(group_by for group_by, button in self.radio_buttons.items() if button.isChecked())
@@ -86,7 +78,7 @@ class GroupsDialog(QDialog):
     def _list_groups(self) -> None:
         grouping = self._get_grouping()
         is_regrouped = grouping != self._survey.grouping
-        current_groups = (entry.group for entry in self._survey.entries.values())
+        current_groups = (entry.group for entry in self._survey.entries)
         image_counts = Counter(self._survey.preview_groups(grouping).values() if is_regrouped else current_groups)
         self._groups = sorted(image_counts, key=compute_natural_sort_key)
         self.gap_box.setEnabled(grouping.group_by is GroupBy.TIME)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from datetime import date
+from functools import partial
 from pathlib import Path
 
 from PySide6.QtCore import QUrl
@@ -9,63 +10,46 @@ from PySide6.QtGui import QDesktopServices
 from PySide6.QtWidgets import QFileDialog, QMenu, QMessageBox, QProgressDialog, QPushButton
 
 from ....annotation.errors import FileError
-from ....inference.survey.inspection import ProgressCallback
-from ....inference.survey.spot_check import estimate_corrected_totals
-from ....inference.survey.statistics import summarize_groups
-from ....inference.survey.survey import Survey
-from ...reports.csv_report import write_group_csv, write_image_csv
+from ....annotation.index import ProgressCallback
+from ....inference.survey.snapshot import SurveySnapshot
 from ...reports.html_report import write_html_report
 from ...reports.marked_images import write_marked_images
+from ...reports.report import ReportWriter
+from ...reports.rows import write_geojson, write_group_csv, write_image_csv
+from ..tasks import BackgroundTask
 from ..theme import show_message
-from .task import ProgressTask
 
+_FILE_REPORTS: dict[str, tuple[str, str, ReportWriter]] = {
+    "Report to read or print (HTML)…": ("counts", "html", write_html_report),
+    "Results per group, for Excel (CSV)…": ("groups", "csv", write_group_csv),
+    "Counts per image, for Excel (CSV)…": ("images", "csv", write_image_csv),
+    "Positions of the images, for QGIS (GeoJSON)…": ("map", "geojson", write_geojson),
+}
+"""Menu text -> a word for the file name, the suffix and the writer."""
 _MAX_LISTED_ERROR_COUNT = 10
 
 
 class ReportButton(QPushButton):
-    def __init__(self) -> None:
+    def __init__(self, edit_details: Callable[[], object]) -> None:
         super().__init__("Save report")
-        self.survey: Survey | None = None
-        self.task = ProgressTask("report", self)
+        self.survey: SurveySnapshot | None = None
+        self.task = BackgroundTask("report")
         self._output_directory: Path | None = None
         menu = QMenu(self)
-        menu.addAction("Report to read or print (HTML)…", lambda: self._choose_file("counts", "html", self.save_html))
-        menu.addAction(
-            "Counts per image, for Excel (CSV)…", lambda: self._choose_file("images", "csv", self.save_image_csv)
-        )
-        menu.addAction(
-            "Results per group, for Excel (CSV)…", lambda: self._choose_file("groups", "csv", self.save_group_csv)
-        )
+        for text, (kind, suffix, write) in _FILE_REPORTS.items():
+            menu.addAction(text, partial(self._choose_file, kind, suffix, write))
         menu.addAction("Marked images at full size…", self._choose_directory)
+        menu.addSeparator()
+        menu.addAction("Farm, variety and notes…", edit_details)
         self.setMenu(menu)
 
-    def save_html(self, survey: Survey, path: Path) -> None:
-        entries, setup = dict(survey.entries), survey.setup
-        self._save(
-            path,
-            lambda _: write_html_report(
-                path, survey.title, list(entries.values()), estimate_corrected_totals(survey.store, entries), setup
-            ),
-        )
+    def save_file(self, write: ReportWriter, path: Path) -> None:
+        self._save(path, lambda survey, _: write(survey, path))
 
-    def save_image_csv(self, survey: Survey, path: Path) -> None:
-        entries = list(survey.entries.values())
-        self._save(path, lambda _: write_image_csv(path, entries))
+    def save_marked_images(self, path: Path) -> None:
+        self._save(path, lambda survey, on_progress: write_marked_images(survey, path, on_progress))
 
-    def save_group_csv(self, survey: Survey, path: Path) -> None:
-        entries = dict(survey.entries)
-        self._save(
-            path,
-            lambda _: write_group_csv(
-                path, summarize_groups(list(entries.values())), estimate_corrected_totals(survey.store, entries)
-            ),
-        )
-
-    def save_marked_images(self, survey: Survey, path: Path) -> None:
-        entries = list(survey.entries.values())
-        self._save(path, lambda on_progress: write_marked_images(entries, survey.directory, path, on_progress))
-
-    def _choose_file(self, kind: str, suffix: str, save: Callable[[Survey, Path], None]) -> None:
+    def _choose_file(self, kind: str, suffix: str, write: ReportWriter) -> None:
         assert self.survey is not None
         directory = self._output_directory or self.survey.directory.parent
         dialog = QFileDialog(self, "Save report", str(directory), f"{suffix.upper()} (*.{suffix})")
@@ -75,7 +59,7 @@ class ReportButton(QPushButton):
         if dialog.exec():
             path = Path(dialog.selectedFiles()[0])
             self._output_directory = path.parent
-            save(self.survey, path)
+            self.save_file(write, path)
         dialog.deleteLater()
 
     def _choose_directory(self) -> None:
@@ -83,9 +67,10 @@ class ReportButton(QPushButton):
         directory = self._output_directory or self.survey.directory.parent
         if name := QFileDialog.getExistingDirectory(self, "Where to save the marked images", str(directory)):
             self._output_directory = Path(name)
-            self.save_marked_images(self.survey, Path(name) / f"{self.survey.title} marked")
+            self.save_marked_images(Path(name) / f"{self.survey.title} marked")
 
-    def _save(self, path: Path, write: Callable[[ProgressCallback], list[FileError] | None]) -> None:
+    def _save(self, path: Path, write: Callable[[SurveySnapshot, ProgressCallback], list[FileError] | None]) -> None:
+        assert self.survey is not None
         progress = QProgressDialog("Saving…", "Cancel", 0, 0, self, autoReset=False, autoClose=False)
         progress.setWindowTitle("Save report")
 
@@ -109,4 +94,6 @@ class ReportButton(QPushButton):
         progress.canceled.connect(progress.deleteLater)
         progress.setModal(True)
         progress.show()
-        self.task.start(write, show_progress, show_result, lambda message: show_outcome("Not saved", message))
+        self.task.start(
+            partial(write, self.survey), show_progress, show_result, lambda message: show_outcome("Not saved", message)
+        )

@@ -1,134 +1,138 @@
-"""A survey's results: the headline table, the spot checks and the filtered gallery."""
+"""A survey's results for the selected group, visit and label: the totals above the images and the charts."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Sequence
 
-from PySide6.QtCore import QPoint, Signal
-from PySide6.QtWidgets import QHBoxLayout, QInputDialog, QMenu, QSizePolicy, QVBoxLayout, QWidget
+from PySide6.QtCore import Signal
+from PySide6.QtWidgets import QSizePolicy, QTabWidget, QWidget
 
-from ....inference.survey.groups import split_by_group
+from ....inference.survey.groups import split_by_group, split_by_visit
 from ....inference.survey.model import ImageEntry, ImageState
-from ....inference.survey.spot_check import estimate_corrected_totals
-from ....inference.survey.statistics import ALL_GROUPS_TITLE, GroupSummary, list_labels, summarize_groups
-from ....inference.survey.survey import Survey
+from ....inference.survey.snapshot import SurveySnapshot
+from ....inference.survey.statistics import ALL_GROUPS_TITLE, GroupSummary
 from ...reports import messages
-from ..theme import create_label, escape_mnemonics
+from ..theme import create_label
 from ..thumbnails import ThumbnailLoader
+from ..widgets.controls import create_button, create_combo_box, fill_combo_box
+from ..widgets.layout import create_column, create_panel, create_row
+from .chart_pages import ChartPage, MapPage, SeasonPage, SizesPage, SpreadPage
 from .gallery import Gallery
-from .results_table import ResultsTable
-from .widgets import create_button, create_combo_box, fill_combo_box
+from .results_table import TOTAL_COLUMNS, YIELD_COLUMNS, create_summary_table
 
 _LEFT_OUT_FILTER = "Left out"
 _FILTERS: dict[str, Callable[[ImageEntry], bool]] = {
     "All images": lambda entry: True,
     "Not checked": lambda entry: entry.state is ImageState.AUTOMATIC,
-    "With a warning": lambda entry: entry.state is ImageState.AUTOMATIC and bool(entry.note),
+    "With a warning": lambda entry: bool(entry.note) and not entry.state.is_left_out,
     "Checked by a person": lambda entry: entry.state is ImageState.CHECKED,
+    "Imported": lambda entry: entry.state is ImageState.IMPORTED,
     "Not counted yet": lambda entry: entry.state is ImageState.PENDING,
     _LEFT_OUT_FILTER: lambda entry: entry.state.is_left_out,
 }
-_MAX_SPOT_CHECK_LINE_COUNT = 3
+_MAX_VISIBLE_ROW_COUNT = 7
 
 
 class ResultsView(QWidget):
-    edit_requested = Signal(object)
-    """A function without arguments that changes the survey."""
+    entry_opened = Signal(object)
+    plantings_requested = Signal()
 
     def __init__(self, thumbnails: ThumbnailLoader) -> None:
         super().__init__()
-        self._survey: Survey | None = None
+        self._survey: SurveySnapshot | None = None
         self._counted_indices: dict[str, int] = {}
-        self.table = ResultsTable()
-        self.table.summary_clicked.connect(self._filter_by_summary)
-        self._explanation_label = create_label(messages.RANGE_EXPLANATION, "muted", is_wrapped=True)
-        self.spot_check_label = create_label(role="heading", is_wrapped=True)
-        self.gallery = Gallery(thumbnails)
-        self.gallery.customContextMenuRequested.connect(self._show_image_menu)
-        self.group_box, self.filter_box = create_combo_box("Group"), create_combo_box("Show")
+        self.group_box = create_combo_box("Group", on_change=self._show_selection)
+        self.visit_box = create_combo_box("Visit", on_change=self._show_selection)
+        self.label_box = create_combo_box("Object", on_change=self._show_selection)
+        self.filter_box = create_combo_box("Show", on_change=self._show_selection)
         self.left_out_button = create_button("", self._show_left_out)
-        hint_label = create_label("Click an image to check or fix it. Right-click to move it or leave it out.", "muted")
+        self.table = create_summary_table(TOTAL_COLUMNS, "Results per group")
+        self.table.row_clicked.connect(self._select_summary)
+        self._explanation_label = create_label(messages.RANGE_EXPLANATION, "muted", is_wrapped=True)
+        self.gallery = Gallery(thumbnails)
+        self.gallery.item_activated.connect(self.entry_opened)
+        self.yield_table = create_summary_table(YIELD_COLUMNS, "Yield")
+        self.chart_pages: dict[str, ChartPage] = {
+            "Compare": SpreadPage(),
+            "Season": SeasonPage(),
+            "Map": MapPage(self.entry_opened.emit),
+            "Sizes": SizesPage(),
+        }
+
+        hint_label = create_label("Click an image to check it. Right-click to move it or leave it out.", "muted")
         hint_label.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
+        filter_row = create_row(self.filter_box, hint_label, stretched=hint_label)
+        assumptions_label = create_label(messages.YIELD_ASSUMPTIONS, "muted", is_wrapped=True)
+        plantings_button = create_button("Plants and weight…", self.plantings_requested.emit)
+        yield_row = create_row(plantings_button, assumptions_label, stretched=assumptions_label)
+        self.tabs = QTabWidget(documentMode=True)
+        self.tabs.addTab(create_panel(create_column(filter_row, self.gallery), 6), "Images")
+        for title, page in self.chart_pages.items():
+            self.tabs.addTab(page, title)
+        self.tabs.addTab(create_panel(create_column(yield_row, self.yield_table, stretched=self.yield_table)), "Yield")
+        self.tabs.currentChanged.connect(lambda: self._show_selection())
+        selection_row = create_row(self.group_box, self.visit_box, self.label_box, None, self.left_out_button)
+        self.setLayout(
+            create_column(selection_row, self.table, self._explanation_label, self.tabs, stretched=self.tabs)
+        )
 
-        filter_row = QHBoxLayout()
-        for combo_box in (self.group_box, self.filter_box):
-            combo_box.currentIndexChanged.connect(self._fill_gallery)
-            filter_row.addWidget(combo_box)
-        filter_row.addWidget(hint_label, 1)
-        filter_row.addWidget(self.left_out_button)
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        for widget in (self.table, self._explanation_label, self.spot_check_label):
-            layout.addWidget(widget)
-        layout.addSpacing(4)
-        layout.addLayout(filter_row)
-        layout.addWidget(self.gallery, 1)
-
-    def show_survey(self, survey: Survey, *, is_counting: bool) -> None:
-        entries = list(survey.entries.values())
+    def show_survey(self, survey: SurveySnapshot, *, is_counting: bool) -> None:
+        entries = survey.entries
         # Counted images come first. While counting they are appended, so that none moves under the cursor.
         names = [*(self._counted_indices if is_counting else ()), *(entry.name for entry in entries if entry.counts)]
         self._counted_indices = {name: index for index, name in enumerate(dict.fromkeys(names))}
         self._survey = survey
-        summaries = summarize_groups(entries)
-        self.table.show_summaries(summaries)
-        self.table.setVisible(bool(summaries))
-        self._explanation_label.setVisible(bool(summaries))
-        spot_checks = estimate_corrected_totals(survey.store, survey.entries)[-_MAX_SPOT_CHECK_LINE_COUNT:]
-        self.spot_check_label.setText(
-            "\n".join(f"Spot check of {messages.describe_spot_check(result)}" for result in spot_checks)
-        )
-        self.spot_check_label.setVisible(bool(spot_checks))
+        visits = map(messages.format_visit, reversed(split_by_visit(entries)))
+        for box, title, texts in (
+            (self.group_box, ALL_GROUPS_TITLE, split_by_group(entries)),
+            (self.visit_box, "All visits", visits),
+            (self.label_box, "All objects", survey.labels),
+        ):
+            fill_combo_box(box, [(title, None), *((text, text) for text in texts)])
+            box.setVisible(box.count() > 2)
         left_out_count = sum(entry.state.is_left_out for entry in entries)
         self.left_out_button.setText(f"⚠ {messages.format_quantity(left_out_count, 'image')} left out")
         self.left_out_button.setVisible(left_out_count > 0)
-        fill_combo_box(self.group_box, [(ALL_GROUPS_TITLE, None), *((name, name) for name in split_by_group(entries))])
-        self._fill_gallery()
+        self._show_selection()
 
-    def _fill_gallery(self) -> None:
-        assert self._survey is not None
-        group, all_entries = self.group_box.currentData(), list(self._survey.entries.values())
-        entries = [entry for entry in all_entries if group in (None, entry.group)]
+    def get_selected_entries(self) -> list[ImageEntry]:
+        """Return the images of the selected group and visit."""
+        return list(filter(self._is_selected, self._survey.entries if self._survey else ()))
+
+    def _is_selected(self, item: ImageEntry | GroupSummary) -> bool:
+        group, visit = self.group_box.currentData(), self.visit_box.currentData()
+        return group in (None, item.group) and visit in (None, messages.format_visit(item.visit))
+
+    def _show_selection(self) -> None:
+        survey, label = self._survey, self.label_box.currentData()
+        if survey is None:
+            return
+        summaries = [row for row in survey.summaries if self._is_selected(row) and label in (None, row.label)]
+        rows = _sort_rows(summaries)
+        self.table.set_rows(rows)
+        self.table.fit_height(_MAX_VISIBLE_ROW_COUNT)
+        for widget in (self.table, self._explanation_label):
+            widget.setVisible(bool(rows))
+        self.yield_table.set_rows([row for row in rows if row.yield_estimate])
+        page = self.tabs.currentWidget()
+        if isinstance(page, SeasonPage):
+            summaries = [row for row in survey.summaries if self.group_box.currentData() in (None, row.group)]
+        if isinstance(page, ChartPage):
+            page.show_summaries(summaries, label or next(iter(survey.labels), ""))
+
+        entries = self.get_selected_entries()
         items = [(f"{title} ({sum(map(matches, entries)):,})", title) for title, matches in _FILTERS.items()]
         fill_combo_box(self.filter_box, items)
         entries.sort(key=lambda entry: self._counted_indices.get(entry.name, len(self._counted_indices)))
-        self.gallery.show_entries(
-            list(filter(_FILTERS[self.filter_box.currentData()], entries)), list_labels(all_entries)
-        )
+        self.gallery.show_entries(list(filter(_FILTERS[self.filter_box.currentData()], entries)), survey.labels)
 
-    def _filter_by_summary(self, summary: GroupSummary) -> None:
+    def _select_summary(self, summary: GroupSummary) -> None:
         self.group_box.setCurrentIndex(max(self.group_box.findData(summary.group), 0))
 
     def _show_left_out(self) -> None:
-        self.group_box.setCurrentIndex(0)
+        for widget in (self.group_box, self.visit_box, self.tabs):
+            widget.setCurrentIndex(0)
         self.filter_box.setCurrentIndex(self.filter_box.findData(_LEFT_OUT_FILTER))
 
-    def create_image_menu(self) -> QMenu:
-        """Return the actions on the selected images."""
-        assert self._survey is not None
-        survey, selected = self._survey, self.gallery.get_selected_entries()
-        menu = QMenu(self)
-        names = [entry.name for entry in selected]
-        move_menu = menu.addMenu("Move to group")
-        for group in split_by_group(survey.entries.values()):
-            self._add_edit_action(move_menu, escape_mnemonics(group), partial(survey.move_images, names, group))
-        move_menu.addSeparator()
-        move_menu.addAction("New group…", lambda: self._move_to_new_group(survey, names))
-        if included := [entry.name for entry in selected if not entry.state.is_left_out]:
-            self._add_edit_action(menu, "Leave out of the results", partial(survey.set_included, included, False))
-        if includable := list(filter(survey.can_include, names)):
-            self._add_edit_action(menu, "Include in the results", partial(survey.set_included, includable, True))
-        return menu
 
-    def _add_edit_action(self, menu: QMenu, text: str, edit: Callable[[], object]) -> None:
-        menu.addAction(text, lambda: self.edit_requested.emit(edit))
-
-    def _show_image_menu(self, position: QPoint) -> None:
-        if self.gallery.get_selected_entries():
-            menu = self.create_image_menu()
-            menu.exec(self.gallery.viewport().mapToGlobal(position))
-            menu.deleteLater()
-
-    def _move_to_new_group(self, survey: Survey, names: list[str]) -> None:
-        group, is_accepted = QInputDialog.getText(self, "New group", "Name of the group:")
-        if is_accepted and group.strip():
-            self.edit_requested.emit(partial(survey.move_images, names, group.strip()))
+def _sort_rows(summaries: Sequence[GroupSummary]) -> list[GroupSummary]:
+    """The latest visit comes first, led by its rows for all groups, where they are visible without scrolling."""
+    return sorted(summaries, key=lambda row: (-row.visit.toordinal() if row.visit else 0, row.group is not None))

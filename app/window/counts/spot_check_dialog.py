@@ -1,198 +1,215 @@
-"""The dialog in which a person counts random cells by hand, without seeing the model's points."""
+"""The dialog in which a person corrects the marks in random squares, until the total is precise enough."""
 
-from typing import override
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
 
 import numpy as np
-from PySide6.QtCore import QRect, QRectF
-from PySide6.QtGui import QColor, QPainter, QPainterPath, QPen
-from PySide6.QtWidgets import QDialog, QHBoxLayout, QMessageBox, QVBoxLayout, QWidget
+from PySide6.QtWidgets import QWidget
 
-from ....annotation.errors import FileError
 from ....annotation.images import Pixels
-from ....annotation.model import Annotation
-from ....annotation.objects import FloatArray
-from ....annotation.regions import Region, mask_included_points, mask_points_in_boxes, rasterize_regions
+from ....annotation.model import Square
+from ....annotation.objects import Box, Objects
+from ....annotation.regions import mask_included_points
+from ....inference.result import ImageResult
 from ....inference.survey import spot_check
-from ....inference.survey.groups import split_by_group
-from ....inference.survey.model import ImageEntry, ImageState
-from ....inference.survey.spot_check import SUGGESTED_CELL_COUNT, SpotCheck
-from ....inference.survey.statistics import ALL_GROUPS_TITLE, list_labels
-from ....inference.survey.survey import Survey
-from ...reports.messages import describe_spot_check
-from ..background import BackgroundExecutor
-from ..canvas.image_canvas import ImageCanvas
-from ..canvas.markers import MarkerLayer, compute_marker_radius
-from ..canvas.viewport import Box, Point
+from ....inference.survey.model import ImageEntry
+from ...reports.messages import format_estimate, format_quantity
+from ..canvas import MarkerLayer
+from ..canvas.markers import compute_marker_radius
 from ..theme import create_label, get_label_hex_color
-from .widgets import create_button, create_combo_box, fill_combo_box, resize_dialog
+from ..widgets.controls import ENTER_KEYS, add_shortcut, create_button, create_combo_box
+from ..widgets.layout import create_column, create_row, set_panel_layout
+from .check_dialog import CheckDialog, Scope
+from .session import SurveySession
+from .square_canvas import SquareCanvas
 
-_SHADE_ALPHA = 130
+_PRECISIONS = (0.2, 0.15, 0.1, 0.07, 0.05, 0.03)
+_DEFAULT_PRECISION = 0.1
+_MARGIN_SIDES = 2
+"""The context around a square, in object sides."""
 _DOUBLE_CLICK_RADIUS = 4
-"""A click within this many widget pixels of a point adds no second one."""
+"""A click within this many widget pixels of a mark adds no second one."""
 
 
-class _CellCanvas(ImageCanvas):
-    cell_box: Box | None = None
-
-    @override
-    def paint_foreground(self, painter: QPainter, clip: QRect) -> None:
-        if self.cell_box is None:
-            return
-        frame = self.viewport.map_box(self.cell_box)
-        outside = QPainterPath()
-        outside.addRect(QRectF(self.rect()).united(frame))
-        outside.addRect(frame)
-        painter.fillPath(outside, QColor(0, 0, 0, _SHADE_ALPHA))
-        painter.setPen(QPen(QColor("white"), 2))
-        painter.drawRect(frame)
+@dataclass(frozen=True, eq=False)
+class _SquareView:
+    entry: ImageEntry
+    square: Square
+    result: ImageResult
+    pixels: Pixels
+    origin: tuple[int, int]
+    """The position of `pixels` in the image."""
 
 
-class SpotCheckDialog(QDialog):
-    """Each cell is stored when it is confirmed, so a spot check can be continued later."""
+class SpotCheckDialog(CheckDialog):
+    def __init__(self, session: SurveySession, selection: list[ImageEntry], seed: int, parent: QWidget) -> None:
+        super().__init__("Spot check", session, selection, parent)
+        self._seed = seed
+        self._labels = self.survey.labels
+        self._view: _SquareView | None = None
+        self._marks = Objects.create_empty()
+        self._checked_squares: list[tuple[ImageEntry, Box]] = []
+        self.precision_box = create_combo_box("Precision", [(f"±{value:.0%}", value) for value in _PRECISIONS])
+        self.precision_box.setCurrentIndex(_PRECISIONS.index(_DEFAULT_PRECISION))
+        titles = (f"{label} ({index + 1})" for index, label in enumerate(self._labels))
+        self.label_box = create_combo_box("Object", list(zip(titles, self._labels, strict=True)))
+        self.label_box.setVisible(len(self._labels) > 1)
+        self.progress_label = create_label(role="heading", is_wrapped=True)
+        self.total_label = create_label(role="muted", is_wrapped=True)
+        self.canvas = SquareCanvas()
+        self.canvas.clicked.connect(self._add_mark)
+        self.canvas.right_clicked.connect(self._remove_mark)
+        self.back_button = create_button("Back", self._show_previous_square, "Backspace")
+        self.next_button = create_button("", self.confirm_square, *ENTER_KEYS, is_primary=True)
+        for index in range(min(len(self._labels), 9)):
+            add_shortcut(self, (str(index + 1),), partial(self.label_box.setCurrentIndex, index))
+        self.scope_box.currentIndexChanged.connect(self._show_next_square)
+        self.precision_box.currentIndexChanged.connect(self._update_plan)
 
-    def __init__(self, survey: Survey, group: str | None, seed: int, parent: QWidget) -> None:
-        """`survey` must have an unchecked count. `group` is selected first."""
-        super().__init__(parent)
-        self._survey, self._seed = survey, seed
-        self._spot_check = SpotCheck("", {}, ())
-        self._cell_index = 0
-        self._points: list[Point] = []
-        self._regions: tuple[Region, ...] = ()
-        self._object_side = 1.0
-        self._executor = BackgroundExecutor("spot-check")
-        self.finished.connect(self._executor.shut_down)
-        self.setWindowTitle("Spot check")
-        resize_dialog(self, parent)
-
-        unchecked = [entry for entry in survey.entries.values() if entry.state is ImageState.AUTOMATIC]
-        self._group_box, self._label_box = create_combo_box("Group"), create_combo_box("Object")
-        fill_combo_box(
-            self._group_box, [(ALL_GROUPS_TITLE, None), *((name, name) for name in split_by_group(unchecked))]
+        instruction = "Inside the frame, click every object without a mark and right-click every wrong mark."
+        if len(self._labels) > 1:
+            instruction += " A click marks the kind of object chosen here, also on a mark of another kind."
+        instruction_label = create_label(instruction, is_wrapped=True)
+        top_row = create_row(
+            self.progress_label,
+            self.scope_box,
+            create_label("Aim for"),
+            self.precision_box,
+            stretched=self.progress_label,
         )
-        fill_combo_box(self._label_box, [(label, label) for label in list_labels(unchecked)])
-        self._group_box.setCurrentIndex(max(self._group_box.findData(group), 0))
-        self.progress_label = create_label(role="heading")
-        self._instruction_label = create_label(is_wrapped=True)
-        self.result_label = create_label(role="warning", is_wrapped=True)
-        self.canvas = _CellCanvas()
-        self.canvas.clicked.connect(self._add_point)
-        self.canvas.right_clicked.connect(self._remove_point)
-        self._back_button = create_button("Back", lambda: self._show_cell(self._cell_index - 1))
-        self.next_button = create_button("", self.confirm_cell, is_primary=True)
-        self._discard_button = create_button("Start over…", self._confirm_discard)
-
-        top_row = QHBoxLayout()
-        top_row.addWidget(self.progress_label, 1)
-        for combo_box in (self._group_box, self._label_box):
-            combo_box.currentIndexChanged.connect(self._open_spot_check)
-            top_row.addWidget(combo_box)
-        self._group_box.setVisible(self._group_box.count() > 2)
-        self._label_box.setVisible(self._label_box.count() > 1)
-        bottom_row = QHBoxLayout()
-        bottom_row.addWidget(self._discard_button)
-        bottom_row.addStretch()
-        for button in (create_button("Close", self.accept), self._back_button, self.next_button):
-            bottom_row.addWidget(button)
-        layout = QVBoxLayout(self)
-        layout.addLayout(top_row)
-        layout.addWidget(self._instruction_label)
-        layout.addWidget(self.canvas, 1)
-        layout.addWidget(self.result_label)
-        layout.addLayout(bottom_row)
-        self._open_spot_check()
+        instruction_row = create_row(instruction_label, self.label_box, stretched=instruction_label)
+        buttons = create_button("Close", self.accept), self.back_button, self.next_button
+        bottom_row = create_row(self.total_label, *buttons, stretched=self.total_label)
+        layout = create_column(
+            top_row, instruction_row, self.canvas, self.error_label, bottom_row, stretched=self.canvas
+        )
+        set_panel_layout(self, layout)
+        self._show_next_square()
         self.canvas.setFocus()
 
-    def _measure_distances(self, x: float, y: float) -> FloatArray:
-        """Return the distance to each point, in widget pixels."""
-        return np.asarray(np.hypot(*(np.reshape(self._points, (-1, 2)) - (x, y)).T) * self.canvas.viewport.scale)
-
-    def _add_point(self, x: float, y: float) -> None:
-        box, position = self.canvas.cell_box, np.array([[x, y]])
-        if box is None or (self._measure_distances(x, y) <= _DOUBLE_CLICK_RADIUS).any():
+    def confirm_square(self) -> None:
+        view = self._view
+        assert view is not None
+        edit = partial(spot_check.confirm_square, square=view.square, result=view.result, marks=self._marks)
+        if errors := self.session.edit_annotations({view.entry.record: edit}, "Spot check").errors:
+            self.show_error(f"Not saved: {errors[0]}")
             return
-        if (mask_points_in_boxes(position, [box]) & mask_included_points(position, self._regions)).all():
-            self._points.append((x, y))
-            self._show_points()
+        self._checked_squares.append((view.entry, view.square.box))
+        self.task.submit(partial(self.update_result, view.entry.record), None, self.show_error)
+        self._show_next_square()
 
-    def _remove_point(self, x: float, y: float) -> None:
-        distances = self._measure_distances(x, y)
-        if (distances <= 1.5 * compute_marker_radius(self._object_side, self.canvas.viewport.scale)).any():
-            del self._points[int(distances.argmin())]
-            self._show_points()
+    def _show_next_square(self) -> None:
+        scope = self.get_scope()
 
-    def confirm_cell(self) -> None:
-        updated = self._spot_check.record_hand_points(self._cell_index, self._points)
-        try:
-            spot_check.save_spot_check(self._survey.store, updated)
-        except FileError as error:
-            self._instruction_label.setText(str(error))
+        def load_next_square() -> _SquareView | None:
+            drawn = next(spot_check.draw_squares(self.list_entries(scope), self._seed), None)
+            return drawn and self._load_square(drawn.entry, drawn.box)
+
+        self.show_error("")
+        self._show_square(None)
+        self.task.submit(load_next_square, self._show_square, self.show_error)
+        self._update_plan()
+
+    def _show_previous_square(self) -> None:
+        entry, box = self._checked_squares.pop()
+        self._show_square(None)
+        self.task.submit(partial(self._load_square, entry, box), self._show_square, self.show_error)
+
+    def _load_square(self, entry: ImageEntry, box: Box) -> _SquareView:
+        margin = _MARGIN_SIDES * max(count.object_side for count in entry.counts.values())
+        corners = np.add(box, (-margin, -margin, margin, margin)).clip(0, np.tile(entry.image_size, 2))
+        x1, y1, x2, y2 = corners.round().astype(int).tolist()
+        pixels = np.ascontiguousarray(self.open_raster(entry.record)[y1:y2, x1:x2])
+        square = Square(box, tuple(entry.counts))
+        return _SquareView(entry, square, self.session.read_result(entry.record), pixels, (x1, y1))
+
+    def _show_square(self, view: _SquareView | None) -> None:
+        self._view = view
+        self.next_button.setEnabled(view is not None)
+        self.back_button.setEnabled(bool(self._checked_squares))
+        if view is None:
+            self.canvas.set_image(None)
             return
-        self._spot_check = updated
-        self._show_cell(self._cell_index + 1)
+        self._marks = view.result.counted_annotation.counted_objects
+        self.canvas.show_square(view.pixels, view.origin, view.square.box, view.result.annotation.regions)
+        self._show_marks()
 
-    def _open_spot_check(self) -> None:
-        group = self._group_box.currentData()
-        entries = [entry for entry in self._survey.entries.values() if group in (None, entry.group)]
-        drawn = spot_check.draw_spot_check(entries, self._label_box.currentData(), self._seed)
-        self._spot_check = spot_check.load_spot_checks(self._survey.store).get(drawn.key, drawn)
-        self._show_cell(self._spot_check.counted_cell_count)
+    def _show_marks(self) -> None:
+        view, marks = self._view, self._marks
+        assert view is not None
+        self.canvas.set_layers(
+            {
+                label: MarkerLayer(
+                    marks.centers[marks.labels == label] - view.origin,
+                    get_label_hex_color(self._labels.index(label)),
+                    count.object_side,
+                )
+                for label, count in view.entry.counts.items()
+            }
+        )
+        self.next_button.set_title(f"{view.square.mask_points(marks.centers, marks.labels).sum()} in the frame. Next")
 
-    def _confirm_discard(self) -> None:
-        answer = QMessageBox.question(self, "Start over", "Discard the squares that were counted in this spot check?")
-        if answer == QMessageBox.StandardButton.Yes:
-            spot_check.delete_spot_check(self._survey.store, self._spot_check)
-            self._open_spot_check()
+    def _find_mark(self, x: float, y: float) -> tuple[int, float]:
+        """Return the row of the square's nearest mark and its distance in widget pixels, which may be infinite."""
+        view, marks = self._view, self._marks
+        assert view is not None
+        distances = np.hypot(*(marks.centers - view.origin - (x, y)).T) * self.canvas.viewport.scale
+        distances = np.append(np.where(view.square.mask_points(marks.centers, marks.labels), distances, np.inf), np.inf)
+        return int(distances.argmin()), float(distances.min())
 
-    def _show_cell(self, index: int) -> None:
-        cells, counted_count = self._spot_check.cells, self._spot_check.counted_cell_count
-        self._cell_index, self._points, self.canvas.cell_box = index, [], None
-        self._executor.cancel_all()
-        self.canvas.set_image(None)
-        self._back_button.setEnabled(index > 0)
-        self._discard_button.setEnabled(counted_count > 0)
-        self._show_points()
-        # The result is hidden at first, because stopping at a result that looks good would bias it.
-        suggested_count = min(SUGGESTED_CELL_COUNT, len(cells))
-        result = spot_check.estimate_corrected_total(self._spot_check, self._survey.entries)
-        self.result_label.setVisible(result is not None and counted_count >= suggested_count)
-        self.result_label.setText(describe_spot_check(result) if result else "")
-        if index >= len(cells):
-            self.progress_label.setText("There are no more squares to count.")
-            self._instruction_label.clear()
+    def _get_marker_radius(self, row: int) -> float:
+        assert self._view is not None
+        count = self._view.entry.counts.get(self._marks.labels[row]) if row < len(self._marks) else None
+        return compute_marker_radius(count.object_side, self.canvas.viewport.scale) if count else 0
+
+    def _add_mark(self, x: float, y: float) -> None:
+        if (view := self._view) is None:
             return
-        if index < suggested_count:
-            self.progress_label.setText(f"Square {index + 1} of {suggested_count}")
+        label, (row, distance) = self.label_box.currentData(), self._find_mark(x, y)
+        if label not in view.square.labels:
+            label = view.square.labels[0]
+        point = np.add([(x, y)], view.origin).round(2)
+        if distance <= self._get_marker_radius(row) and self._marks.labels[row] != label:
+            self._marks = self._marks.assign(np.array([row]), labels=label)
+        elif distance > _DOUBLE_CLICK_RADIUS and mask_included_points(point, view.result.annotation.regions).all():
+            proposal = view.result.proposal
+            mark = Objects.from_points(
+                point, label, sizes=None if proposal is None else proposal.estimate_sizes(point, label)
+            )
+            self._marks = self._marks.append(mark[view.square.mask_points(point, mark.labels)])
+        self._show_marks()
+
+    def _remove_mark(self, x: float, y: float) -> None:
+        if self._view:
+            row, distance = self._find_mark(x, y)
+            if distance <= 1.5 * self._get_marker_radius(row):
+                self._marks = self._marks.remove(np.array([row]))
+                self._show_marks()
+
+    def _update_plan(self) -> None:
+        plan = partial(self._describe_plan, self.get_scope(), self.precision_box.currentData())
+        self.task.submit(plan, lambda texts: self._show_plan(*texts))
+
+    def _show_plan(self, progress_text: str, total_text: str) -> None:
+        self.progress_label.setText(progress_text)
+        self.total_label.setText(total_text)
+
+    def _describe_plan(self, scope: Scope, precision: float) -> tuple[str, str]:
+        entries = self.list_entries(scope)
+        squares = list(islice(spot_check.draw_squares(entries, self._seed), spot_check.MAX_PLANNED_SQUARE_COUNT))
+        totals = {label: corrected.estimate_total(entries) for label, corrected in self.survey.corrections.items()}
+        label = max(totals, key=lambda label: totals[label].count)
+        square_count = spot_check.count_required_squares(self.survey.corrections[label], entries, squares, precision)
+        aim = f"±{precision:.0%}" + (f" for {label}" if len(totals) > 1 else "")
+        if not squares:
+            progress_text = "Everything is checked."
+        elif square_count is None:
+            progress_text = f"{aim} takes more than {len(squares):,} squares."
+        elif square_count:
+            progress_text = f"About {format_quantity(square_count, 'more square')} to reach {aim}."
         else:
-            self.progress_label.setText(f"Enough for a result. Close, or count square {index + 1} to narrow the range.")
-        self._instruction_label.setText(
-            f"Click every {self._spot_check.label} whose center is inside the white frame. "
-            "Right-click a mark to remove it. MaskCount's own marks are hidden so that they do not sway you."
-        )
-        entry = self._survey.entries[cells[index].image_name]
-        self._executor.submit(
-            lambda: _read_image(entry), lambda image: self._show_image(entry, *image), self._instruction_label.setText
-        )
-
-    def _show_image(self, entry: ImageEntry, pixels: Pixels, annotation: Annotation) -> None:
-        cell, count = self._spot_check.cells[self._cell_index], entry.counts.get(self._spot_check.label)
-        self._points, self._regions = list(cell.hand_points or ()), annotation.regions
-        self._object_side = count.object_side if count else 1
-        x1, y1, x2, y2 = self.canvas.cell_box = cell.box
-        margin = max(x2 - x1, y2 - y1) / 8
-        self.canvas.set_image(pixels)
-        self.canvas.fit_box((x1 - margin, y1 - margin, x2 + margin, y2 + margin))
-        shade = np.zeros((1024, 1024, 4), np.uint8)
-        shade[..., 3] = _SHADE_ALPHA * (1 - rasterize_regions(self._regions, entry.image_size, (1024, 1024)))
-        self.canvas.set_overlay("excluded regions", shade if self._regions else None)
-        self._show_points()
-
-    def _show_points(self) -> None:
-        points = np.reshape(self._points, (-1, 2))
-        self.canvas.set_layer("points", MarkerLayer(points, get_label_hex_color(0), self._object_side))
-        self.next_button.setText(f"I count {len(points)}. Next square" if len(points) else "None here. Next square")
-        self.next_button.setEnabled(self.canvas.cell_box is not None)
-
-
-def _read_image(entry: ImageEntry) -> tuple[Pixels, Annotation]:
-    annotation = entry.record.read_annotation()
-    return entry.record.read_pixels(annotation), annotation
+            progress_text = f"{aim} is reached. Close, or go on to narrow the range."
+        # The total is hidden until then, because stopping at a total that looks right would bias it.
+        texts = [f"{label}: {format_estimate(total)}" for label, total in totals.items() if total.high]
+        return progress_text, ", ".join(texts) if square_count == 0 else ""

@@ -1,39 +1,41 @@
-"""The Counts workspace: choose images and what to count with, count, check and report."""
+"""The Counts workspace: choose images and what to count, count, check and report."""
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Sequence
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import override
 
-from PySide6.QtCore import Qt, QTimer
-from PySide6.QtGui import QShowEvent
-from PySide6.QtWidgets import QDialog, QFileDialog, QHBoxLayout, QProgressBar, QVBoxLayout, QWidget
+from PySide6.QtCore import QPoint, Qt
+from PySide6.QtGui import QHideEvent, QShowEvent
+from PySide6.QtWidgets import QDialog, QFileDialog, QMenu, QPushButton, QWidget
 
-from ....annotation.dataset import ImageRecord, find_image_records
 from ....annotation.errors import MaskCountError
-from ....inference.survey.counting import CountSetup
+from ....annotation.exemplars import Exemplar, read_exemplars
+from ....inference.count_settings import pin_exemplars
 from ....inference.survey.model import ImageEntry, ImageState
-from ....inference.survey.statistics import list_labels
-from ....inference.survey.survey import Survey
+from ....inference.survey.snapshot import SurveySnapshot
 from ...reports.messages import format_quantity
 from ..context import WindowContext
-from ..theme import create_label, escape_tooltip
+from ..theme import create_label, escape_mnemonics, escape_tooltip
+from ..widgets.controls import ProgressRow, create_button
+from ..widgets.layout import create_column, create_panel, create_row, set_panel_layout
 from .exemplar_dialog import ExemplarDialog
 from .groups_dialog import GroupsDialog
+from .image_menu import ImageMenu
+from .quick_check_dialog import QuickCheckDialog
 from .report_button import ReportButton
 from .results_view import ResultsView
-from .runner import CountRunner
-from .source_selector import SourceSelector
+from .session import SurveySession
+from .settings_dialogs import DetailsDialog, PlantingDialog
 from .spot_check_dialog import SpotCheckDialog
-from .task import ProgressTask
-from .widgets import create_button
 
-_REFRESH_INTERVAL_MILLISECONDS = 400
 _MAX_TITLE_LENGTH = 32
 _STEPS = (
     "1.  Choose the directory of your images. One subdirectory per block or row works best.",
     "2.  Draw a box around three of the objects, and press Count.",
-    "3.  Click an image to check it, and save a report.",
+    "3.  Spot-check a few squares, and save a report.",
 )
 
 
@@ -41,220 +43,161 @@ class CountsWorkspace(QWidget):
     def __init__(self, context: WindowContext) -> None:
         super().__init__()
         self._context = context
-        self.survey: Survey | None = None
-        self._needs_loading = True
-        self._requested_setup: CountSetup | None = None
-        self._edited_records: set[ImageRecord] = set()
-        self._loader = ProgressTask("counts-loader", self)
-        self.runner = CountRunner(context, self)
-        self._refresh_timer = QTimer(self, singleShot=True, interval=_REFRESH_INTERVAL_MILLISECONDS)
-        self._create_widgets()
-
-        self._refresh_timer.timeout.connect(self._refresh)
-        self.runner.result_added.connect(self._schedule_refresh)
-        self.runner.progressed.connect(self._show_progress)
-        self.runner.finished.connect(lambda: self._run_action(self._count_edited_images))
-        self.runner.failed.connect(self._show_error)
-        self.source_selector.activated.connect(self._refresh)
-        self.results_view.gallery.entry_opened.connect(self._open_entry)
-        self.results_view.edit_requested.connect(self._run_action)
-        context.directory_changed.connect(self._reload_survey)
-        self._refresh()
-
-    def _create_widgets(self) -> None:
+        self.session = SurveySession(context, self)
         self._title_label = create_label(role="title")
-        self.source_selector = SourceSelector(self._context)
         self.draw_button = create_button("Draw three boxes…", self.draw_exemplars)
-        self.count_button = create_button("Count", lambda: self._run_action(self._start_counting), is_primary=True)
-        self.cancel_button = create_button("Cancel", lambda: self._run_action(self.runner.cancel))
-        self._groups_button = create_button("Groups…", self.edit_groups)
-        self.spot_check_button = create_button("Spot check…", self.open_spot_check)
-        self.spot_check_button.setToolTip("Count a few small squares by hand to correct the total.")
-        self.report_button = ReportButton()
-        self._progress_bar = QProgressBar(textVisible=False)
-        self._progress_bar.setMaximumSize(200, 12)
-        self.status_label = create_label(is_wrapped=True)
+        self.library_button = QPushButton("Saved examples")
+        self.library_menu = QMenu(self)
+        self.library_button.setMenu(self.library_menu)
+        self.count_button = create_button("Count", self._start_counting, is_primary=True)
+        self.cancel_button = create_button("Cancel", self.session.cancel_counting)
+        self._groups_button = create_button("Groups…", partial(self.edit_settings, GroupsDialog))
+        self.quick_check_button = create_button(
+            "Quick check…", self.open_quick_check, tooltip="Answer yes or no on the most doubtful objects."
+        )
+        self.spot_check_button = create_button(
+            "Spot check…", self.open_spot_check, tooltip="Correct a few small squares, which corrects the total."
+        )
+        self.report_button = ReportButton(partial(self.edit_settings, DetailsDialog))
+        self.progress_row = ProgressRow()
         self.error_label = create_label(role="warning", is_wrapped=True)
         self.error_label.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
         self.error_label.hide()
-        self.results_view = ResultsView(self._context.thumbnails)
-        self._introduction = self._create_introduction()
+        self.results_view = ResultsView(context.thumbnails)
+        self._create_layout()
 
-        title_row = QHBoxLayout()
-        title_row.addWidget(self._title_label)
-        title_row.addSpacing(8)
-        title_row.addWidget(create_button("Choose directory…", self._choose_directory))
-        title_row.addStretch()
-        for button in (self._groups_button, self.spot_check_button, self.report_button):
-            title_row.addWidget(button)
-        count_row = QHBoxLayout()
-        self._source_label = create_label("Count with")
-        for widget in (
-            self._source_label,
-            self.source_selector,
-            self.draw_button,
-            self.count_button,
-            self.cancel_button,
-        ):
-            count_row.addWidget(widget)
-        count_row.addSpacing(8)
-        count_row.addWidget(self._progress_bar)
-        count_row.addWidget(self.status_label, 1)
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(14, 10, 14, 0)
-        layout.addLayout(title_row)
-        layout.addLayout(count_row)
+        self.session.changed.connect(self._refresh)
+        self.session.progressed.connect(self.progress_row.show_progress)
+        self.session.failed.connect(self._show_error)
+        self.library_menu.aboutToShow.connect(self._list_exemplar_sets)
+        self.results_view.entry_opened.connect(self._open_entry)
+        self.results_view.plantings_requested.connect(partial(self.edit_settings, PlantingDialog))
+        self.results_view.gallery.customContextMenuRequested.connect(self._show_image_menu)
+        context.directory_state.replaced.connect(self.error_label.hide)
+        self._refresh()
+
+    @property
+    def survey(self) -> SurveySnapshot | None:
+        return self.session.survey
+
+    def _create_layout(self) -> None:
+        choose_button = create_button("Choose directory…", self._choose_directory, is_primary=True)
+        steps = create_column(*map(create_label, _STEPS), choose_button)
+        steps.setAlignment(Qt.AlignmentFlag.AlignCenter)
+        steps.setSpacing(14)
+        self._introduction = create_panel(steps)
+        title_row = create_row(
+            self._title_label,
+            8,
+            create_button("Choose directory…", self._choose_directory),
+            None,
+            self._groups_button,
+            self.quick_check_button,
+            self.spot_check_button,
+            self.report_button,
+        )
+        buttons = self.draw_button, self.library_button, self.count_button, self.cancel_button
+        layout = create_column(title_row, create_row(*buttons, 8, self.progress_row, stretched=self.progress_row))
         layout.addWidget(self.error_label)
         layout.addWidget(self.results_view, 1)
         layout.addWidget(self._introduction, 1)
         layout.addStretch()
-
-    def _create_introduction(self) -> QWidget:
-        introduction = QWidget()
-        layout = QVBoxLayout(introduction)
-        layout.setAlignment(Qt.AlignmentFlag.AlignCenter)
-        layout.setSpacing(14)
-        for step in _STEPS:
-            layout.addWidget(create_label(step))
-        layout.addWidget(create_button("Choose directory…", self._choose_directory, is_primary=True))
-        return introduction
-
-    def shut_down(self) -> None:
-        for dialog in self.findChildren(QDialog):
-            dialog.reject()
-        self.runner.cancel()
-        self._refresh_timer.stop()
-        self._loader.shut_down()
-        self.report_button.task.shut_down()
+        set_panel_layout(self, layout)
 
     @override
     def showEvent(self, event: QShowEvent) -> None:
-        self._context.flush_edits()
-        if self._needs_loading:
-            self._reload_survey()
-        elif self.survey and not event.spontaneous():
-            self._run_action(self._read_changes)
+        if not event.spontaneous():
+            self._context.directory_state.flush_edits()
+            self.session.invalidate()  # The editor may have pinned exemplars.
+            self.session.set_active(True)
 
-    def _choose_directory(self) -> None:
-        start_directory = self._context.directory.parent if self._context.directory else Path.home()
-        if name := QFileDialog.getExistingDirectory(self, "Choose the directory of images", str(start_directory)):
-            self._run_action(lambda: self._context.open_path(Path(name)))
-
-    def _reload_survey(self) -> None:
-        """Read the context's directory in the background, once this workspace is shown."""
-        directory, records = self._context.directory, list(self._context.records)
-        self.runner.cancel()
-        self._loader.cancel()
-        self.error_label.hide()
-        self.survey, self._requested_setup, self._needs_loading = None, None, not self.isVisible()
-        if directory and self.isVisible():
-            self._loader.start(
-                lambda on_progress: Survey(directory, records, on_progress=on_progress),
-                lambda completed, total: self._show_progress(
-                    f"Reading images: {completed:,} of {len(records):,}", completed, total
-                ),
-                self._set_survey,
-                self._show_error,
-            )
-            self._show_progress("Reading images…", 0, 0)
-        self._refresh()
-
-    def _set_survey(self, survey: Survey) -> None:
-        self.survey = survey
-        self.source_selector.list_sources(survey)
-        self._run_action(self._count_with_requested_setup)
-
-    def _read_changes(self) -> None:
-        """Take in what was done in other workspaces, and count again the images that were edited but not finished."""
-        survey = self.survey
-        assert survey is not None
-        counted = {entry.record for entry in survey.entries.values() if entry.state.is_counted}
-        if not survey.refresh_annotations():
-            self._reload_survey()
-            return
-        self.source_selector.list_sources(survey, self.source_selector.currentText())
-        self._edited_records |= counted.intersection(survey.list_pending_records())
-        self._count_edited_images()
-
-    def _count_edited_images(self) -> None:
-        survey = self.survey
-        if not (self._edited_records and survey and survey.setup) or self.runner.is_running:
-            return
-        outdated = [record for record in survey.list_pending_records() if record in self._edited_records]
-        self._edited_records.clear()
-        if outdated and survey.setup.is_current():
-            self.source_selector.activate_setup(survey.setup)
-            self.runner.start(survey, outdated)
-
-    def _start_counting(self) -> None:
-        if self.source_selector.currentIndex() < 0:
-            self.draw_exemplars()
-            return
-        assert self.survey is not None
-        setup, directory = self.source_selector.create_setup(), self.survey.directory
-        # Images may have been copied into the directory since it was opened.
-        is_recursive = any(record.annotation_path.parent != directory for record in self._context.records)
-        records = find_image_records(directory, recursive=is_recursive)
-        if records != self._context.records:
-            self._context.set_records(directory, records)
-        elif not self.survey.refresh_annotations():
-            self._reload_survey()
-        self._requested_setup = setup
-        self._count_with_requested_setup()
-
-    def _count_with_requested_setup(self) -> None:
-        survey, setup = self.survey, self._requested_setup
-        if survey is None or setup is None:
-            return
-        self._requested_setup = None
-        survey.select_setup(setup)
-        self.source_selector.list_sources(survey)
-        self.source_selector.activate_setup(setup)
-        if records := survey.list_pending_records(self._context.seed):
-            self.runner.start(survey, records)
-        else:
-            self._context.post_message("Every image is already counted with these examples, or checked by a person.")
+    @override
+    def hideEvent(self, event: QHideEvent) -> None:
+        if not event.spontaneous():
+            self.session.set_active(False)
 
     def draw_exemplars(self) -> ExemplarDialog:
         assert self.survey is not None
-        entries = [entry for entry in self.survey.entries.values() if not entry.state.is_left_out]
-        dialog = ExemplarDialog(entries, next(iter(list_labels(entries)), ""), self)
-        return self._open_dialog(dialog, lambda: self._count_with_drawn_exemplars(dialog))
+        entries = [entry for entry in self.survey.entries if not entry.state.is_left_out]
+        dialog = ExemplarDialog(entries, next(iter(self.survey.labels), ""), self)
 
-    def _count_with_drawn_exemplars(self, dialog: ExemplarDialog) -> None:
-        assert self.survey is not None
-        exemplars = dialog.get_exemplars()
-        labels = ", ".join(dict.fromkeys(exemplar.label for exemplar in exemplars))
-        name = f"{labels[:_MAX_TITLE_LENGTH]} {datetime.now():%Y-%m-%d %H.%M.%S}"
-        self._context.save_exemplar_set(name, exemplars)
-        self.source_selector.list_sources(self.survey, self.source_selector.get_exemplar_title(name))
-        self._start_counting()
+        def count_with_drawn_exemplars() -> None:
+            exemplars = dialog.get_exemplars()
+            self._count_with_exemplars(exemplars)
+            labels = ", ".join(dict.fromkeys(exemplar.label for exemplar in exemplars))
+            self._context.save_exemplar_set(
+                f"{labels[:_MAX_TITLE_LENGTH]} {datetime.now():%Y-%m-%d %H.%M.%S}", exemplars
+            )
 
-    def edit_groups(self) -> GroupsDialog:
+        dialog.accepted.connect(lambda: self._run_action(count_with_drawn_exemplars))
+        return self._open_dialog(dialog)
+
+    def edit_settings[T: (GroupsDialog, DetailsDialog, PlantingDialog)](self, dialog_type: type[T]) -> T:
         assert self.survey is not None
-        dialog = GroupsDialog(self.survey, self)
-        return self._open_dialog(dialog, dialog.apply_changes)
+        dialog = dialog_type(self.survey, self)
+        dialog.accepted.connect(lambda: self.session.edit_settings(dialog.apply_changes))
+        return self._open_dialog(dialog)
 
     def open_spot_check(self) -> SpotCheckDialog:
-        assert self.survey is not None
-        dialog = SpotCheckDialog(self.survey, self.results_view.group_box.currentData(), self._context.seed, self)
-        dialog.rejected.connect(self._refresh)
-        return self._open_dialog(dialog, self._refresh)
+        selection = self.results_view.get_selected_entries()
+        return self._open_dialog(SpotCheckDialog(self.session, selection, self._context.seed, self))
 
-    def _open_dialog[T: QDialog](self, dialog: T, on_accepted: Callable[[], object]) -> T:
-        dialog.accepted.connect(lambda: self._run_action(on_accepted))
+    def open_quick_check(self) -> QuickCheckDialog:
+        return self._open_dialog(QuickCheckDialog(self.session, self.results_view.get_selected_entries(), self))
+
+    def create_image_menu(self) -> ImageMenu | None:
+        """Return the actions on the selected images, if any of them is readable."""
+        entries = [entry for entry in self.results_view.gallery.get_selected_items() if entry.digest]
+        return ImageMenu(self.session, entries, self) if entries else None
+
+    def _open_dialog[T: QDialog](self, dialog: T) -> T:
+        self.session.set_active(False)
+        dialog.finished.connect(lambda: self.session.set_active(self.isVisible()))
         dialog.finished.connect(dialog.deleteLater)
         dialog.open()
         return dialog
 
-    def _open_entry(self, entry: ImageEntry) -> None:
+    def _show_image_menu(self, position: QPoint) -> None:
+        if menu := self.create_image_menu():
+            menu.exec(self.results_view.gallery.viewport().mapToGlobal(position))
+            menu.deleteLater()
+
+    def _choose_directory(self) -> None:
+        directory = self._context.directory_state.path
+        start_directory = directory.parent if directory else Path.home()
+        if name := QFileDialog.getExistingDirectory(self, "Choose the directory of images", str(start_directory)):
+            self._run_action(lambda: self._context.directory_state.open_path(Path(name)))
+
+    def _list_exemplar_sets(self) -> None:
+        def count_with_set(path: Path) -> None:
+            self._run_action(lambda: self._count_with_exemplars(read_exemplars(path)))
+
+        self.library_menu.clear()
+        for name, path in self._context.list_exemplar_sets().items():
+            self.library_menu.addAction(escape_mnemonics(name), partial(count_with_set, path))
+        if self.library_menu.isEmpty():
+            self.library_menu.addAction("Boxes that you draw are saved here").setEnabled(False)
+
+    def _count_with_exemplars(self, exemplars: Sequence[Exemplar]) -> None:
         assert self.survey is not None
+        pin_exemplars(self.survey.directory, exemplars, replace_all=True)
+        self.session.start_counting()
+
+    def _start_counting(self) -> None:
+        self.error_label.hide()
+        if self.session.lacks_exemplars:
+            self.draw_exemplars()
+        else:
+            self.session.start_counting()
+
+    def _open_entry(self, entry: ImageEntry) -> None:
+        """Checking goes on with the unchecked images that follow in the gallery."""
         if entry.state is ImageState.FAILED:
             self._show_error(f"{entry.name}: {entry.note}")
             return
-        if self.survey.setup:
-            self.source_selector.activate_setup(self.survey.setup)
-        self._context.open_in_editor(entry.record)
+        entries = self.results_view.gallery.items
+        following = entries[entries.index(entry) + 1 :] if entry in entries else []
+        self._context.check_in_editor([entry.record, *(other.record for other in following if other.is_open)])
 
     def _run_action(self, action: Callable[[], object]) -> None:
         self.error_label.hide()
@@ -262,58 +205,49 @@ class CountsWorkspace(QWidget):
             action()
         except MaskCountError as error:
             self._show_error(str(error))
-        else:
-            self._refresh()
 
     def _show_error(self, message: str) -> None:
         self.error_label.setText(message)
         self.error_label.show()
-        self._refresh()
-
-    def _show_progress(self, description: str, completed_count: int, total_count: int) -> None:
-        self.status_label.setText(description)
-        self._progress_bar.setMaximum(total_count)
-        self._progress_bar.setValue(completed_count)
-
-    def _schedule_refresh(self) -> None:
-        if not self._refresh_timer.isActive():
-            self._refresh_timer.start()
 
     def _refresh(self) -> None:
-        survey, directory, is_counting = self.survey, self._context.directory, self.runner.is_running
-        states = [entry.state for entry in survey.entries.values()] if survey else []
-        can_count = not is_counting and not all(state.is_left_out for state in states)
+        survey, directory, session = self.survey, self._context.directory_state.path, self.session
+        entries = survey.entries if survey else []
         title = directory.name or str(directory) if directory else "Counts"
         self._title_label.setText(title if len(title) <= _MAX_TITLE_LENGTH else title[:_MAX_TITLE_LENGTH] + "…")
         self._title_label.setToolTip(escape_tooltip(str(directory or "")))
-        has_sources = self.source_selector.count() > 0
-        self.source_selector.setVisible(has_sources)
-        self._source_label.setVisible(has_sources)
-        for widget in (self.source_selector, self.draw_button, self.count_button):
-            widget.setEnabled(can_count)
-        is_same_setup = bool(survey and survey.setup and survey.setup.title == self.source_selector.currentText())
-        is_resumable = is_same_setup and ImageState.PENDING in states and ImageState.AUTOMATIC in states
-        self.count_button.setText("Resume" if is_resumable else "Count")
-        self.count_button.setVisible(not is_counting)
-        self.cancel_button.setVisible(is_counting)
-        self._progress_bar.setVisible(is_counting or self._loader.is_running)
-        self._groups_button.setEnabled(bool(states))
-        self.spot_check_button.setEnabled(ImageState.AUTOMATIC in states and not is_counting)
+        for button in (self.draw_button, self.library_button, self.count_button):
+            button.setEnabled(not all(entry.state.is_left_out for entry in entries))
+        self.count_button.setText("Resume" if session.is_cancelled else "Count")
+        self.count_button.setVisible(not session.is_counting)
+        self.cancel_button.setVisible(session.is_counting)
+        self._groups_button.setEnabled(bool(entries))
+        self.spot_check_button.setEnabled(not session.is_busy and any(entry.is_open for entry in entries))
+        self.quick_check_button.setEnabled(not session.is_busy and any(entry.measurement.doubt for entry in entries))
+        # While cached counts are read, a part of the survey may be outdated.
         self.report_button.survey = survey
-        self.report_button.setEnabled(any(state.is_counted for state in states))
-        self.results_view.setVisible(bool(states))
-        self._introduction.setVisible(not states and not self._loader.is_running)
+        self.report_button.setEnabled(
+            (session.is_counting or not session.is_busy) and any(entry.state.is_counted for entry in entries)
+        )
+        self.results_view.setVisible(bool(entries))
+        self._introduction.setVisible(not entries and not session.is_busy)
         if survey:
-            self.results_view.show_survey(survey, is_counting=is_counting)
-        if not is_counting and not self._loader.is_running:
-            self.status_label.setText(self._describe_states(states))
+            self.results_view.show_survey(survey, is_counting=session.is_busy)
+        if not session.is_busy:
+            self.progress_row.show_text(self._describe_states(entries))
 
-    def _describe_states(self, states: list[ImageState]) -> str:
-        if not states:
+    def _describe_states(self, entries: Sequence[ImageEntry]) -> str:
+        if not entries:
             return "This directory has no images." if self.survey else ""
-        pending_count, checked_count = states.count(ImageState.PENDING), states.count(ImageState.CHECKED)
-        counted_count = checked_count + states.count(ImageState.AUTOMATIC)
-        if pending_count and self.source_selector.currentIndex() < 0:
-            return f"{format_quantity(pending_count, 'image')} to count. Draw three boxes to show what to count."
-        text = f"{format_quantity(counted_count, 'image')} counted, {checked_count:,} checked by a person."
-        return f"{text} {pending_count:,} still to count." if pending_count else text
+        state_counts = Counter(entry.state for entry in entries)
+        counted_count = sum(count for state, count in state_counts.items() if state.is_counted)
+        texts = [f"{format_quantity(counted_count, 'image')} counted"]
+        for state, text in (
+            (ImageState.CHECKED, "checked by a person"),
+            (ImageState.IMPORTED, "imported"),
+            (ImageState.PENDING, "not counted yet"),
+        ):
+            if state_counts[state]:
+                texts.append(f"{state_counts[state]:,} {text}")
+        advice = " Draw three boxes to show what to count." if self.session.lacks_exemplars else ""
+        return f"{', '.join(texts)}.{advice}"

@@ -3,25 +3,34 @@ import shutil
 import sqlite3
 from contextlib import closing
 from dataclasses import replace
+from datetime import datetime
+from functools import partial
 
 import numpy as np
 import pytest
 
+from maskcount.annotation.checks import check_square, exclude_annotation
+from maskcount.annotation.dataset import get_image_record
 from maskcount.annotation.errors import FileError
-from maskcount.annotation.model import Status
+from maskcount.annotation.exemplars import encode_exemplars
+from maskcount.annotation.model import Square, Status
+from maskcount.annotation.objects import Objects, Origin
 from maskcount.annotation.project import update_project
-from maskcount.inference.survey.counting import CountSetup
-from maskcount.inference.survey.groups import GroupBy, Grouping
+from maskcount.annotation.store import edit_annotation_file
+from maskcount.inference.migration import open_directory
+from maskcount.inference.survey.migration import import_counts_database
 from maskcount.inference.survey.model import ImageState
-from maskcount.inference.survey.survey import KEPT_SETUP_COUNT, Survey
+from maskcount.inference.survey.settings import SURVEY_SECTION, PickedPlant, Planting
+
+WHOLE_IMAGE = (0, 0, 240, 180)
 
 
 def get_counts(survey, label="berry"):
-    return [entry.counts[label].estimate.count if label in entry.counts else None for entry in survey.entries.values()]
+    return [entry.counts[label].estimate.count if label in entry.counts else None for entry in survey.entries]
 
 
-def get_groups(survey):
-    return [entry.group for entry in survey.entries.values()]
+def get_totals(survey):
+    return [(row.group, row.total.count, row.total.low, row.total.high) for row in survey.summaries]
 
 
 def write_external_file(image_path, labels, shape_type="point"):
@@ -33,153 +42,236 @@ def write_external_file(image_path, labels, shape_type="point"):
     image_path.with_suffix(".json").write_text(json.dumps({"shapes": shapes, "imagePath": image_path.name}))
 
 
-def test_counting_writes_nothing_into_the_directory(directory, count_survey):
-    paths = sorted(directory.rglob("*"))
-    assert get_counts(count_survey(Survey(directory))) == [10, 12, 14, 20, 22, 24]
-    assert sorted(directory.rglob("*")) == paths
+def write_square(image_path, box, points, label="berry"):
+    edit = partial(check_square, square=Square(box, (label,)), objects=Objects.from_points(points, label))
+    edit_annotation_file(get_image_record(image_path), edit)
 
 
-def test_interrupted_count_resumes(directory, count_survey):
-    count_survey(Survey(directory), image_count=2)
-    survey = Survey(directory)
-    assert [entry.group for entry in survey.entries.values() if entry.counts] == ["row 1", "row 2"]
-    assert len(survey.list_pending_records()) == 4
-    assert get_counts(count_survey(survey)) == [10, 12, 14, 20, 22, 24]
+def exclude_image(image_path):
+    edit_annotation_file(get_image_record(image_path), partial(exclude_annotation, reason="blurred"))
 
 
-def test_changed_image_invalidates_its_count(directory, count_survey, fakes):
-    survey = count_survey(Survey(directory))
-    fakes.write_image(directory / "row 1/1.png", 5, seed=99)
-    assert not survey.refresh_annotations()
-    assert get_counts(Survey(directory)) == [10, None, 14, 20, 22, 24]
+def test_counting_writes_nothing_into_the_directory(pinned_directory, read_survey):
+    paths = sorted(pinned_directory.rglob("*"))
+    assert get_counts(read_survey(pinned_directory)) == [10, 12, 14, 20, 22, 24]
+    assert sorted(pinned_directory.rglob("*")) == paths
 
 
-def test_other_exemplars_or_model_invalidate_all_counts(directory, count_survey, setup, fakes):
-    survey = count_survey(Survey(directory))
-    survey.select_setup(CountSetup.create("other", setup.model_path, fakes.create_exemplars("pear")))
-    assert len(survey.list_pending_records()) == 6
-    survey.select_setup(setup)
-    assert Survey(directory).setup.is_current() and not survey.list_pending_records()
-    fakes.write_model(setup.model_path, provenance={"retrained": True})
-    survey.select_setup(CountSetup.create(setup.title, setup.model_path, setup.exemplars))
-    assert not setup.is_current() and len(survey.list_pending_records()) == 6
+def test_images_are_pending_until_something_says_what_to_count(directory, read_survey, fakes):
+    assert {entry.state for entry in read_survey(directory).entries} == {ImageState.PENDING}
+    fakes.write_annotation(directory / "row 1/0.png", fakes.write_image(directory / "row 1/0.png", 10, 10))
+    survey = read_survey(directory)
+    assert get_counts(survey) == [10, 12, 14, 20, 22, 24]
+    assert (survey.entries[0].state, survey.entries[0].checked_by) == (ImageState.CHECKED, "Ana")
 
 
-def test_old_setups_are_discarded(directory, count_survey, setup):
-    survey = count_survey(Survey(directory))
-    for index in range(KEPT_SETUP_COUNT):
-        survey.select_setup(replace(setup, key=str(index)))
-    assert len(survey.list_setups()) == KEPT_SETUP_COUNT
-    assert not survey.store.read_values(f"results/{setup.key}")
+def test_finished_images_correct_the_others(pinned_directory, read_survey, fakes):
+    for seed in range(9):
+        path = pinned_directory / f"row 3/{seed}.png"
+        points = fakes.write_image(path, 40, 50 + seed, missed_count=10)
+        if seed < 4:
+            fakes.write_annotation(path, points)
+    summary = read_survey(pinned_directory).summaries[2]
+    assert summary.uncorrected_total.count == 4 * 40 + 5 * 30
+    assert summary.total.count == pytest.approx(360, rel=0.03) and summary.total.low <= 360 <= summary.total.high
 
 
-def test_finished_annotation_wins(directory, count_survey, fakes):
-    survey = count_survey(Survey(directory))
-    fakes.write_annotation(directory / "row 1/0.png", [(5, 5), (50, 50)])
-    assert survey.refresh_annotations()
-    entry = count_survey(survey).entries["row 1/0.png"]
-    assert (entry.state, entry.checked_by, entry.counts["berry"].estimate.high) == (ImageState.CHECKED, "Ana", 2)
+def test_group_that_is_checked_square_by_square_is_exact(pinned_directory, read_survey, fakes):
+    for seed in range(3):
+        path = pinned_directory / f"row 3/{seed}.png"
+        points = fakes.write_image(path, 26, 50 + seed, missed_count=seed)
+        for box in ((0, 0, 120, 180), (120, 0, 240, 180)):
+            write_square(path, box, points)
+    summary = read_survey(pinned_directory).summaries[2]
+    assert (summary.total.count, summary.total.low, summary.total.high, summary.square_count) == (78, 78, 78, 6)
 
 
-def test_draft_is_counted_again_with_its_corrections(directory, count_survey, fakes):
-    survey = count_survey(Survey(directory))
-    record = fakes.write_annotation(directory / "row 1/0.png", [(3, 3)], status=Status.DRAFT)
-    survey.refresh_annotations()
-    assert survey.list_pending_records() == [record]
-    assert get_counts(count_survey(survey))[0] == 11
-    assert survey.entries["row 1/0.png"].state is ImageState.AUTOMATIC
+def test_square_of_another_label_corrects_nothing(pinned_directory, read_survey):
+    expected = get_totals(read_survey(pinned_directory))
+    write_square(pinned_directory / "row 1/0.png", WHOLE_IMAGE, [], "pear")
+    assert get_totals(read_survey(pinned_directory))[:3] == expected
 
 
-def test_failed_duplicate_and_excluded_images_are_left_out(directory, count_survey, fakes):
+def test_renamed_copy_with_another_user_gives_the_same_results(
+    pinned_directory, read_survey, fakes, tmp_path, monkeypatch
+):
+    directory = pinned_directory
+    write_square(
+        directory / "row 1/0.png", (0, 0, 120, 180), fakes.write_image(directory / "row 1/0.png", 30, 1, missed_count=9)
+    )
+    exclude_image(directory / "row 1/1.png")
+    survey = read_survey(directory)
+    settings = replace(
+        survey.settings, plantings={"row 1": Planting(50)}, image_groups={survey.entries[5].digest: "row 1"}
+    )
+    SURVEY_SECTION.update(directory, lambda _: survey.rename_groups(settings, {"row 1": "North"}))
+    expected = read_survey(directory)
+    assert [row.group for row in expected.summaries] == ["North", "row 2", None]
+    assert expected.summaries[0].total.count > expected.summaries[0].uncorrected_total.count
+
+    copy = shutil.copytree(directory, tmp_path / "elsewhere/orchard", copy_function=shutil.copyfile)
+    (copy / "row 1").rename(copy / "first row")
+    for name in ("MASKCOUNT_DATA_DIRECTORY", "MASKCOUNT_CACHE_DIRECTORY"):
+        monkeypatch.setenv(name, str(tmp_path / name))
+    actual = read_survey(copy)
+    assert get_totals(actual) == get_totals(expected)
+    assert actual.summaries[0].yield_estimate == expected.summaries[0].yield_estimate is not None
+
+
+def test_group_name_stays_when_one_of_its_images_moves_to_another_subdirectory(directory, read_survey, fakes):
+    survey = read_survey(directory)
+    SURVEY_SECTION.update(directory, lambda settings: survey.rename_groups(settings, {"row 1": "North"}))
+    (directory / "row 1/0.png").rename(directory / "row 2/moved.png")
+    fakes.write_image(directory / "row 1/new.png", 1, seed=50)
+    assert [entry.group for entry in read_survey(directory).entries] == ["North"] * 3 + ["row 2"] * 4
+
+
+def test_new_photograph_at_an_excluded_path_is_counted(pinned_directory, read_survey, fakes):
+    exclude_image(pinned_directory / "row 1/0.png")
+    assert read_survey(pinned_directory).entries[0].state is ImageState.EXCLUDED
+    fakes.write_image(pinned_directory / "row 1/0.png", 5, seed=99)
+    assert get_counts(read_survey(pinned_directory))[0] == 5
+
+
+def test_failed_duplicate_and_excluded_images_are_left_out(pinned_directory, read_survey):
+    directory = pinned_directory
     shutil.copy(directory / "row 1/0.png", directory / "row 1/0 - Copy.png")
     (directory / "row 1/1.png").write_bytes((directory / "row 1/1.png").read_bytes()[:2000])
     (directory / "row 1/2.json").write_text("{")
-    fakes.write_annotation(directory / "row 2/0.png", [(5, 5)], status=Status.EXCLUDED)
-    survey = count_survey(Survey(directory))
-    left_out = {name: entry for name, entry in survey.entries.items() if entry.state.is_left_out}
-    assert {name: entry.state.name for name, entry in left_out.items()} == {
-        "row 1/0 - Copy.png": "DUPLICATE",
-        "row 1/1.png": "FAILED",
-        "row 1/2.png": "FAILED",
-        "row 2/0.png": "EXCLUDED",
+    exclude_image(directory / "row 2/0.png")
+    left_out = [entry for entry in read_survey(directory).entries if entry.state.is_left_out]
+    assert {entry.name: entry.state for entry in left_out} == {
+        "row 1/0 - Copy.png": "duplicate",
+        "row 1/1.png": "failed",
+        "row 1/2.png": "failed",
+        "row 2/0.png": "excluded",
     }
-    assert all(entry.note and not entry.counts for entry in left_out.values())
-    assert list(filter(survey.can_include, left_out)) == ["row 1/0 - Copy.png"]
+    assert all(entry.note and not entry.counts for entry in left_out)
 
 
-def test_checked_copy_of_a_duplicate_is_kept(directory, fakes):
-    shutil.copy(directory / "row 1/0.png", directory / "row 2/copy.png")
-    fakes.write_annotation(directory / "row 2/copy.png", [(5, 5)])
-    assert Survey(directory).entries["row 1/0.png"].note == "Same picture as row 2/copy.png."
+def test_every_day_of_one_sticky_trap_counts(pinned_directory, read_survey, fakes):
+    for day in range(1, 9):
+        fakes.write_image(pinned_directory / f"trap/{day}.jpg", 30 + day, 70, datetime(2026, 7, day))
+    rows = [row for row in read_survey(pinned_directory).summaries if row.group == "trap"]
+    assert [(row.visit.day, row.total.count) for row in rows] == [(day, 30 + day) for day in range(1, 9)]
 
 
-def test_user_decides_what_is_included(directory, count_survey):
-    shutil.copy(directory / "row 1/0.png", directory / "row 2/copy.png")
-    survey = Survey(directory)
-    survey.set_included(["row 2/copy.png"], True)
-    survey.set_included(["row 1/1.png"], False)
-    assert get_counts(count_survey(Survey(directory))) == [10, None, 14, 20, 22, 24, 10]
-    survey.set_included(["row 1/1.png"], True)
-    assert survey.entries["row 1/1.png"].state is ImageState.PENDING
-
-
-def test_other_tools_files(directory):
+def test_other_tools_files(directory, read_survey):
     write_external_file(directory / "row 1/0.png", ["ripe", "ripe", "unripe"])
     write_external_file(directory / "row 1/1.png", ["ripe"])
     write_external_file(directory / "row 1/2.png", ["ripe"] * 3, "rectangle")
+    write_external_file(directory / "row 2/0.png", [])
     write_external_file(directory / "row 2/2.png", ["pear"])
-    assert get_counts(Survey(directory), "unripe") == [1, 0, None, None, None, None]
-    assert get_counts(Survey(directory, assume_finished=True), "ripe")[:4] == [2, 1, 3, None]
+    survey = read_survey(directory, is_counted=False)
+    assert get_counts(survey, "unripe") == [1, 0, None, None, None, None]
+    assert [entry.state for entry in survey.entries[:4]] == ["imported", "imported", "pending", "pending"]
+    assert all("may be incomplete" in entry.note for entry in survey.entries[2:4])
+    assert get_counts(read_survey(directory, is_counted=False, assume_finished=True), "ripe")[:3] == [2, 1, 3]
     update_project(directory, lambda project: replace(project, external_files_complete=False))
-    assert get_counts(Survey(directory), "ripe") == [None] * 6
+    assert get_counts(read_survey(directory, is_counted=False), "ripe") == [None] * 6
 
 
-def test_label_that_nobody_looked_for_is_not_zero(directory, count_survey, fakes):
-    fakes.write_annotation(directory / "row 1/0.png", [(5, 5)], "pear")
-    write_external_file(directory / "row 1/1.png", ["pear"])
-    assert get_counts(count_survey(Survey(directory)))[:3] == [None, None, 14]
+def test_spellings_of_a_label_share_one_row(directory, read_survey):
+    for index, label in enumerate(("pear", "Pear", "pear ")):
+        write_external_file(directory / f"row 1/{index}.png", [label] * (index + 1))
+    [summary] = read_survey(directory, is_counted=False).summaries
+    assert (summary.label, summary.mean.value) == ("pear", 2)
 
 
-def test_finished_empty_image_counts_as_zero(directory, count_survey, fakes):
-    fakes.write_annotation(directory / "row 1/0.png", [])
-    assert get_counts(count_survey(Survey(directory)))[0] == 0
+def test_label_that_nobody_looked_for_is_not_zero(pinned_directory, read_survey, fakes):
+    fakes.write_annotation(pinned_directory / "row 1/0.png", [(5, 5)], "pear")
+    write_external_file(pinned_directory / "row 1/1.png", ["pear"])
+    assert get_counts(read_survey(pinned_directory))[:3] == [None, None, 14]
 
 
-def test_output_of_count_keeps_its_intervals_and_groups(directory, tmp_path, fakes):
+def test_finished_empty_image_counts_as_zero(pinned_directory, read_survey, fakes):
+    fakes.write_annotation(pinned_directory / "row 1/0.png", [])
+    assert get_counts(read_survey(pinned_directory))[0] == 0
+
+
+def test_output_of_count_keeps_its_intervals_and_groups(directory, read_survey, tmp_path, fakes):
     estimate = {"count": 3, "low": 2, "high": 6, "variance": 1.5, "bias_deviation": 0.3}
-    source = {"maskcount": {"estimates": {"berry": estimate}}}
-    record = fakes.write_annotation(directory / "row 2/0.png", np.ones((4, 2)), status=Status.UNREVIEWED, source=source)
+    objects = Objects.from_points(np.arange(8).reshape(4, 2) * 20, "berry", Origin.MODEL)
+    fields = {
+        "status": Status.UNREVIEWED,
+        "objects": objects,
+        "source": {"maskcount": {"estimates": {"berry": estimate}}},
+    }
+    record = fakes.write_annotation(directory / "row 2/0.png", [], **fields)
     (tmp_path / "output/row 2").mkdir(parents=True)
     replace(record, annotation_path=tmp_path / "output/row 2/0.json").write_annotation(record.read_annotation())
-    for _ in ("read", "cached"):
-        [entry] = Survey(tmp_path / "output").entries.values()
-        stored = entry.counts["berry"].estimate
-        assert (entry.name, entry.group, entry.state) == ("row 2/0.png", "row 2", ImageState.AUTOMATIC)
-        assert (stored.count, stored.low, stored.high, stored.variance) == (4, 3, 7, 1.5)
+    [entry] = read_survey(tmp_path / "output").entries
+    stored = entry.counts["berry"].estimate
+    assert (entry.name, entry.group, entry.state, entry.is_open) == ("row 2/0.png", "row 2", ImageState.AUTOMATIC, True)
+    assert (stored.count, stored.low, stored.high, stored.variance) == (4, 3, 7, 1.5)
 
 
-def test_malformed_estimates_fail_one_image(directory, fakes):
-    source = {"maskcount": {"estimates": {"berry": {"count": "many"}}}}
+def test_malformed_estimates_fail_one_image(directory, read_survey, fakes):
+    source = {"maskcount": {"estimates": {"berry": {"count": "many", "low": 1, "high": 2}}}}
     fakes.write_annotation(directory / "row 1/0.png", [], status=Status.UNREVIEWED, source=source)
-    assert "0.json: malformed `maskcount.estimates`" in Survey(directory).entries["row 1/0.png"].note
+    assert "0.json: `maskcount.estimates.berry.count`" in read_survey(directory).entries[0].note
 
 
-def test_group_edits_are_stored(directory, fakes):
-    survey = Survey(directory)
-    survey.move_images(["row 1/0.png"], "row 2")
-    survey.rename_groups({"row 1": "row 2", "row 2": "row 1"})
-    fakes.write_image(directory / "row 2/3.png", 1, seed=50)
-    assert get_groups(Survey(directory)) == ["row 1", "row 2", "row 2", *["row 1"] * 4]
-    survey.set_grouping(Grouping(GroupBy.NONE, 5))
-    assert set(get_groups(Survey(directory))) == {"farm"}
+def test_picked_plants_calibrate_only_their_group(pinned_directory, read_survey):
+    survey = read_survey(pinned_directory)
+    plants = tuple(PickedPlant((entry.digest,), 2 * entry.object_count) for entry in survey.entries[:2])
+    plantings = dict.fromkeys(("row 1", "row 2"), Planting(100))
+    first, second, overall = replace(
+        survey, settings=replace(survey.settings, plantings=plantings, picked_plants=plants)
+    ).summaries
+    assert (first.yield_estimate.object_count.value, second.yield_estimate.object_count.value) == (2400, 2200)
+    assert second.yield_estimate.calibration is None and overall.yield_estimate is None
 
 
-def test_newer_or_damaged_store_is_refused(directory):
-    path = Survey(directory).store.path
-    with closing(sqlite3.connect(path)) as connection:
-        connection.execute("PRAGMA user_version = 99")
-    with pytest.raises(FileError, match="version 99"):
-        Survey(directory)
+@pytest.mark.parametrize("section", [{"plantings": {"a": {"plant_count": 0}}}, {"image_visits": {"a": "soon"}}, []])
+def test_invalid_settings_are_refused_by_name(directory, read_survey, section):
+    update_project(directory, lambda project: replace(project, source={"survey": section}))
+    with pytest.raises(FileError, match=r"maskcount-project\.json: `survey"):
+        read_survey(directory)
+
+
+def write_counts_database(path, values, version=1):
+    with closing(sqlite3.connect(path)) as connection, connection:
+        connection.execute("CREATE TABLE entries (namespace, key, value, PRIMARY KEY (namespace, key))")
+        connection.execute(f"PRAGMA user_version = {version}")
+        for namespace, items in values.items():
+            rows = [(namespace, json.dumps(key), json.dumps(value)) for key, value in items.items()]
+            connection.executemany("INSERT INTO entries VALUES (?, ?, ?)", rows)
+    return path
+
+
+def test_counts_database_is_imported(directory, read_survey, fakes, tmp_path):
+    shutil.copy(directory / "row 2/2.png", directory / "row 2/copy.png")
+    points = fakes.write_image(directory / "row 1/0.png", 11, 10, missed_count=1)
+    exemplar_box = Objects.from_boxes([(*points[1] - 5, *points[1] + 7)], "berry")
+    fakes.write_annotation(directory / "row 1/0.png", [], status=Status.DRAFT, objects=exemplar_box)
+    status = (directory / "row 1/0.png").stat()
+    cells = [
+        {"image_name": "row 1/0.png", "box": WHOLE_IMAGE, "probability": 0.2, "hand_points": points.tolist()},
+        {"image_name": "row 1/2.png", "box": WHOLE_IMAGE, "probability": 0.2, "hand_points": []},
+        {"image_name": "row 2/0.png", "box": WHOLE_IMAGE, "probability": 0.2, "hand_points": None},
+    ]
+    signatures = {"row 1/0.png": f"{status.st_size}:{status.st_mtime_ns}", "row 1/2.png": "replaced", "row 2/0.png": ""}
+    values = {
+        "settings": {"grouping": ["subdirectory", 3]},
+        "group_names": {"row 1": "North", "row 2": "row 2"},
+        "image_groups": {"row 2/1.png": "North"},
+        "inclusions": {"row 1/1.png": False, "row 2/copy.png": True, "deleted.png": False},
+        "spot_checks": {"key": {"label": "berry", "image_signatures": signatures, "cells": cells}},
+        "setups": {"key": {"title": "", "model_path": None, "exemplars": encode_exemplars(fakes.create_exemplars())}},
+    }
+    path = write_counts_database(tmp_path / "counts.sqlite", values)
+    for _ in ("first import", "repeated import"):
+        import_counts_database(open_directory(directory), path)
+        survey = read_survey(directory)
+        assert get_counts(survey) == [11, None, 14, 20, 22, 24, 24]
+        assert [entry.group for entry in survey.entries] == ["North"] * 3 + ["row 2", "North", "row 2", "row 2"]
+
+
+def test_newer_or_damaged_counts_database_is_refused(directory, tmp_path):
+    path = write_counts_database(tmp_path / "counts.sqlite", {}, version=99)
+    with pytest.raises(FileError, match="version is 99"):
+        import_counts_database(open_directory(directory), path)
     path.write_bytes(b"damaged" * 100)
     with pytest.raises(FileError, match=path.name):
-        Survey(directory)
+        import_counts_database(open_directory(directory), path)

@@ -1,44 +1,40 @@
+import csv
 import re
+from datetime import date, datetime
 
-import pytest
+import numpy as np
 from PySide6.QtCore import Qt
-from PySide6.QtTest import QTest
-from PySide6.QtWidgets import QAbstractButton, QApplication, QComboBox, QLabel, QMessageBox
+from PySide6.QtWidgets import QAbstractButton, QComboBox, QLabel, QMessageBox
 
-from maskcount.annotation.model import Status
-from maskcount.app.window.counts.runner import describe_time_left
-from maskcount.inference.survey.counting import CountSetup, count_records
-from maskcount.inference.survey.groups import GroupBy
+from maskcount.annotation.dataset import get_image_record
+from maskcount.annotation.regions import mask_points_in_boxes
+from maskcount.app.reports.html_report import write_html_report
+from maskcount.app.reports.rows import write_geojson, write_group_csv, write_image_csv
+from maskcount.app.window.counts.groups_dialog import GroupsDialog
+from maskcount.app.window.counts.settings_dialogs import DetailsDialog, PlantingDialog
 from maskcount.inference.survey.model import ImageState
-from maskcount.inference.survey.survey import Survey
+from maskcount.inference.survey.settings import GroupBy
 
-TIMEOUT = 30_000
-
-
-def read_table(workspace, columns=(0, 2, 7)):
-    model = workspace.results_view.table.model()
-    return [tuple(model.index(row, column).data() for column in columns) for row in range(model.rowCount())]
+TIMEOUT = 60_000
 
 
-def show_again(workspace):
-    workspace.hide()
-    workspace.show()
+def read_table(table, columns):
+    model = table.model()
+    return [tuple(model.index(row, column).data().strip() for column in columns) for row in range(model.rowCount())]
 
 
-@pytest.fixture
-def counted_workspace(workspace, context, fakes):
-    """Counted without the worker process, which is slow to start."""
-    survey = workspace.survey
-    survey.select_setup(CountSetup.create("berries", context.model_path, fakes.create_exemplars()))
-    for record, result in count_records(
-        fakes.FakeCounter(), survey.list_pending_records(), survey.setup, survey.directory
-    ):
-        survey.add_result(record, result)
-    show_again(workspace)
-    return workspace
+def read_totals(workspace):
+    return [(group, int(total.split()[0])) for group, total in read_table(workspace.results_view.table, (0, 3))]
 
 
-def test_draw_count_cancel_resume_and_correct(qtbot, workspace, context, fakes):
+def create_menu(workspace, index):
+    workspace.results_view.gallery.select_index(index)
+    return workspace.create_image_menu()
+
+
+def test_draw_count_cancel_resume_and_add_images(qtbot, open_workspace, directory, fakes, wait_until_idle):
+    workspace = open_workspace(is_counted=False)
+    assert "Draw three boxes" in workspace.progress_row.label.text()
     dialog = workspace.draw_exemplars()
     qtbot.waitUntil(lambda: dialog.canvas.pyramid is not None, timeout=TIMEOUT)
     dialog.canvas.box_dragged.emit((5, 5, 6, 6))
@@ -47,26 +43,20 @@ def test_draw_count_cancel_resume_and_correct(qtbot, workspace, context, fakes):
         dialog.canvas.box_dragged.emit((x, 10, x + 12, 22))
     assert not dialog.count_button.isEnabled()
     dialog.name_edit.setText("berry")
-    with qtbot.waitSignal(workspace.runner.result_added, timeout=TIMEOUT):
-        workspace.runner.result_added.connect(workspace.cancel_button.click, Qt.ConnectionType.SingleShotConnection)
-        dialog.count_button.click()
-    assert (workspace.count_button.text(), len(workspace.survey.list_pending_records())) == ("Resume", 3)
+    dialog.count_button.click()
+    qtbot.waitUntil(workspace.cancel_button.isVisible, timeout=TIMEOUT)
+    workspace.cancel_button.click()
+    wait_until_idle(workspace)
+    assert workspace.count_button.text() == "Resume"
 
-    with qtbot.waitSignal(workspace.runner.finished, timeout=TIMEOUT):
-        workspace.count_button.click()
-    assert read_table(workspace) == [("All groups", "16.0", "0"), ("<b>row 1", "11.0", "0"), ("row 2", "21.0", "0")]
-    assert not list(context.directory.rglob("*.json"))
+    workspace.count_button.click()
+    wait_until_idle(workspace)
+    assert read_totals(workspace) == [("All groups", 64), ("<b>row 1", 22), ("row 2", 42)]
+    assert not list(directory.glob("*row*/*.json"))
 
-    fakes.write_annotation(context.directory / "row 2/0.png", [(3, 3)], status=Status.DRAFT)
-    fakes.write_annotation(context.directory / "row 2/1.png", [(3, 3)])
-    with qtbot.waitSignal(workspace.runner.finished, timeout=TIMEOUT):
-        show_again(workspace)
-    assert read_table(workspace)[2] == ("row 2", "11.0", "1")
-
-    fakes.write_image(context.directory / "row 3/0.png", 7, seed=30)
-    with qtbot.waitSignal(workspace.runner.finished, timeout=TIMEOUT):
-        workspace.count_button.click()
-    assert read_table(workspace)[3] == ("row 3", "7.0", "0")
+    fakes.write_image(directory / "row 3/0.jpg", 7, 30, datetime(2026, 7, 8))
+    workspace.count_button.click()
+    qtbot.waitUntil(lambda: read_totals(workspace)[:2] == [("row 3", 7), ("All groups", 64)], timeout=TIMEOUT)
 
 
 def test_second_kind_of_object_and_undo(qtbot, workspace):
@@ -83,101 +73,143 @@ def test_second_kind_of_object_and_undo(qtbot, workspace):
     assert not dialog.count_button.isEnabled()
 
 
-def test_one_click_opens_the_image_with_the_same_exemplars(qtbot, counted_workspace, context):
-    gallery = counted_workspace.results_view.gallery
+def test_click_checks_the_image_and_the_following_ones_and_keeps_the_model(qtbot, workspace, context, directory):
+    gallery, state = workspace.results_view.gallery, context.directory_state
     position = gallery.visualRect(gallery.model().index(1)).center()
-    with qtbot.assertNotEmitted(context.editor_requested):
-        qtbot.mouseClick(gallery.viewport(), Qt.MouseButton.LeftButton, Qt.KeyboardModifier.ControlModifier, position)
-    with qtbot.waitSignal(context.editor_requested) as signal:
+    with qtbot.waitSignal(context.check_requested) as signal:
         qtbot.mouseClick(gallery.viewport(), Qt.MouseButton.LeftButton, pos=position)
-    assert signal.args[0] == context.records[1]
-    assert context.active_exemplars == counted_workspace.survey.setup.exemplars
+    assert signal.args[0] == state.records[1:]
+    assert state.model_path == state.project.model_path == directory / "base.safetensors"
 
 
-def test_second_click_of_a_double_click_is_dropped(qtbot, counted_workspace, context):
-    gallery, opened = counted_workspace.results_view.gallery, []
-    context.editor_requested.connect(lambda record, _: opened.append(record))
-    position = gallery.viewport().mapTo(counted_workspace, gallery.visualRect(gallery.model().index(0)).center())
-    interval = QApplication.doubleClickInterval()
-    QApplication.setDoubleClickInterval(TIMEOUT)
-    for _ in range(2):
-        QTest.mouseClick(counted_workspace.windowHandle(), Qt.MouseButton.LeftButton, pos=position)
-    QApplication.setDoubleClickInterval(interval)
-    assert opened == context.records[:1]
+def test_moving_dating_and_leaving_out_images(workspace, wait_until_idle):
+    create_menu(workspace, 0).move_images("row 2")
+    wait_until_idle(workspace)
+    assert read_totals(workspace) == [("All groups", 64), ("<b>row 1", 12), ("row 2", 52)]
+    create_menu(workspace, 1).set_visit(date(2026, 6, 1))
+    create_menu(workspace, 0).exclude_images()
+    wait_until_idle(workspace)
+    assert read_totals(workspace) == [("row 2", 42), ("<b>row 1", 12)]
+    workspace.results_view.left_out_button.click()
+    assert [entry.state for entry in workspace.results_view.gallery.items] == [ImageState.EXCLUDED]
+    create_menu(workspace, 0).include_images()
+    wait_until_idle(workspace)
+    assert read_totals(workspace)[0] == ("row 2", 52)
 
 
-def test_leaving_out_and_moving_images(counted_workspace):
-    view = counted_workspace.results_view
-    view.gallery.setCurrentIndex(view.gallery.model().index(0))
-    view.create_image_menu().actions()[0].menu().actions()[1].trigger()
-    assert [row[1] for row in read_table(counted_workspace)] == ["16.0", "12.0", "17.3"]
-    view.create_image_menu().actions()[1].trigger()
-    view.left_out_button.click()
-    assert [entry.state for entry in view.gallery.entry_model.entries] == [ImageState.EXCLUDED]
-    assert read_table(counted_workspace)[0][1] == "18.0"
-
-
-def test_regrouping_and_renaming(counted_workspace, context):
-    dialog = counted_workspace.edit_groups()
+def test_regrouping_and_renaming(workspace, wait_until_idle):
+    dialog = workspace.edit_settings(GroupsDialog)
     dialog.radio_buttons[GroupBy.NONE].setChecked(True)
     dialog.table.setCurrentCell(0, 0)
     dialog.table.indexWidget(dialog.table.currentIndex()).setText("North block")
     dialog.accept()
-    assert read_table(counted_workspace) == [("North block", "16.0", "0")]
-    assert {entry.group for entry in Survey(context.directory).entries.values()} == {"North block"}
+    wait_until_idle(workspace)
+    assert read_totals(workspace) == [("North block", 64)]
 
 
-def test_spot_check_is_stored_and_continues(qtbot, counted_workspace):
-    # Each of the four small images is one cell.
-    for cell_number in (1, 2, 3, 4):
-        dialog = counted_workspace.open_spot_check()
-        assert dialog.progress_label.text() == f"Square {cell_number} of 4"
-        qtbot.waitUntil(dialog.next_button.isEnabled, timeout=TIMEOUT)
-        x1, y1, x2, _ = dialog.canvas.cell_box
-        for x in (x1 + 10, x1 + 30, x1 + 30, x2 + 5):
-            dialog.canvas.clicked.emit(x, y1 + 10)
-        dialog.canvas.right_clicked.emit(x1 + 31, y1 + 10)
+def test_spot_check_of_a_whole_group_is_exact_and_asks_nothing_twice(
+    qtbot, open_workspace, directory, fakes, wait_until_idle
+):
+    path = directory / "row 3/0.jpg"
+    true_points = fakes.write_image(path, 30, 5, datetime(2026, 7, 1), missed_count=6)
+    workspace = open_workspace()
+    workspace.results_view.group_box.setCurrentText("row 3")
+    kept_points = true_points[:-1]
+    for _ in range(8):
+        dialog = workspace.open_spot_check()
+        qtbot.waitUntil(lambda dialog=dialog: not dialog.task.is_running, timeout=TIMEOUT)
+        assert dialog.scope_box.currentText() == "row 3, 2026-07-01" and "10%" in dialog.progress_label.text()
+        origin = np.array(dialog.canvas.origin)
+        for point in [*true_points[:6], *true_points[:6]]:  # A second click on a mark adds nothing.
+            dialog.canvas.clicked.emit(*(point - origin))
+        dialog.canvas.right_clicked.emit(*(true_points[-1] - origin))
         dialog.next_button.click()
         dialog.accept()
-    assert "the corrected total is 4," in counted_workspace.results_view.spot_check_label.text()
+        wait_until_idle(workspace)
+        annotation = get_image_record(path).read_annotation()
+        assert (
+            annotation.counts["berry"] == mask_points_in_boxes(kept_points, [s.box for s in annotation.squares]).sum()
+        )
+        if not workspace.survey.entries[-1].is_open:
+            break
+    assert read_table(workspace.results_view.table, (3, 4)) == [("29", "29")]
+    assert len(annotation.rejected) == 1 and len(annotation.squares) > 1
 
 
-def test_reports_are_saved(qtbot, counted_workspace, tmp_path):
-    button, survey = counted_workspace.report_button, counted_workspace.survey
-    saves = {"a.html": button.save_html, "b.csv": button.save_image_csv, "c.csv": button.save_group_csv}
-    for name, save in (saves | {"marked": button.save_marked_images, "absent/d.csv": button.save_image_csv}).items():
-        save(survey, tmp_path / name)
+def test_quick_check_answers_are_stored_and_can_be_undone(qtbot, workspace, wait_until_idle):
+    dialog = workspace.open_quick_check()
+    for key in (Qt.Key.Key_N, Qt.Key.Key_Y, Qt.Key.Key_Backspace):
+        qtbot.waitUntil(lambda: not dialog.task.is_running, timeout=TIMEOUT)
+        qtbot.keyClick(dialog.view, key)
+    dialog.accept()
+    wait_until_idle(workspace)
+    answers = [answer for entry in workspace.survey.entries for answer in entry.record.read_annotation().answers]
+    assert [answer.is_object for answer in answers] == [False]
+    assert 56 <= read_totals(workspace)[0][1] < 64
+
+
+def test_yield_and_details_reach_the_saved_reports(qtbot, workspace, wait_until_idle, tmp_path):
+    dialog = workspace.edit_settings(PlantingDialog)
+    dialog.fields["row 2"].plant_box.setValue(100)
+    dialog.accept()
+    dialog = workspace.edit_settings(DetailsDialog)
+    dialog.farm_edit.setText("Elgin")
+    dialog.accept()
+    wait_until_idle(workspace)
+    assert read_table(workspace.results_view.yield_table, (0, 5)) == [("row 2", "visible fruit only")]
+    create_menu(workspace, 2).set_picked_count(40)
+    wait_until_idle(workspace)
+    assert read_table(workspace.results_view.yield_table, (3,))[0][0].startswith("4,200 (")
+
+    button = workspace.report_button
+    writers = {
+        "a.html": write_html_report,
+        "b.csv": write_image_csv,
+        "c.csv": write_group_csv,
+        "d.geojson": write_geojson,
+    }
+    button.save_marked_images(tmp_path / "marked")
+    for name, write in (writers | {"absent/e.csv": write_image_csv}).items():
         qtbot.waitUntil(lambda: not button.task.is_running, timeout=TIMEOUT)
-    assert all("row 2" in (tmp_path / name).read_text(encoding="utf-8") for name in saves)
+        button.save_file(write, tmp_path / name)
+    qtbot.waitUntil(lambda: not button.task.is_running, timeout=TIMEOUT)
+    assert all("row 2" in (tmp_path / name).read_text(encoding="utf-8") for name in writers)
+    row = list(csv.DictReader((tmp_path / "c.csv").read_text(encoding="utf-8-sig").splitlines()))[1]
+    assert (row["farm"], row["yield_count"]) == ("Elgin", "4200")
     assert len(list((tmp_path / "marked").rglob("*.jpg"))) == 4
     assert "cannot write" in button.findChildren(QMessageBox)[-1].text()
 
 
+def test_charts_show_each_visit_position_and_size(open_workspace, directory, fakes):
+    fakes.write_image(directory / "row 2/later.jpg", 30, 40, datetime(2026, 7, 8))
+    view = open_workspace().results_view
+    for page in view.chart_pages.values():
+        view.tabs.setCurrentWidget(page)
+        view.grab()
+    assert [series.ys for series in view.chart_pages["Season"].mean_chart.series] == [[11], [21, 30]]
+    assert view.chart_pages["Map"].chart.points[:, 1].round().tolist() == [927, 896, 0]
+    assert read_table(view.chart_pages["Sizes"].table, (3,))[0] == ("12.0 px",)
+
+
 def test_deleted_exemplar_set_gives_a_message(workspace, context, fakes):
     path = context.save_exemplar_set("berries", fakes.create_exemplars())
-    show_again(workspace)
-    workspace.source_selector.setCurrentIndex(0)
+    workspace.library_menu.aboutToShow.emit()
     path.unlink()
-    workspace.count_button.click()
+    workspace.library_menu.actions()[0].trigger()
     assert workspace.error_label.isVisible() and "berries.json" in workspace.error_label.text()
 
 
-def test_text_is_plain_and_free_of_jargon(qtbot, counted_workspace, context):
+def test_text_is_plain_and_free_of_jargon(qtbot, workspace, context):
     with qtbot.waitSignal(context.thumbnails.thumbnail_loaded, timeout=TIMEOUT):
         context.thumbnails.clear()
-        counted_workspace.grab()
-    counted_workspace.grab()
-    counted_workspace.draw_exemplars(), counted_workspace.edit_groups(), counted_workspace.open_spot_check()
-    labels = counted_workspace.findChildren(QLabel)
+        workspace.grab()
+    workspace.grab()
+    workspace.draw_exemplars(), workspace.open_spot_check()
+    for dialog_type in (GroupsDialog, PlantingDialog):
+        workspace.edit_settings(dialog_type)
+    labels = workspace.findChildren(QLabel)
     assert all(label.textFormat() == Qt.TextFormat.PlainText for label in labels)
-    assert "&lt;b&gt;row 1" in counted_workspace.results_view.gallery.model().index(0).data(Qt.ItemDataRole.ToolTipRole)
-    texts = [widget.text() for widget in (*labels, *counted_workspace.findChildren(QAbstractButton))]
-    texts += [box.itemText(index) for box in counted_workspace.findChildren(QComboBox) for index in range(box.count())]
+    assert "&lt;b&gt;row 1" in workspace.results_view.gallery.model().index(0).data(Qt.ItemDataRole.ToolTipRole)
+    texts = [widget.text() for widget in (*labels, *workspace.findChildren(QAbstractButton))]
+    texts += [box.itemText(index) for box in workspace.findChildren(QComboBox) for index in range(box.count())]
     assert not re.search("model|exemplar|inference|train|predict|threshold|label|annotat", " ".join(texts), re.I)
-
-
-@pytest.mark.parametrize(
-    ("seconds", "expected"), [(0, "5 seconds"), (70, "1 minute"), (600, "10 minutes"), (9100, "3 hours")]
-)
-def test_time_left(seconds, expected):
-    assert describe_time_left(seconds) == f"about {expected} left"

@@ -1,0 +1,132 @@
+"""The dialog that asks yes-or-no questions on the most doubtful candidates of many images."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import zip_longest
+
+from PySide6.QtWidgets import QWidget
+
+from ....annotation.dataset import ImageRecord
+from ....annotation.model import Annotation
+from ....annotation.objects import make_boxes
+from ....annotation.proposal import Proposal
+from ....inference.questions import answer_question, is_worth_asking, rank_questions
+from ....inference.survey.model import ImageEntry
+from ...reports.messages import format_estimate
+from ..editor.quick_check import Question, QuickCheck, crop_question
+from ..theme import get_label_hex_color
+from ..widgets.layout import create_column, create_row, set_panel_layout
+from .check_dialog import CheckDialog, Scope
+from .session import SurveySession
+
+_IMAGE_COUNT = 5
+_QUESTIONS_PER_IMAGE = 4
+
+
+@dataclass(frozen=True, eq=False)
+class _Round:
+    questions: list[Question]
+    proposals: dict[ImageRecord, Proposal]
+    status: str
+    is_worthwhile: bool
+
+
+class QuickCheckDialog(CheckDialog):
+    """A question's key is its image's record and its row in the image's proposal."""
+
+    def __init__(self, session: SurveySession, selection: list[ImageEntry], parent: QWidget) -> None:
+        super().__init__("Quick check", session, selection, parent)
+        self._proposals: dict[ImageRecord, Proposal] = {}
+        self._answered_records: list[list[ImageRecord]] = []
+        """Per step that can be undone."""
+        self._request_count = 0
+        self.view = QuickCheck()
+        self.view.set_labels({label: get_label_hex_color(index) for index, label in enumerate(self.survey.labels)})
+        self.view.answered.connect(self._store_answers)
+        self.view.undo_requested.connect(self._undo_answers)
+        self.view.close_requested.connect(self.accept)
+        self.scope_box.currentIndexChanged.connect(lambda: self._load_questions([]))
+        set_panel_layout(
+            self, create_column(create_row(self.scope_box, None), self.error_label, self.view, stretched=self.view)
+        )
+        self.view.set_status("Looking for doubtful objects…", is_worthwhile=True)
+        self._load_questions([])
+
+    def _store_answers(self, answers: Sequence[tuple[Question, str | None]]) -> None:
+        labels_by_record: dict[ImageRecord, dict[int, str | None]] = {}
+        for question, label in answers:
+            assert isinstance(question.key, tuple)
+            record, row = question.key
+            labels_by_record.setdefault(record, {})[row] = label
+
+        def apply_answers(record: ImageRecord, annotation: Annotation) -> Annotation:
+            for row, label in labels_by_record[record].items():
+                annotation = answer_question(annotation, self._proposals[record], row, label)
+            return annotation
+
+        edits = {record: partial(apply_answers, record) for record in labels_by_record}
+        step = self.session.edit_annotations(edits, "Quick check")
+        self.show_error(f"Not saved: {step.errors[0]}" if step.errors else "")
+        if step.records:
+            self._answered_records.append(list(step.records))
+        answered = {question for question, _ in answers}
+        self.view.set_questions([question for question in self.view.questions if question not in answered])
+        self._load_questions(list(edits))
+
+    def _undo_answers(self) -> None:
+        if self._answered_records:
+            self.session.undo_edit()
+            self._load_questions(self._answered_records.pop())
+
+    def _load_questions(self, changed_records: Sequence[ImageRecord]) -> None:
+        """Only the latest request is shown, since an earlier one still lists questions that are answered."""
+        self._request_count += 1
+        request_index, scope = self._request_count, self.get_scope()
+        for record in changed_records:
+            self.task.submit(partial(self.update_result, record), None, self.show_error)
+
+        def show_round(new_round: _Round | None) -> None:
+            if new_round and request_index == self._request_count:
+                self._proposals = new_round.proposals
+                self.view.set_questions(new_round.questions)
+                self.view.set_status(new_round.status, is_worthwhile=new_round.is_worthwhile)
+                self.view.setFocus()
+
+        self.task.submit(
+            lambda: self._create_round(scope) if request_index == self._request_count else None,
+            show_round,
+            self.show_error,
+        )
+
+    def _create_round(self, scope: Scope) -> _Round:
+        entries = self.list_entries(scope)
+        doubtful = sorted(
+            (entry for entry in entries if entry.measurement.doubt), key=lambda entry: -entry.measurement.doubt
+        )
+        questions, proposals, is_worthwhile = [], {}, False
+        for entry in doubtful[:_IMAGE_COUNT]:
+            result = self.session.read_result(entry.record)
+            if (proposal := result.proposal) is None:
+                continue
+            proposals[entry.record] = proposal
+            is_worthwhile |= is_worth_asking(result.annotation, proposal)
+            raster, boxes = self.open_raster(entry.record), make_boxes(proposal.points, proposal.sizes)
+            questions.append(
+                [
+                    crop_question(
+                        raster,
+                        entry.image_size,
+                        tuple(boxes[row].tolist()),
+                        (entry.record, row),
+                        proposal.point_labels[row],
+                        bool(proposal.scores[row] >= proposal.threshold),
+                        entry.points,
+                    )
+                    for row in rank_questions(result.annotation, proposal, _QUESTIONS_PER_IMAGE).tolist()
+                ]
+            )
+        totals = {label: corrected.estimate_total(entries) for label, corrected in self.survey.corrections.items()}
+        status = ", ".join(f"{label}: {format_estimate(total)}" for label, total in totals.items() if total.high)
+        ordered = [question for turn in zip_longest(*questions) for question in turn if question]
+        return _Round(ordered, proposals, status, is_worthwhile)
