@@ -103,15 +103,22 @@ def suppress_duplicates(candidates: Candidates, max_sides: FloatArray) -> IntArr
     owners = np.arange(len(candidates.points))
     if not len(owners):
         return owners
-    sides = np.minimum(candidates.sides, max_sides[candidates.label_indices])
-    pairs = KDTree(candidates.points).query_pairs(_CROSS_SOURCE_SUPPRESSION_RADIUS * sides.max(), output_type="ndarray")
-    sources = np.stack([candidates.label_indices, candidates.tile_indices], 1)[pairs]
-    radii = np.where((sources[:, 0] == sources[:, 1]).all(1), _SUPPRESSION_RADIUS, _CROSS_SOURCE_SUPPRESSION_RADIUS)
-    distances = np.linalg.norm(candidates.points[pairs[:, 0]] - candidates.points[pairs[:, 1]], axis=1)
-    pairs = pairs[distances < radii * sides[pairs].min(axis=1)]
-    ranks = np.argsort(np.lexsort((*candidates.points.T, -candidates.logits)))
+    limits: FloatArray = max_sides[candidates.label_indices]
+    sides: FloatArray = np.minimum(candidates.sides, limits)
+    max_radius = _CROSS_SOURCE_SUPPRESSION_RADIUS * float(sides.max())
+    pairs: IntArray = KDTree(candidates.points).query_pairs(max_radius, output_type="ndarray")
+    sources: IntArray = np.stack([candidates.label_indices, candidates.tile_indices], 1)
+    is_same_source: BoolArray = np.equal(sources[pairs[:, 0]], sources[pairs[:, 1]]).all(1)
+    radii: FloatArray = np.where(is_same_source, _SUPPRESSION_RADIUS, _CROSS_SOURCE_SUPPRESSION_RADIUS)
+    radii *= sides[pairs].min(axis=1)
+    offsets: FloatArray = candidates.points[pairs[:, 0]] - candidates.points[pairs[:, 1]]
+    distances: FloatArray = np.linalg.norm(offsets, axis=1)
+    pairs = pairs[distances < radii]
+    order: IntArray = np.lexsort((*candidates.points.T, -candidates.logits))
+    ranks: IntArray = np.argsort(order)
     pairs = np.take_along_axis(pairs, ranks[pairs].argsort(axis=1), 1)
-    for better, worse in pairs[np.argsort(ranks[pairs[:, 0]], kind="stable")].tolist():
+    pair_order: IntArray = ranks[pairs[:, 0]].argsort(kind="stable")
+    for better, worse in pairs[pair_order].tolist():
         if owners[better] == better and owners[worse] == worse:
             owners[worse] = better
     return owners

@@ -114,11 +114,11 @@ class Counter:
         """Return the candidates for each label of `exemplars` (from this image) and `carried_exemplars` (from others).
 
         `key` identifies the pixels in the feature cache. Tiles nearest the center of `viewport` are decoded first, and
-        `on_progress` receives partial proposals. `carried_exemplars` default to those stored in the model.
+        `on_progress` receives partial proposals.
         Raises OperationCancelledError once `is_cancelled` returns true.
         """
         image = pixels if isinstance(pixels, SourceImage) else SourceImage(pixels, key)
-        queries = self._build_queries(image, exemplars, carried_exemplars or self.exemplars)
+        queries = self._build_queries(image, exemplars, carried_exemplars)
         background = self.find_background(image, queries, background_words or self.background_words)
         if self.config.rescales_to_exemplars:
             queries = [q if q.own else self._adapt_query(image, q, background, is_cancelled) for q in queries]

@@ -16,8 +16,6 @@ from ..annotation.objects import FloatArray
 from .config import ModelConfig
 from .tiling import SCALE_STEP, Scale, select_scale
 
-# With this many boxes in the image itself, exemplars from other images add nothing.
-_SUFFICIENT_EXEMPLAR_COUNT = 3
 _MAX_SIDE_RATIO_PER_SCALE = 1.5
 _MIN_STRETCHED_LOG_RATIO = math.log(3.5)
 
@@ -68,7 +66,7 @@ def build_queries(exemplars: Sequence[Exemplar], carried_exemplars: Sequence[Exe
         )
         if len(own) > MAX_EXEMPLARS_PER_LABEL:
             raise ExemplarError(f"label {label!r} has {len(own)} exemplars; the limit is {MAX_EXEMPLARS_PER_LABEL}")
-        carried = carried[: MAX_EXEMPLARS_PER_LABEL - len(own)] if len(own) < _SUFFICIENT_EXEMPLAR_COUNT else ()
+        carried = carried[: MAX_EXEMPLARS_PER_LABEL - len(own)]
         negatives = tuple(exemplar for exemplar in all_exemplars if exemplar.label == label and exemplar.is_negative)
         queries.append(Query(label, own, carried, negatives, fmean(e.source_side for e in own or carried)))
     if not queries:

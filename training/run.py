@@ -15,6 +15,7 @@ from .fine_tuning import fine_tune_model
 from .progress import ProgressCallback, ignore_progress
 from .result import TrainingResult
 from .samples import load_samples, raise_failure
+from .schedule import check_output_path
 from .scratch import TrainingRequest, train_from_scratch
 
 
@@ -43,6 +44,7 @@ def train_model(
     An unreadable annotation goes to `on_failure` and is left out; by default it is raised. Under `torchrun`,
     only rank 0 reports and returns a result.
     """
+    check_output_path(Path(output_path))
     sample_set = load_samples(map(Path, directories), assume_finished=assume_finished)
     if get_rank() == 0:
         sample_set.report_selection(on_note, on_failure)

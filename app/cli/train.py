@@ -14,7 +14,7 @@ import typer
 from ...inference.config import ModelConfig
 from ...training.progress import Progress, ProgressCallback
 from .downloads import show_downloads
-from .options import AssumeFinishedOption, Device, DeviceOption, JsonOption, ModelOption, SeedOption
+from .options import AssumeFinishedOption, DeviceOption, JsonOption, ModelOption, SeedOption
 from .output import ResultPrinter, print_note
 
 _NOTE_INTERVAL_SECONDS = 10
@@ -45,7 +45,7 @@ def run_command(
     progress_json: Annotated[bool, typer.Option("--progress-json", help="Print progress as JSON on stderr.")] = False,
     assume_finished: AssumeFinishedOption = False,
     model: ModelOption = None,
-    device: DeviceOption = Device.AUTO,
+    device: DeviceOption = "auto",
     seed: SeedOption = 0,
     as_json: JsonOption = False,
 ) -> None:

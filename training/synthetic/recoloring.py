@@ -58,7 +58,7 @@ def sample_stage_color(rng: Generator, other_colors: FloatArray, *, is_fruit: bo
 def compute_color_gains(old_color: FloatArray, new_color: FloatArray) -> FloatArray:
     """Return the factor per channel that turns `old_color` into about `new_color` and keeps the shading."""
     gains: FloatArray = (new_color + _BLACK_LEVEL / 2) / (old_color + _BLACK_LEVEL / 2)
-    return np.asarray(gains * min(_MAX_GAIN / gains.max(), 1), np.float32)
+    return np.asarray(gains * min(_MAX_GAIN / float(gains.max()), 1.0), np.float32)
 
 
 def measure_box_colors(pixels: Pixels, boxes: FloatArray) -> FloatArray:
