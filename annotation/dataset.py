@@ -38,6 +38,9 @@ class ImageRecord:
     annotation_path: Path
     """The LabelMe file, which need not exist."""
 
+    def __hash__(self) -> int:
+        return hash(self.image_path)
+
     def read_annotation(self) -> Annotation:
         """Return the stored annotation, checked against the image's size, or an empty one with status `new`."""
         return self.decode_annotation(read_latest_content(self.annotation_path))

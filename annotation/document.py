@@ -20,21 +20,39 @@ class _Rows:
     objects: Objects
 
 
+def _find_changed_rows(old: Objects, new: Objects) -> IntArray:
+    """Return the sorted indices of the rows that differ between two tables of one length."""
+    is_changed = np.zeros(len(old), bool)
+    for column in fields(Objects):
+        before, after = getattr(old, column.name), getattr(new, column.name)
+        # An array of Python objects yields their addresses, which are much faster to compare than their values.
+        if before.tobytes() != after.tobytes():
+            is_changed[np.flatnonzero(before != after) // (before.size // len(before))] = True
+    return np.flatnonzero(is_changed)
+
+
+def _align_rows(old: Objects, new: Objects) -> IntArray:
+    """Return the rows of `old` that correspond to the first rows of `new`, so that a deletion stores no other rows."""
+    deleted_count = len(old) - len(new)
+    if deleted_count <= 0:
+        return np.arange(len(old))
+    # Only the rows between the common prefix and the common suffix are searched.
+    start = int(np.append(old.boxes[: len(new), 0] != new.boxes[:, 0], True).argmax())
+    stop = (
+        start + int(np.flatnonzero(old.boxes[start + deleted_count :, 0] != new.boxes[start:, 0]).max(initial=-1)) + 1
+    )
+    weights = np.array([1, np.pi * 1e3])
+    old_keys, new_keys = old.boxes[start : stop + deleted_count, :2] @ weights, new.boxes[start:stop, :2] @ weights
+    middle_rows = start + np.flatnonzero(np.isin(old_keys, new_keys))[: stop - start]
+    return np.concatenate([np.arange(start), middle_rows, np.arange(stop + deleted_count, len(old))])
+
+
 def _diff_tables(old: Objects, new: Objects) -> tuple[_Rows, _Rows]:
     """Return the rows to remove from `old` and the rows to insert to get `new`."""
-    if len(new) < len(old):
-        # Align by position, so that deleting scattered rows does not store every row after the first.
-        old_keys, new_keys = (table.centers @ np.array([1, np.pi * 1e3]) for table in (old, new))
-        sorted_keys = np.append(np.sort(new_keys), np.inf)
-        kept = np.flatnonzero(sorted_keys[np.searchsorted(sorted_keys, old_keys)] == old_keys)[: len(new)]
-    else:
-        kept = np.arange(len(old))
-    is_equal = np.ones(len(kept), bool)
-    for column in fields(Objects):
-        is_different = getattr(old, column.name).take(kept, axis=0) != getattr(new, column.name)[: len(kept)]
-        is_equal[np.nonzero(is_different)[0]] = False
-    removed = np.delete(np.arange(len(old)), kept[is_equal])
-    inserted = np.delete(np.arange(len(new)), np.flatnonzero(is_equal))
+    kept = _align_rows(old, new)
+    changed = _find_changed_rows(old if len(kept) == len(old) else old[kept], new[: len(kept)])
+    removed = np.delete(np.arange(len(old)), np.delete(kept, changed))
+    inserted = np.concatenate([changed, np.arange(len(kept), len(new))])
     return _Rows(removed, old[removed]), _Rows(inserted, new[inserted])
 
 

@@ -150,6 +150,7 @@ class DirectoryIndex:
         """
         if records is None and self._entries and not self._has_fixed_records:
             self._set_records(find_image_records(self.directory))
+        old_project = self.project
         self.project = read_project(self.directory, assume_finished=self.assume_finished)
         selected = self.records if records is None else list(records)
         get_project = cache(lambda directory: read_project(directory, assume_finished=self.assume_finished))
@@ -158,7 +159,7 @@ class DirectoryIndex:
                 with self._mutex:
                     self._read_batch(batch, get_project)
         finally:
-            changed_records = self._publish()
+            changed_records = self._publish(None if records is None or self.project != old_project else selected)
         return changed_records
 
     def load_pictures(
@@ -244,9 +245,27 @@ class DirectoryIndex:
                 self._entries[record] = "", error
         summary_cache.write(new_values)
 
-    def _publish(self) -> list[ImageRecord]:
-        """Replace `labels`, `summaries` and `failures`, and return the records whose values changed."""
+    def _publish_edits(self, records: Sequence[ImageRecord]) -> list[ImageRecord] | None:
+        """Do the work of `_publish` without visiting other records, or return None if a label or failure changed."""
+        edited = {}
+        for record in records:
+            old, new = self.summaries.get(record), self._entries.get(record, ("", None))[1]
+            if not (old and isinstance(new, ImageSummary) and old.counts.keys() == new.counts.keys()):
+                return None
+            if new != old:
+                edited[record] = new
+        if edited:
+            self.summaries = self.summaries | edited
+        return list(edited)
+
+    def _publish(self, records: Sequence[ImageRecord] | None = None) -> list[ImageRecord]:
+        """Replace `labels`, `summaries` and `failures`, and return the records whose values changed.
+
+        `records` are the only ones that were read, if given.
+        """
         with self._mutex:
+            if records is not None and (edited_records := self._publish_edits(records)) is not None:
+                return edited_records
             summaries, failures = {}, {}
             for record in self.records:
                 value = self._entries.get(record, ("", None))[1]

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from itertools import batched
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from .errors import FileError
 from .labelme_compatibility import JsonObject, get_original_values, repair_flags, repair_other_shape, replace_values
 from .labelme_extension import EXTENTS_KEY, decode_extension, encode_extension
 from .labelme_shapes import adopt_outlines, encode_objects, split_shapes
-from .labels import LabelSet
+from .labels import LabelSet, get_label_key
 from .labels import normalize_label as normalize_label
 from .limits import MAX_COORDINATE, MAX_SHAPE_COUNT
 from .model import EXTENSION_KEY, Annotation, Status
@@ -62,7 +63,8 @@ def decode_labelme_annotation(
         raise FileError(path, str(error)) from error
     labels = [*stored.finished_labels, *stored.objects.label_names, *stored.rejected.label_names]
     annotation = adopt_outlines(LabelSet(labels).respell(stored))
-    if stored.events and stored.get_extension(EXTENTS_KEY) is None:
+    is_hashed_alike = annotation is stored and all(label == get_label_key(label) for label in labels)
+    if stored.events and stored.get_extension(EXTENTS_KEY) is None and not is_hashed_alike:
         # MaskCount 0.1 hashed the labels as spelled, and no outlines.
         annotation = annotation.replace_shapes_hash(stored.hash_shapes(stored.objects.labels, stored.objects.boxes))
     return _drop_replaced_labels(annotation).void_stale_approval()
@@ -104,7 +106,7 @@ def encode_labelme_annotation(annotation: Annotation, image_path: str) -> bytes:
         document["shapes"] = (previous_shapes if isinstance(previous_shapes, list) else []) + invalid_shapes
         replace_values(document, {"shapes": []})
     members = [
-        f"  {_encode_json(key)}: {_format_shapes(shapes) if key == 'shapes' else _encode_json(value)}"
+        f"  {_encode_json(key)}: {_format_shapes(shapes) if key == 'shapes' else _encode_in_batches(value)}"
         for key, value in document.items()
     ]
     return ("{\n" + ",\n".join(members) + "\n}\n").encode(errors="backslashreplace")
@@ -114,16 +116,27 @@ def normalize_labels(objects: Objects) -> Objects:
     return LabelSet(objects.label_names).respell(Annotation((0, 0), objects)).objects
 
 
+def _encode_in_batches(value: object, depth: int = 3) -> str:
+    if isinstance(value, dict) and depth:
+        return (
+            "{"
+            + ", ".join(f"{_encode_json(str(k))}: {_encode_in_batches(v, depth - 1)}" for k, v in value.items())
+            + "}"
+        )
+    return f"[{', '.join(_encode_batches(value))}]" if isinstance(value, list) else _encode_json(value)
+
+
+def _encode_batches(values: Sequence[object]) -> list[str]:
+    return [_encode_json(batch)[1:-1] for batch in batched(values, _ENCODING_BATCH_SIZE)]
+
+
 def _encode_json(value: object) -> str:
     return json.dumps(value, ensure_ascii=False, check_circular=False)
 
 
 def _format_shapes(shapes: list[JsonObject]) -> str:
     # The pattern cannot occur inside a JSON string, where its quotation marks would be escaped.
-    batches = [
-        _encode_json(shapes[start : start + _ENCODING_BATCH_SIZE])[1:-1].replace('}, {"label":', '},\n    {"label":')
-        for start in range(0, len(shapes), _ENCODING_BATCH_SIZE)
-    ]
+    batches = [batch.replace('}, {"label":', '},\n    {"label":') for batch in _encode_batches(shapes)]
     return "[\n    " + ",\n    ".join(batches) + "\n  ]" if shapes else "[]"
 
 

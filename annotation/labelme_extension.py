@@ -131,15 +131,17 @@ def _decode_provenance(
 
 
 def _find_rows(rows: FloatArray, listed_rows: FloatArray) -> IntArray:
-    """Return, for each of the (N, K) `rows`, the index of an equal one in the (M, K) `listed_rows`, or -1."""
+    """Return, for each of the (N, K) `rows`, the index of an equal one in the (M, K) `listed_rows`, or -1.
+
+    Of listed rows that share their first two columns, only the first can be found.
+    """
     if not len(listed_rows):
         return np.full(len(rows), -1)
-    keys, listed_keys = (
-        np.ascontiguousarray(array + 0.0).view(f"V{8 * array.shape[1]}").ravel().tolist()
-        for array in (rows, listed_rows)
-    )
-    indices = dict(zip(listed_keys, range(len(listed_keys)), strict=True))
-    return np.array([indices.get(key, -1) for key in keys], np.intp)
+    keys, listed_keys = (array[:, 0] + 1j * array[:, 1] for array in (rows, listed_rows))
+    order = np.argsort(listed_keys, kind="stable")
+    indices = order[np.searchsorted(listed_keys[order], keys).clip(max=len(order) - 1)]
+    indices[(listed_rows.take(indices, axis=0) != rows).any(axis=1)] = -1
+    return indices
 
 
 def _decode_rows(values: Any, column_count: int, key: str) -> FloatArray:

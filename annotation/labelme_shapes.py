@@ -122,15 +122,15 @@ def encode_objects(objects: Objects) -> list[JsonObject]:
     for corners, is_box, is_outline, label, is_unsure, source in rows:
         if source is None:
             shape_type, vertices = ("rectangle", corners) if is_box else ("point", corners[:1])
-            parts = [{**_NEW_SHAPE, "label": label, "points": vertices, "shape_type": shape_type}]
-        else:
-            parts = _move_outline(source, corners[0]) if is_outline else [_update_shape(source, corners, is_box)]
+            flags = {UNSURE_FLAG: True} if is_unsure else {}
+            shapes.append({**_NEW_SHAPE, "label": label, "points": vertices, "shape_type": shape_type, "flags": flags})
+            continue
+        parts = _move_outline(source, corners[0]) if is_outline else [_update_shape(source, corners, is_box)]
         for shape in parts:
             if shape["label"] != label and get_label_key(str(shape["label"])) == get_label_key(label):
                 replace_values(shape, {"label": label})
             shape["label"] = label
-            if source is not None:
-                repair_attributes(shape)
+            repair_attributes(shape)
             if is_unsure or (shape.get("flags") and _is_unsure(shape)):
                 shape["flags"] = {**(shape.get("flags") or {}), UNSURE_FLAG: is_unsure}
         shapes += parts

@@ -20,7 +20,7 @@ def normalize_label(label: str) -> str:
 @lru_cache(maxsize=4096)
 def get_label_key(label: str) -> str:
     """Return a value that is equal for all spellings of one label."""
-    return normalize_label(unicodedata.normalize("NFD", label).casefold())
+    return normalize_label(unicodedata.normalize("NFKD", label).casefold())
 
 
 class LabelSet:

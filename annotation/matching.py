@@ -36,10 +36,10 @@ def match_points(first: FloatArray, second: FloatArray, radius: float) -> tuple[
 
 def estimate_object_side(objects: Objects, image_size: tuple[int, int]) -> float:
     """Return the mean side of the boxes, else that of the known extents, else an estimate from the points' spacing."""
-    sides = np.sqrt(objects.extent_sizes.prod(axis=1))
-    for is_known in (objects.is_box & (sides > 0), sides > 0):
-        if is_known.any():
-            return float(sides[is_known].mean())
+    for has_size in (objects.is_box, objects.sizes[:, 0] > 0):
+        sides = np.sqrt(objects[has_size].extent_sizes.prod(axis=1))
+        if sides.any():
+            return float(sides[sides > 0].mean())
     upper_bound = max(image_size) / 25
     if len(objects) < 2:
         return upper_bound

@@ -146,6 +146,8 @@ class Annotation:
     def counts(self) -> dict[str, int]:
         """The number of confirmed objects per label. A finished label with no object has count 0."""
         labels = (*self.objects.label_names, *self.finished_labels)
+        if len(self.objects.label_names) == 1:
+            return dict.fromkeys(labels, 0) | {labels[0]: int(self.is_counted.sum())}
         return dict.fromkeys(labels, 0) | Counter(self.objects.labels[self.is_counted].tolist())
 
     @cached_property

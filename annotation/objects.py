@@ -182,7 +182,11 @@ class Objects:
         return len(self.boxes)
 
     def __getitem__(self, rows: IntArray | BoolArray | slice | list[int]) -> Objects:
-        return Objects(*(getattr(self, column.name)[rows] for column in fields(self)))
+        columns = (getattr(self, column.name) for column in fields(self))
+        if isinstance(rows, slice):
+            return Objects(*(column[rows] for column in columns))
+        indices = np.arange(len(self))[rows]
+        return Objects(*(column.take(indices, axis=0) for column in columns))  # Several times faster than indexing.
 
     def __eq__(self, other: object) -> bool:
         """Compare every column except `sources`."""
@@ -239,6 +243,11 @@ class Objects:
         return np.where(self.is_box[:, None], self.boxes[:, 2:] - self.boxes[:, :2], self.sizes)
 
     @cached_property
+    def known_extents(self) -> FloatArray:
+        """(N, 4) unclipped boxes of `extent_sizes`."""
+        return make_boxes(self.centers, self.extent_sizes)
+
+    @cached_property
     def is_drawn_box(self) -> BoolArray:
         return np.asarray(self.is_box & (self.extent_origins == ExtentOrigin.DRAWN))
 
@@ -253,17 +262,18 @@ class Objects:
         if not len(outer_rows) or not len(inner_rows):
             return enclosing_rows
 
-        def get_extents(rows: IntArray) -> FloatArray:
-            return make_boxes(self.centers[rows], self.extent_sizes[rows])
-
-        outer_indices, inner_indices = find_central_points(get_extents(outer_rows), self.centers[inner_rows])
+        outer_indices, inner_indices = find_central_points(
+            self[outer_rows].known_extents, self.centers.take(inner_rows, axis=0)
+        )
         outer_rows, inner_rows = outer_rows[outer_indices], inner_rows[inner_indices]
-        overlaps = measure_box_overlaps(get_extents(outer_rows), get_extents(inner_rows))
-        is_drawn = (self.extent_origins[inner_rows] == ExtentOrigin.DRAWN) & self.sizes[inner_rows].all(axis=1)
-        is_same = self.labels[outer_rows] == self.labels[inner_rows]
-        is_same &= ~is_drawn | (self.is_box[outer_rows] & (overlaps > _SAME_OBJECT_OVERLAP))
+        if not len(outer_rows):
+            return enclosing_rows
+        outer, inner = self[outer_rows], self[inner_rows]
+        overlaps = measure_box_overlaps(outer.known_extents, inner.known_extents)
+        is_drawn = (inner.extent_origins == ExtentOrigin.DRAWN) & inner.sizes.all(axis=1)
+        is_same = (outer.labels == inner.labels) & (~is_drawn | (outer.is_box & (overlaps > _SAME_OBJECT_OVERLAP)))
         occupied = set()
-        columns = (outer_rows, inner_rows, self.is_outline[inner_rows])
+        columns = (outer_rows, inner_rows, inner.is_outline)
         for outer_row, inner_row, is_outline in zip(*(column[is_same].tolist() for column in columns), strict=True):
             if (outer_row, is_outline) not in occupied and enclosing_rows[inner_row] < 0:
                 occupied.add((outer_row, is_outline))

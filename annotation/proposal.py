@@ -165,7 +165,7 @@ def mask_open_candidates(annotation: Annotation, proposal: Proposal) -> BoolArra
     is_open[claimed[claimed >= 0]] = False
     objects = annotation.objects[annotation.objects.is_box | annotation.objects.is_outline]
     # A point at the center of a box would not count once accepted.
-    is_open[find_central_points(make_boxes(objects.centers, objects.extent_sizes), proposal.points)[1]] = False
+    is_open[find_central_points(objects.known_extents, proposal.points)[1]] = False
     return is_open
 
 

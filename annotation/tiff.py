@@ -44,7 +44,6 @@ _MIN_IS_WHITE, _MIN_IS_BLACK, _RGB, _YCBCR = 0, 1, 2, 6
 _OLD_JPEG, _JPEG = 6, 7
 
 
-
 def get_flipped_axes(orientation: int) -> tuple[bool, bool]:
     """Return whether the upright x and y axes are reversed, after the transposition that orientations 5 to 8 have."""
     return orientation in (2, 3, 6, 7), orientation in (3, 4, 7, 8)

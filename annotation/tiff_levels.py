@@ -121,7 +121,9 @@ class SegmentReader:
             _error_recorder.thread_state.has_error = False
             samples = np.asarray(self._decode(content, index, **self._jpeg_options)[0][0])
             if _error_recorder.thread_state.has_error:
-                raise ValueError(f"tile or strip {index} has too few samples: the file is damaged, or is LERC with alpha")
+                raise ValueError(
+                    f"tile or strip {index} has too few samples: the file is damaged, or is LERC with alpha"
+                )
             return samples
 
         is_stored = self._offsets[index] > 0 and self.byte_counts[index] > 0
