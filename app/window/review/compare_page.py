@@ -31,6 +31,7 @@ class ComparePage(QWidget):
         self._comparisons: list[Comparison] = []
         """As they were before any merge, so that the agreement stays that of the two annotators."""
         self._skipped: list[SkippedImage] = []
+        self._failures: list[FileError] = []
         self._names = "", ""
         self._request: WorkerRequest | None = None
         self._task = BackgroundTask("review-compare")
@@ -80,6 +81,7 @@ class ComparePage(QWidget):
         self.table.set_rows([])
         self._comparisons = list(comparisons)
         self._skipped = []
+        self._failures = []
         self._names = name_a, name_b
         self.merge_view.reset(name_a, name_b)
         self._stop_comparison()
@@ -111,7 +113,7 @@ class ComparePage(QWidget):
     def _store_results(self, results: Sequence[Comparison | SkippedImage | FileError]) -> None:
         for result in results:
             if isinstance(result, FileError):
-                self._state.error_reported.emit(str(result))
+                self._failures.append(result)
             elif isinstance(result, SkippedImage):
                 self._skipped.append(result)
             else:
@@ -140,6 +142,8 @@ class ComparePage(QWidget):
             lines.append(
                 f"{len(self._skipped):,} not compared, such as {example.record.image_path.name}: {example.reason}"
             )
+        if self._failures:
+            lines.append(f"{len(self._failures):,} unreadable, such as {self._failures[0]}")
         self.summary_label.setText("\n".join([*lines, "Comparing…"] if self.is_running else lines))
         self._stop_button.setVisible(self.is_running)
         self.table.set_rows(sorted(self._comparisons, key=lambda item: item.counts.f1))

@@ -123,7 +123,7 @@ class ImageView(QWidget):
         unmarked = [center for item in selected if item.unmarked for center in item.unmarked.centers.tolist()]
         targets = np.reshape([*unmarked, *(item.destination for item in selected if item.destination)], (-1, 2))
         layers = {
-            "other findings": self._create_rings([item.point for item in others if item.point], opacity=0.45),
+            "other findings": self._create_rings([item.point for item in others if item.point], opacity=0.7),
             "findings": self._create_rings([item.point for item in selected if item.point]),
             "targets": MarkerLayer(targets, HIGHLIGHT_COLOR, self.object_side, MarkerShape.PLUS),
         }

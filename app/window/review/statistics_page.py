@@ -47,7 +47,9 @@ class StatisticsPage(QScrollArea):
         charts.setColumnStretch(1, 3)
         charts.setRowStretch(1, 1)
         note = "Sizes and counts cover finished images. The box pixel ratio is a box's mean share of its image's area."
-        layout = create_column(create_column(figures, create_label(note, "muted", is_wrapped=True)), charts)
+        self._failure_label = create_label(role="warning", is_wrapped=True)
+        header = create_column(figures, create_label(note, "muted", is_wrapped=True), self._failure_label)
+        layout = create_column(header, charts)
         layout.setSpacing(28)
         layout.setStretch(1, 1)
         figures.setVerticalSpacing(2)
@@ -65,6 +67,11 @@ class StatisticsPage(QScrollArea):
         statistics = compute_statistics(list(self._state.summaries.values()), self._state.project)
         for name, text in format_statistics(statistics).items():
             self.value_labels[name].setText(text)
+        failures = list(self._state.failures.values())
+        self._failure_label.setText(
+            f"{len(failures):,} left out as unreadable, such as {failures[0]}" if failures else ""
+        )
+        self._failure_label.setVisible(bool(failures))
         color = self.palette().highlight().color().name()
         image_count = statistics.complete_image_count
         self.histogram.set_bars(

@@ -162,6 +162,7 @@ class BarChart(Chart):
         name_axis, value_axis = ("left", "bottom") if self._is_horizontal else ("bottom", "left")
         plot.hideAxis(value_axis)
         plot.getAxis(name_axis).setTicks([[(index, _elide_name(bar.name)) for index, bar in enumerate(self.bars)]])
+        plot.getAxis(name_axis).setStyle(tickLength=0)
         plot.invertY(self._is_horizontal)
         index_range = -0.5, max(len(self.bars), 1) - 0.5
         if self._is_horizontal:
