@@ -16,6 +16,7 @@ from pathlib import Path
 
 from ..annotation.dataset import ImageRecord
 from ..annotation.errors import FileError
+from ..annotation.formats.split_history import import_split_history
 from ..annotation.index import DirectoryIndex, ProgressCallback
 from ..annotation.project import choose_model, read_project, update_project
 from ..annotation.storage import get_data_directory, read_json, read_text, write_atomically
@@ -77,14 +78,12 @@ def _find_imports(directory: Path) -> Iterator[_Import]:
             yield partial(_import_background_words, words=words)
     database_path = data_directory / "counts" / f"{_hash_path(directory.resolve())[:24]}.sqlite"
     if database_path.exists():
-        from .survey.migration import import_counts_database
+        from .survey.migration import import_counts_database  # Most processes never need its imports.
 
         yield partial(import_counts_database, database_path=database_path)
     for history_path in sorted((data_directory / "splits").glob("*.json")):
         with suppress(AttributeError, FileError):  # It may belong to any directory.
             if read_json(history_path).get("directory") == str(directory.resolve()):
-                from ..annotation.formats.split_history import import_split_history
-
                 yield partial(import_split_history, history_path=history_path)
 
 
