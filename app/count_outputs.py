@@ -105,7 +105,7 @@ class CountOutputs:
         for record in records:
             parents[_make_absolute(record.image_path).parent].append(record.image_path.name)
         try:
-            ancestor = Path(os.path.commonpath([*map(_make_absolute, set(roots)), *parents]))
+            ancestor = Path(os.path.commonpath([*map(_make_absolute, roots), *parents]))
         except ValueError as error:
             raise FileError(directory, "the inputs are on different drives; count each drive separately") from error
         self._paths = {

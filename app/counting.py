@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -17,6 +18,7 @@ from ..annotation.dataset import ImageRecord, find_records, get_image_record
 from ..annotation.errors import ExemplarError, FileError
 from ..annotation.exemplars import read_exemplars
 from ..annotation.images import Pixels, read_image_header
+from ..annotation.index import DirectoryIndex
 from ..annotation.labels import LabelSet
 from ..annotation.model import Annotation, Status
 from ..annotation.objects import DEFAULT_LABEL, Objects
@@ -25,6 +27,7 @@ from ..annotation.proposal import Match
 from ..annotation.signatures import get_file_signature
 from ..inference.batch import map_ahead, select_thread_count
 from ..inference.count_settings import CountSettings, has_project_file, read_count_settings
+from ..inference.migration import migrate_directory
 from ..inference.pipeline import Pipeline
 from ..inference.pretrained import DownloadCallback
 from ..inference.ranks import get_rank, get_world_size
@@ -97,6 +100,7 @@ def count_image(
         settings = read_count_settings(None, exemplars=exemplars, match=match)
     else:
         record = get_image_record(Path(image))
+        migrate_directory(DirectoryIndex(Path(image).parent, []))
         settings = read_count_settings(Path(image), exemplars=exemplars, match=match, use_learning=use_learning)
     if boxes is not None or source:
         size = read_image_header(*record.get_image_source(None)).size if record else SourceImage(np.asarray(image)).size
@@ -159,6 +163,10 @@ def count_paths(
     """
     carried = read_exemplars(Path(exemplars)) if exemplars else None
     inputs = list(map(Path, paths))
+    roots = list(dict.fromkeys(path if path.is_dir() else path.parent for path in inputs if os.path.lexists(path)))
+    for root in roots:
+        with suppress(FileError):  # Listing the directory reports the cause.
+            migrate_directory(DirectoryIndex(root, []))
     scopes: dict[ImageRecord, Path] = {}
     for outcome in _find_inputs(inputs):
         if not isinstance(outcome, FileError):
@@ -167,7 +175,6 @@ def count_paths(
             yield outcome
     outputs = None
     if output_directory is not None and scopes:
-        roots = [path if path.is_dir() else path.parent for path in inputs if path.exists()]
         outputs = CountOutputs(Path(output_directory), roots, list(scopes))
         scopes = dict(zip(outputs.records, scopes.values(), strict=True))
     groups: dict[Path, list[ImageRecord]] = {}

@@ -11,7 +11,7 @@ from ..annotation.model import Annotation
 from ..annotation.objects import FloatArray
 from ..annotation.proposal import Proposal
 from .calibration import compute_standardized_error, fit_interval_scale
-from .directory_learning import AnnotatedImage
+from .directory_images import AnnotatedImage
 from .examples import Examples
 from .learner import DIRECTORY_PRIOR, Learner
 from .model_info import ModelInfo
@@ -23,7 +23,7 @@ TRAINING_DIGESTS_KEY = "training_image_digests"
 _NOVELTY_WARNING = "This image is unlike the finished ones. Check its count by eye, or finish it."
 _NOVELTY_CANDIDATE_COUNT = 10
 _MAX_NOVELTY_OBJECT_COUNT = 1000
-_MAX_NOVELTY_RATIO = 1.6
+_MAX_NOVELTY_RATIO = 1.45
 
 
 class DirectoryModel:

@@ -5,6 +5,7 @@ It is fitted twice per count: to the directory's other images, then to the decis
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -24,6 +25,9 @@ _CHUNK_SIZE = 4096
 _MIN_SPREADS = (0.05, 0.003)
 # No point is added within this many object sides of an edit.
 _WORKED_RADIUS = 1.0
+_ANSWER_TOLERANCE = 0.02
+# Each decision that is known to be an answer accounts for this many corrections as answers too.
+_CORRECTIONS_PER_ANSWER = 2
 
 _LABEL_NOISE_VARIANCE = 0.3
 _MAX_LABEL_EXAMPLE_COUNT = 300
@@ -43,8 +47,12 @@ class Prior:
     max_example_count: int
 
 
-DIRECTORY_PRIOR = Prior(0.3, 0.3, 0.03, 0.5, 3.0, 0.3, 600)
-IMAGE_PRIOR = Prior(0.5, 0.0, 0.0, 0.2, 2.0, 0.6, 300)
+DIRECTORY_PRIOR = Prior(
+    offset=0.3, image_offset=0.3, slope=0.03, size=0.5, appearance=3.0, label_weight=0.3, max_example_count=600
+)
+IMAGE_PRIOR = Prior(
+    offset=0.6, image_offset=0.0, slope=0.0, size=0.2, appearance=3.5, label_weight=0.6, max_example_count=300
+)
 _SCORE_SHARPNESS = (1.0, 0.3)
 _LABEL_SHARPNESS = (0.7, 0.7)
 
@@ -197,14 +205,15 @@ def _estimate_selection_margin(
     """
     examples = examples[~examples.is_exemplar]
     is_correction = examples.is_object != (expit(examples.logits) >= proposal.threshold)
-    selected_count = max(int(is_correction.sum()) - 2 * int((~is_correction).sum()), 0)
+    # A click never hits a candidate exactly, so such a point is an answer. So is a decision that corrects nothing.
+    points = annotation.objects[~annotation.objects.is_box & (annotation.objects.origins == Origin.USER)]
+    exact_count = int((np.asarray(proposal.point_tree.query(points.centers)[0]) < _ANSWER_TOLERANCE).sum())
+    unbiased_count = max(int((~is_correction).sum()), exact_count)
+    selected_count = max(int(is_correction.sum()) - _CORRECTIONS_PER_ANSWER * unbiased_count, 0)
     probabilities = expit(compute_logits(proposal.scores) + shifts)
     error_probabilities = np.where(proposal.scores >= proposal.threshold, 1 - probabilities, probabilities)
     remaining_count = error_probabilities[mask_open_candidates(annotation, proposal)].sum()
-    return float(_MARGIN[0] * np.log1p(selected_count / (remaining_count + 1)) + _MARGIN[1] * (selected_count > 0))
-
-
-_MARGIN = [1.0, 0.0]
+    return math.log1p(selected_count / (remaining_count + 1))
 
 
 def _mask_worked_candidates(proposal: Proposal, annotation: Annotation) -> BoolArray:

@@ -21,7 +21,7 @@ _MIN_SHARPNESS = 0.42  # Reached at a Gaussian blur of about a tenth of the obje
 _SHARPNESS_SIDE = 24
 # The exemplars fit the image badly if less than this share of the candidates' total score is on confident ones.
 _CONFIDENT_SCORE = 0.7
-_MIN_CONFIDENT_SHARE = 0.25
+_MIN_CONFIDENT_SHARE = 0.5
 
 
 def measure_sharpness(exemplar: Exemplar) -> float:

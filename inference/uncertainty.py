@@ -138,7 +138,10 @@ def _compute_unexplained_density(
     width, height = (math.ceil(length / _CELLS_PER_OBJECT_SIDE) for length in _get_grid_size(proposal))
     total = np.zeros((height, width), np.float32)
     # One label's density also covers similar objects that went to another label or were rejected: all explain it.
-    explained = _accumulate_points(proposal, np.ones(len(proposal), bool), proposal.scores**0.5, (width, height))
+    scores = proposal.scores
+    if proposal.other_match_scores is not None:
+        scores = np.maximum(scores, proposal.other_match_scores)
+    explained = _accumulate_points(proposal, np.ones(len(proposal), bool), np.sqrt(scores), (width, height))
     for index in label_indices:
         if not (annotation.is_finished and proposal.labels[index] in (annotation.finished_labels or proposal.labels)):
             difference = _resize_mass(proposal.density_maps[index], (width, height)) - explained

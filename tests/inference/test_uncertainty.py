@@ -4,11 +4,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from maskcount.annotation.dataset import ImageRecord
 from maskcount.annotation.model import Annotation
-from maskcount.annotation.objects import Objects
 from maskcount.annotation.proposal import Calibration, finish_annotation
-from maskcount.inference.calibration import fit_interval_scale, load_calibration, record_observations
+from maskcount.inference.calibration import fit_interval_scale
 from maskcount.inference.uncertainty import (
     CountEstimate,
     compute_uncertainty_map,
@@ -58,12 +56,9 @@ def test_conformal_scale_covers_ninety_percent():
     assert np.mean(coverages) == pytest.approx(0.9, abs=0.015)
 
 
-def test_recalibrates_after_ten_finished_images(make_proposal, tmp_path):
-    proposal, default = make_proposal([0.95] * 10), Calibration()
-    finished = Annotation(proposal.image_size, Objects.from_points(np.c_[np.arange(30) * 30, np.full(30, 9)], "berry"))
-    for index in range(10):
-        assert load_calibration(None, tmp_path, default) == default
-        record = ImageRecord(tmp_path / f"{index}.jpg", tmp_path / f"{index}.json")
-        record_observations(None, tmp_path, record, proposal, finished)
-    calibrated = replace(proposal, calibration=load_calibration(None, tmp_path, default))
-    assert estimate_count(Annotation(proposal.image_size), calibrated, "berry").high == 30
+def test_few_errors_move_the_scale_from_its_default():
+    rng = np.random.default_rng(0)
+    assert fit_interval_scale([], 2.0) == pytest.approx(2.0)
+    scales = [np.median([fit_interval_scale(np.abs(rng.normal(0, d, 5)), 2.0) for _ in range(50)]) for d in (1, 4)]
+    assert 1 < scales[0] < 1.6
+    assert 3 < scales[1] < 4.5
