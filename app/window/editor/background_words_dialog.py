@@ -1,40 +1,33 @@
 """The editable list of background words, with suggestions from a local vision-language model."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import override
 
-from PySide6.QtWidgets import (
-    QDialog,
-    QDialogButtonBox,
-    QHBoxLayout,
-    QLineEdit,
-    QPlainTextEdit,
-    QPushButton,
-    QVBoxLayout,
-    QWidget,
-)
+from PySide6.QtWidgets import QDialog, QDialogButtonBox, QLineEdit, QPlainTextEdit, QPushButton, QWidget
 
 from ....inference.model_info import read_background_words
 from ....inference.vision_language import DEFAULT_MODEL_NAME
 from ..context import WindowContext
 from ..theme import create_label
+from ..widgets.layout import create_column, create_row, set_panel_layout
 from ..worker.client import WorkerRequest
-from .proposer import BACKGROUND_WORDS_SETTING
 from .session import EditorSession
 
 _MODEL_NAME_SETTING = "vision_language_model"
 
 
 class BackgroundWordsDialog(QDialog):
-    """Accepting it stores the words in the settings."""
+    """Accepting it stores the words in the project."""
 
     def __init__(self, context: WindowContext, session: EditorSession, parent: QWidget) -> None:
         super().__init__(parent)
         self.setWindowTitle("Background Words")
-        self._context, self._session = context, session
+        self._context = context
+        self._session = session
         self._request: WorkerRequest | None = None
         self.word_field = QPlainTextEdit()
-        self._show_words(context.read_list_setting(BACKGROUND_WORDS_SETTING) or read_background_words())
+        self._show_words(session.project.background_words or read_background_words())
         self.model_field = QLineEdit(str(context.settings.value(_MODEL_NAME_SETTING, DEFAULT_MODEL_NAME)))
         self.model_field.setToolTip("The name of a vision-language model")
         self.suggest_button = QPushButton("Suggest", autoDefault=False)
@@ -49,15 +42,10 @@ class BackgroundWordsDialog(QDialog):
         buttons.accepted.connect(self.accept)
         buttons.rejected.connect(self.reject)
         buttons.button(kinds.RestoreDefaults).clicked.connect(lambda: self._show_words(read_background_words()))
-        suggestion_row = QHBoxLayout()
-        suggestion_row.addWidget(self.model_field)
-        suggestion_row.addWidget(self.suggest_button)
-        layout = QVBoxLayout(self)
-        layout.addWidget(create_label("One per line. The word that fits an image best is used."))
-        layout.addWidget(self.word_field)
-        layout.addLayout(suggestion_row)
-        layout.addWidget(self.status_label)
-        layout.addWidget(buttons)
+        prompt = create_label("One per line. The word that fits an image best is used.")
+        suggestion_row = create_row(self.model_field, self.suggest_button)
+        set_panel_layout(self, create_column(prompt, self.word_field, suggestion_row, self.status_label, buttons))
+        self.finished.connect(self.deleteLater)
         self.resize(460, 460)
 
     @override
@@ -66,9 +54,8 @@ class BackgroundWordsDialog(QDialog):
             self._request.cancel()
         if result == QDialog.DialogCode.Accepted:
             words = tuple(dict.fromkeys(filter(None, map(str.strip, self.word_field.toPlainText().splitlines()))))
-            self._context.settings.setValue(
-                BACKGROUND_WORDS_SETTING, [] if words == read_background_words() else list(words)
-            )
+            words = () if words == read_background_words() else words
+            self._context.directory_state.update_project(lambda project: replace(project, background_words=words))
             self._context.settings.setValue(_MODEL_NAME_SETTING, self.model_field.text().strip() or DEFAULT_MODEL_NAME)
         super().done(result)
 

@@ -3,20 +3,26 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
+from PySide6.QtCore import QObject, Qt
 from PySide6.QtGui import QAction, QActionGroup
 from PySide6.QtWidgets import QMenu, QToolBar
 
 from ....annotation import edits
 from ....annotation.model import Annotation, Status
 from ..commands import Command, fill_menu
+from ..context import WindowContext
+from .editor_canvas import EditorCanvas
+from .image_list import ImageListPanel
 from .labelme_launcher import find_labelme_command, start_labelme
-from .tools import Tool
-
-if TYPE_CHECKING:
-    from .workspace import AnnotateWorkspace
+from .labels import LabelController
+from .navigator import Navigator
+from .proposer import Proposer
+from .session import LABEL_KEY_COUNT, Tool
+from .side_panel import SidePanel
+from .spot_navigator import SpotNavigator
+from .sweep import Sweep
 
 _TOOL_COMMANDS = {
     Tool.POINT: ("&Points", "P"),
@@ -38,9 +44,29 @@ _TOOLBAR_GROUPS = (
 )
 
 
-class EditorCommands:
-    def __init__(self, workspace: AnnotateWorkspace) -> None:
-        self._workspace, self._session, self._canvas = workspace, workspace.session, workspace.canvas
+class EditorCommands(QObject):
+    def __init__(
+        self,
+        context: WindowContext,
+        canvas: EditorCanvas,
+        navigator: Navigator,
+        proposer: Proposer,
+        sweep: Sweep,
+        labels: LabelController,
+        side_panel: SidePanel,
+        image_list: ImageListPanel,
+    ) -> None:
+        super().__init__()
+        self._context = context
+        self._canvas = canvas
+        self._session = canvas.session
+        self._navigator = navigator
+        self._proposer = proposer
+        self._sweep = sweep
+        self._labels = labels
+        self._side_panel = side_panel
+        self._image_list = image_list
+        self._spot_navigator = SpotNavigator(canvas.session, canvas.focus_point)
         self.actions: dict[str, QAction] = {}
         """Icon name -> action, for the commands that have one."""
         self.menus = [
@@ -49,17 +75,18 @@ class EditorCommands:
             self._create_menu("&Image", self._list_image_commands()),
             self._create_menu("&View", self._list_view_commands()),
         ]
-        self.menus[1].addMenu(workspace.side_panel.set_menu)
-        tool_group = QActionGroup(workspace)
+        self.menus[1].addMenu(self._side_panel.set_menu)
+        tool_group = QActionGroup(canvas)
         for tool in Tool:
             self.actions[tool.value].setCheckable(True)
             tool_group.addAction(self.actions[tool.value])
-        for index in range(9):
+        for index in range(LABEL_KEY_COUNT):
             command = Command("", partial(self._activate_label, index), (str(index + 1),))
-            workspace.addAction(command.create_action(workspace))
-        self._canvas.tool_changed.connect(self._show_state)
-        workspace.sweep.changed.connect(self._show_state)
+            canvas.addAction(command.create_action(canvas))
+        self._session.tool_changed.connect(self._show_state)
+        self._sweep.changed.connect(self._show_state)
         self._session.changed.connect(self._show_state)
+        labels.rewrite_ended.connect(self._show_state, Qt.ConnectionType.QueuedConnection)
         self._show_state()
 
     def fill_toolbar(self, toolbar: QToolBar) -> None:
@@ -68,7 +95,7 @@ class EditorCommands:
             toolbar.addSeparator()
 
     def _create_menu(self, title: str, commands: list[Command | None]) -> QMenu:
-        menu = fill_menu(QMenu(title, self._workspace), commands)
+        menu = fill_menu(QMenu(title, self._canvas), commands)
         for command, action in zip(commands, menu.actions(), strict=True):
             if command and command.icon:
                 self.actions[command.icon] = action
@@ -77,10 +104,10 @@ class EditorCommands:
         return menu
 
     def _list_edit_commands(self) -> list[Command | None]:
-        session, prompts = self._session, self._workspace.prompts
+        session, labels = self._session, self._labels
         return [
             Command("&Undo", self._undo, ("Ctrl+Z",), "undo"),
-            Command("&Redo", session.redo_edit, ("Ctrl+Shift+Z", "Ctrl+Y"), "redo"),
+            Command("&Redo", self._redo, ("Ctrl+Shift+Z", "Ctrl+Y"), "redo"),
             None,
             Command("&Delete", partial(self._edit_target, edits.delete_selection), ("Delete", "X", "Backspace")),
             Command("&Confirm", partial(self._edit_target, edits.confirm_selection), ("C",)),
@@ -88,45 +115,46 @@ class EditorCommands:
             Command("Select &All", self._select_all, ("Ctrl+A",)),
             Command("Cancel or Deselect", self._cancel, ("Esc",)),
             None,
-            Command("Add &Label…", prompts.add_label, ("Ctrl+L",)),
-            Command("Re&name Label…", lambda: prompts.rename_label(session.active_label), ("Ctrl+E",)),
-            Command("Re&move Label", prompts.remove_label),
+            Command("Add &Label…", labels.add_label, ("Ctrl+L",)),
+            Command("Re&name or Merge Label…", lambda: labels.rename_label(session.active_label), ("Ctrl+E",)),
+            Command("Undo the Last Rename", labels.undo_rename),
+            Command("Re&move Label", labels.remove_label),
         ]
 
     def _list_tool_commands(self) -> list[Command | None]:
         return [
             *(
-                Command(title, partial(self._canvas.set_tool, tool), tuple(keys), tool.value)
+                Command(title, partial(self._session.set_tool, tool), tuple(keys), tool.value)
                 for tool, (title, *keys) in _TOOL_COMMANDS.items()
             ),
             Command("Smaller Brush", partial(self._canvas.scale_brush, 0.8), ("[",)),
             Command("Larger Brush", partial(self._canvas.scale_brush, 1.25), ("]",)),
             None,
-            Command("Background &Words…", self._workspace.prompts.edit_background_words),
+            Command("Background &Words…", self._side_panel.edit_background_words),
         ]
 
     def _list_image_commands(self) -> list[Command | None]:
-        workspace, sweep = self._workspace, self._workspace.sweep
+        navigator, sweep = self._navigator, self._sweep
         return [
             Command("&Finish and Open Next", self._finish, ("Return", "Enter")),
             Command("&Accept Proposed Points", self._accept_proposal, ("Shift+Return", "Shift+Enter")),
-            Command("&Count Again", workspace.proposer.request_proposal, ("F5",)),
+            Command("&Count Again", self._proposer.request_proposal, ("F5",)),
             Command("&Reopen as Draft", self._reopen_image),
             None,
-            Command("&Next Image", partial(workspace.open_neighbor, 1), ("D", "Ctrl+Shift+D"), "next"),
-            Command("&Previous Image", partial(workspace.open_neighbor, -1), ("A", "Ctrl+Shift+A"), "previous"),
-            Command("&Search Images", workspace.image_list.search_field.setFocus, ("/",)),
+            Command("&Next Image", partial(navigator.open_neighbor, 1), ("D", "Ctrl+Shift+D"), "next"),
+            Command("&Previous Image", partial(navigator.open_neighbor, -1), ("A", "Ctrl+Shift+A"), "previous"),
+            Command("&Search Images", self._image_list.search_field.setFocus, ("/",)),
             None,
-            Command("Next &Uncertain Spot", workspace.spot_navigator.show_next_spot, ("U",), "uncertain"),
+            Command("Next &Uncertain Spot", self._spot_navigator.show_next_spot, ("U",), "uncertain"),
             Command("S&weep Cell by Cell", self._set_sweeping, ("W",), "sweep", is_checkable=True),
-            Command("Check Off the Cell", self._check_cell, ("Space",)),
+            Command("Check Off the Cell", navigator.check_cell, ("Space",)),
             Command("Skip to the Next Cell", partial(sweep.move_by, 1), ("PgDown",)),
             Command("Back to the Previous Cell", partial(sweep.move_by, -1), ("PgUp", "Shift+Space")),
             *([None, Command("Open in &labelme", self._open_in_labelme)] if find_labelme_command() else []),
         ]
 
     def _list_view_commands(self) -> list[Command | None]:
-        canvas, toggles = self._canvas, self._workspace.side_panel.display_panel.toggles
+        canvas, toggles = self._canvas, self._side_panel.display_panel.toggles
         return [
             Command("&Fit to Window", canvas.fit_image, ("Ctrl+F", "F"), "fit"),
             Command("&Actual Size", lambda: canvas.zoom_by(1 / canvas.viewport.scale), ("Ctrl+0",)),
@@ -142,16 +170,31 @@ class EditorCommands:
         ]
 
     def _show_state(self) -> None:
-        self.actions[self._canvas.tool.value].setChecked(True)
-        self.actions["sweep"].setChecked(bool(self._workspace.sweep.cells))
-        self.actions["undo"].setEnabled(self._session.document.can_undo or self._canvas.is_region_tool)
-        self.actions["redo"].setEnabled(self._session.document.can_redo)
+        self.actions[self._session.tool.value].setChecked(True)
+        self.actions["sweep"].setChecked(bool(self._sweep.cells))
+        document, history = self._session.document, self._labels.history
+        can_undo_rename = self._is_at_rename and history.undo_description is not None
+        self.actions["undo"].setEnabled(document.can_undo or can_undo_rename or self._session.tool.draws_regions)
+        self.actions["redo"].setEnabled(document.can_redo or history.redo_description is not None)
+
+    @property
+    def _is_at_rename(self) -> bool:
+        """Whether the last rename is the latest step in the current image."""
+        return self._session.record == self._labels.rename_record and not self._session.document.can_undo
 
     def _undo(self) -> None:
         if self._canvas.region_tool.vertices:
-            self._canvas.region_tool.remove_vertex()
+            self._canvas.remove_vertex()
+        elif self._is_at_rename:
+            self._labels.undo_rename()
         else:
             self._session.undo_edit()
+
+    def _redo(self) -> None:
+        if self._is_at_rename and self._labels.history.redo_description:
+            self._labels.redo_rename()
+        else:
+            self._session.redo_edit()
 
     def _edit_target(self, edit: Callable[[Annotation, edits.Selection], Annotation]) -> None:
         if target := self._canvas.get_target():
@@ -165,23 +208,23 @@ class EditorCommands:
             self._session.activate_label(self._session.labels[index])
 
     def _cancel(self) -> None:
-        """Leave the innermost of: a gesture, a selection, a tool, a running proposal, a sweep."""
+        """Leave the innermost of: a gesture, a selection, a tool, a running proposal, the highlights, a sweep."""
         if self._canvas.cancel_gesture():
             return
         if self._session.selection:
             self._session.select(edits.Selection())
-        elif self._canvas.tool is not Tool.POINT:
-            self._canvas.set_tool(Tool.POINT)
-        elif self._workspace.proposer.is_running:
-            self._workspace.proposer.cancel_request()
-        else:
-            self._workspace.sweep.stop()
+        elif self._session.tool is not Tool.POINT:
+            self._session.set_tool(Tool.POINT)
+        elif self._proposer.is_running:
+            self._proposer.cancel_request()
+        elif not self._session.clear_changes():
+            self._sweep.stop()
 
     def _finish(self) -> None:
         if self._canvas.region_tool.vertices:
             self._canvas.region_tool.close_polygon()
         else:
-            self._workspace.finish_image()
+            self._navigator.finish_image()
 
     def _accept_proposal(self) -> None:
         self._session.update_proposed()
@@ -191,20 +234,16 @@ class EditorCommands:
     def _reopen_image(self) -> None:
         draft = replace(self._session.annotation.record_status(Status.DRAFT), finished_labels=(), checked_cells=())
         if self._session.apply_edit(draft):
-            self._workspace.proposer.request_proposal()
+            self._proposer.request_proposal()
 
     def _set_sweeping(self, is_sweeping: bool) -> None:
         if is_sweeping and self._session.record is not None:
-            self._workspace.sweep.start()
+            self._sweep.start()
         else:
-            self._workspace.sweep.stop()
+            self._sweep.stop()
         self._show_state()
-
-    def _check_cell(self) -> None:
-        if self._workspace.sweep.cells and self._workspace.check_proposal_settled():
-            self._workspace.sweep.check_current_cell()
 
     def _open_in_labelme(self) -> None:
         if self._session.record is not None:
-            self._workspace.context.flush_edits()
+            self._context.directory_state.flush_edits()
             start_labelme(self._session.record)

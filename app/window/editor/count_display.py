@@ -19,7 +19,8 @@ class CountDisplay(QWidget):
 
     def __init__(self, session: EditorSession, overlays: OverlayController) -> None:
         super().__init__()
-        self._session, self._overlays = session, overlays
+        self._session = session
+        self._overlays = overlays
         self.rows: list[tuple[str, str, str]] = []
         """Per label: its name, its count and its prediction interval, as displayed."""
         self._active_label = ""

@@ -1,15 +1,15 @@
 """What the editor paints over the markers: regions, checked cells, comments, the minimap and the magnifier."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from PySide6.QtCore import QPointF, QRect, QRectF, QSize, Qt
 from PySide6.QtGui import QColor, QImage, QPainter, QPainterPath, QPen, QPolygonF
 
 from ....annotation.model import Annotation, Comment
 from ....annotation.regions import Region
-from ..canvas.image_canvas import ImageCanvas
+from ..canvas.background import Background
 from ..canvas.markers import OUTLINE_COLOR
-from ..canvas.viewport import Box, Viewport
+from ..view import Box, Viewport
 from .scene import NEGATIVE_COLOR
 
 _COMMENT_RADIUS = 10
@@ -109,34 +109,36 @@ def _paint_frame(painter: QPainter, rect: QRect) -> None:
 class Minimap:
     """The whole image in the bottom right corner, shown while part of it is out of view."""
 
-    def __init__(self, canvas: ImageCanvas) -> None:
-        self._canvas = canvas
+    def __init__(self, background: Background) -> None:
+        self._background = background
         self._image: QImage | None = None
         self.is_enabled = True
 
     def invalidate(self) -> None:
         self._image = None
 
-    def get_rect(self) -> QRect:
+    def get_rect(self, view: Viewport) -> QRect:
         """Return the area in widget coordinates, which is empty while the minimap is hidden."""
-        canvas = self._canvas
-        (x1, y1, x2, y2), (width, height) = canvas.viewport.box, canvas.image_size
-        if not self.is_enabled or canvas.pyramid is None or (x2 - x1 >= width - 1 and y2 - y1 >= height - 1):
+        if not self.is_enabled or self._background.pyramid is None:
+            return QRect()
+        (x1, y1, x2, y2), (width, height) = view.box, map(int, self._background.pyramid.box[2:])
+        if x2 - x1 >= width - 1 and y2 - y1 >= height - 1:
             return QRect()
         size = QSize(width, height).scaled(_MINIMAP_SIDE, _MINIMAP_SIDE, Qt.AspectRatioMode.KeepAspectRatio)
-        corner = canvas.size() - size - QSize(_INSET_MARGIN, _INSET_MARGIN)
+        corner = QSize(*view.size) - size - QSize(_INSET_MARGIN, _INSET_MARGIN)
         return QRect(corner.width(), corner.height(), size.width(), size.height())
 
     def get_viewport(self, rect: QRect) -> Viewport:
-        return Viewport.fit_box((rect.width(), rect.height()), (0, 0, *self._canvas.image_size))
+        assert self._background.pyramid is not None
+        return Viewport.fit_box((rect.width(), rect.height()), self._background.pyramid.box)
 
-    def paint(self, painter: QPainter, clip: QRect, checked_cells: Sequence[Box]) -> None:
-        rect = self.get_rect()
+    def paint(self, painter: QPainter, view: Viewport, clip: QRect, checked_cells: Sequence[Box]) -> None:
+        rect = self.get_rect(view)
         if not rect.intersects(clip):
             return
         viewport = self.get_viewport(rect)
         if self._image is None:
-            self._image = self._canvas.background.render(viewport.scale_size(self._canvas.devicePixelRatioF()))
+            self._image = self._background.render(viewport.scale_size(painter.device().devicePixelRatioF()))
         painter.save()
         painter.setClipRect(rect, Qt.ClipOperation.IntersectClip)
         painter.drawImage(rect, self._image)
@@ -144,27 +146,33 @@ class Minimap:
         painter.translate(rect.topLeft())
         if checked_cells:
             paint_checked_cells(painter, viewport, checked_cells, 110)
-        paint_outline(painter, QPolygonF(viewport.map_box(self._canvas.viewport.box)), "#ffffff")
+        paint_outline(painter, QPolygonF(viewport.map_box(view.box)), "#ffffff")
         painter.restore()
 
 
-def get_magnifier_rect(canvas: ImageCanvas, cursor: QPointF) -> QRect:
+def get_magnifier_rect(view: Viewport, cursor: QPointF) -> QRect:
     """Return the top left corner of the canvas, or the top right one while the cursor is near it."""
     is_covering = max(cursor.x(), cursor.y()) < _MAGNIFIER_SIDE + 4 * _INSET_MARGIN
-    left = canvas.width() - _MAGNIFIER_SIDE - _INSET_MARGIN if is_covering else _INSET_MARGIN
+    left = view.size[0] - _MAGNIFIER_SIDE - _INSET_MARGIN if is_covering else _INSET_MARGIN
     return QRect(left, _INSET_MARGIN, _MAGNIFIER_SIDE, _MAGNIFIER_SIDE)
 
 
-def paint_magnifier(painter: QPainter, canvas: ImageCanvas, cursor: QPointF) -> None:
-    rect, local_rect = get_magnifier_rect(canvas, cursor), QRect(0, 0, _MAGNIFIER_SIDE, _MAGNIFIER_SIDE)
-    center, scale = canvas.viewport.map_to_image(cursor), canvas.viewport.scale * _MAGNIFICATION
+def paint_magnifier(
+    painter: QPainter,
+    view: Viewport,
+    cursor: QPointF,
+    background: Background,
+    paint_layers: Callable[[QPainter, Viewport, QRect], None],
+) -> None:
+    rect, local_rect = get_magnifier_rect(view, cursor), QRect(0, 0, _MAGNIFIER_SIDE, _MAGNIFIER_SIDE)
+    center, scale = view.map_to_image(cursor), view.scale * _MAGNIFICATION
     viewport = Viewport((_MAGNIFIER_SIDE, _MAGNIFIER_SIDE), center, scale)
     painter.save()
     painter.setClipRect(rect, Qt.ClipOperation.IntersectClip)
     painter.translate(rect.topLeft())
     painter.setRenderHint(QPainter.RenderHint.Antialiasing, False)
-    painter.drawImage(local_rect, canvas.background.render(viewport.scale_size(canvas.devicePixelRatioF())))
-    canvas.paint_layers(painter, viewport, local_rect)
+    painter.drawImage(local_rect, background.render(viewport.scale_size(painter.device().devicePixelRatioF())))
+    paint_layers(painter, viewport, local_rect)
     _paint_frame(painter, local_rect)
     middle = _MAGNIFIER_SIDE // 2
     painter.drawLine(middle - 6, middle, middle + 6, middle)

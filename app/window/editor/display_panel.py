@@ -30,7 +30,10 @@ def _create_slider(minimum: int, value: int, name: str) -> QSlider:
 class DisplayPanel(QWidget):
     def __init__(self, context: WindowContext, canvas: EditorCanvas, overlays: OverlayController) -> None:
         super().__init__()
-        self._settings, self._canvas, self._overlays = context.settings, canvas, overlays
+        self._settings = context.settings
+        self._canvas = canvas
+        self._overlays = overlays
+        context.closing.connect(self._save_settings)
         self.toggles: dict[str, QCheckBox] = {}
         self.sliders: dict[str, QSlider] = {}
         layout = QGridLayout(self)
@@ -58,7 +61,7 @@ class DisplayPanel(QWidget):
         self.sliders["brightness"].setValue(0)
         self.sliders["contrast"].setValue(0)
 
-    def save_settings(self) -> None:
+    def _save_settings(self) -> None:
         for name, toggle in self.toggles.items():
             self._settings.setValue(f"layers/{name}_shown", toggle.isChecked())
             self._settings.setValue(f"layers/{name}_opacity", self.sliders[name].value())

@@ -1,21 +1,21 @@
 """The canvas of the Annotate workspace: shows the session and routes input to the current tool."""
 
-from collections.abc import Sequence
 from typing import override
 
+import numpy as np
 from PySide6.QtCore import QEvent, QPointF, QRect, QRectF, Qt, QTimer, Signal
-from PySide6.QtGui import QFocusEvent, QKeyEvent, QMouseEvent, QPainter, QPen, QRegion
+from PySide6.QtGui import QFocusEvent, QHideEvent, QKeyEvent, QMouseEvent, QPainter, QPen, QRegion
 
 from ....annotation import edits
 from ....annotation.edits import Selection
-from ....annotation.objects import FloatArray, Objects
+from ....annotation.objects import Objects
 from ..canvas.image_canvas import DRAG_THRESHOLD, ImageCanvas
-from ..canvas.markers import OUTLINE_COLOR, Layer, MarkerLayer, MarkerShape
+from ..canvas.markers import OUTLINE_COLOR, Layer, MarkerLayer, MarkerShape, compute_bounding_rect
 from ..canvas.viewport import Box, Point
 from . import decorations, scene
-from .region_tool import RegionTool
-from .session import EditorSession
-from .tools import Drag, Tool, handle_click, start_drag
+from .region_tool import VERTEX_RADIUS, RegionTool
+from .session import EditorSession, Tool
+from .tools import Drag, EraseDrag, Preview, handle_click, start_drag
 
 _READABLE_OBJECT_SIDE = 44
 """In widget pixels."""
@@ -24,7 +24,6 @@ _PAN_DIRECTIONS = {Qt.Key.Key_Left: (1, 0), Qt.Key.Key_Right: (-1, 0), Qt.Key.Ke
 
 
 class EditorCanvas(ImageCanvas):
-    tool_changed = Signal()
     comment_requested = Signal(object)
     """The Point."""
     pointer_moved = Signal()
@@ -32,18 +31,17 @@ class EditorCanvas(ImageCanvas):
     def __init__(self, session: EditorSession) -> None:
         super().__init__()
         self.session = session
-        self.tool = Tool.POINT
         self.brush_radius = 24.0
         """In widget pixels."""
-        self.minimap = decorations.Minimap(self)
-        self.region_tool = RegionTool(self)
+        self.minimap = decorations.Minimap(self.background)
+        self.region_tool = RegionTool(session)
         self._are_points_shown = True
         self._is_magnifier_enabled = False
         self._current_cell: Box | None = None
         self._cursor: QPointF | None = None
         self._left_press: QPointF | None = None
         self._drag: Drag | None = None
-        self._outline: tuple[Sequence[Point], str] | None = None
+        self._preview = Preview()
         self._decorated: object = None
         self._layer_groups: dict[str, dict[str, Layer]] = {"annotation": {}, "flash": {}, "selection": {}, "hover": {}}
         self._flash_timer = QTimer(self, singleShot=True, interval=_FLASH_MILLISECONDS)
@@ -53,28 +51,24 @@ class EditorCanvas(ImageCanvas):
         session.changed.connect(self._show_session)
         session.selection_changed.connect(self._show_selection)
         session.image_opened.connect(self._start_image)
+        session.tool_changed.connect(self._show_tool)
         self.right_clicked.connect(self._delete_at)
 
     @property
     def cursor_point(self) -> Point | None:
         return None if self._cursor is None else self.viewport.map_to_image(self._cursor)
 
-    @property
-    def is_region_tool(self) -> bool:
-        return self.tool in (Tool.INCLUDE, Tool.EXCLUDE)
-
-    def set_tool(self, tool: Tool) -> None:
-        self.tool = tool
-        self.cancel_gesture()
-        self.update()
-        self.tool_changed.emit()
+    def remove_vertex(self) -> None:
+        """Take back the last corner of the region being drawn."""
+        self.region_tool.vertices.pop()
+        self._update_hover()
 
     def cancel_gesture(self) -> bool:
         """Abandon the drag or the polygon in progress, and return whether there was one."""
         had_gesture = bool(self._drag or self.region_tool.vertices)
         self._drag = self._left_press = None
         self.region_tool.vertices = []
-        self.show_outline((), "")
+        self._show_preview(Preview())
         return had_gesture
 
     def set_points_shown(self, are_shown: bool) -> None:
@@ -107,34 +101,23 @@ class EditorCanvas(ImageCanvas):
         side = self.session.get_object_side()
         self.center_on(point, max(self.viewport.scale, _READABLE_OBJECT_SIDE / side))
         ring = MarkerLayer(Objects.from_points(point, "").centers, scene.SELECTION_COLOR, side, padding=26)
-        self._flash_layers({"focus": ring})
+        self._set_layer_group("flash", {"focus": ring})
+        self._flash_timer.start()
 
-    def flash_changes(self, appeared: FloatArray, disappeared: FloatArray) -> None:
-        side = self.session.get_object_side()
-        self._flash_layers(
-            {
-                "appeared": MarkerLayer(appeared, scene.SELECTION_COLOR, side, MarkerShape.DIAMOND, padding=4),
-                "disappeared": MarkerLayer(disappeared, scene.NEGATIVE_COLOR, side, MarkerShape.CROSS),
-            }
-        )
+    def _show_tool(self) -> None:
+        self.cancel_gesture()
+        self.update()
 
-    def show_outline(self, vertices: Sequence[Point], color: str) -> None:
-        """Show the polygon of a gesture in progress; no vertices remove it."""
-        if vertices or self._outline:
-            self._outline = (vertices, color) if vertices else None
-            self.update()
-
-    def show_highlight(self, objects: Objects | None) -> None:
+    def _show_preview(self, preview: Preview) -> None:
+        previous, self._preview = self._preview, preview
+        if previous.vertices or preview.vertices:
+            self.update(compute_bounding_rect(np.array([*previous.vertices, *preview.vertices]), self.viewport, 12))
         layers = {}
-        if objects:
-            side = self.session.get_object_side(objects.labels[0])
-            layers = scene.create_highlight_layers("hover", objects, side, MarkerShape.CIRCLE)
+        if preview.objects:
+            side = self.session.get_object_side(preview.objects.labels[0])
+            layers = scene.create_highlight_layers("hover", preview.objects, side, MarkerShape.CIRCLE)
         if layers or self._layer_groups["hover"]:
             self._set_layer_group("hover", layers)
-
-    def _flash_layers(self, layers: dict[str, Layer]) -> None:
-        self._set_layer_group("flash", layers)
-        self._flash_timer.start()
 
     def _set_layer_group(self, name: str, layers: dict[str, Layer]) -> None:
         self._layer_groups[name] = layers
@@ -163,24 +146,26 @@ class EditorCanvas(ImageCanvas):
         self._set_layer_group("selection", layers)
 
     def _find_hit(self, point: Point | None) -> scene.Hit | None:
-        if point is None or not self._are_points_shown or self.is_region_tool or self.pyramid is None:
+        if point is None or not self._are_points_shown or self.session.tool.draws_regions or self.pyramid is None:
             return None
         return scene.find_hit(self.session, point, self.viewport.scale)
 
     def _update_hover(self) -> None:
         point = self.cursor_point
-        hit = None if self.tool in (Tool.ERASE, Tool.COMMENT) else self._find_hit(point)
-        self.show_highlight(hit.selection.get_objects(self.session.annotation) if hit else None)
+        hit = None if self.session.tool in (Tool.ERASE, Tool.COMMENT) else self._find_hit(point)
+        hovered = Preview(objects=hit.selection.get_objects(self.session.annotation)) if hit else None
+        self._show_preview(hovered or self.region_tool.get_preview(point))
         shape = Qt.CursorShape.CrossCursor
-        if point and hit and hit.fixed_corner and self.tool in (Tool.POINT, Tool.SELECT):
+        if point and hit and hit.fixed_corner and self.session.tool in (Tool.POINT, Tool.SELECT):
             is_falling = (point[0] - hit.fixed_corner[0]) * (point[1] - hit.fixed_corner[1]) > 0
             shape = Qt.CursorShape.SizeFDiagCursor if is_falling else Qt.CursorShape.SizeBDiagCursor
         if self.cursor().shape() != shape:
             self.setCursor(shape)
 
     def _delete_at(self, x: float, y: float) -> None:
-        if self.is_region_tool:
+        if self.session.tool.draws_regions:
             self.region_tool.delete_at((x, y))
+            self._update_hover()
         elif hit := self._find_hit((x, y)):
             self.session.apply_edit(edits.delete_selection(self.session.annotation, hit.selection))
 
@@ -188,8 +173,8 @@ class EditorCanvas(ImageCanvas):
         """Return the area of everything that follows the cursor."""
         region = QRegion()
         if self._cursor is not None and self._is_magnifier_enabled:
-            region |= decorations.get_magnifier_rect(self, self._cursor)
-        if self._cursor is not None and self.tool is Tool.ERASE:
+            region |= decorations.get_magnifier_rect(self.viewport, self._cursor)
+        if self._cursor is not None and self.session.tool is Tool.ERASE:
             extent = QPointF(self.brush_radius + 3, self.brush_radius + 3)
             region |= QRectF(self._cursor - extent, self._cursor + extent).toAlignedRect()
         return region
@@ -199,7 +184,7 @@ class EditorCanvas(ImageCanvas):
         self.update(previous_region | self._get_cursor_region())
 
     def _navigate_minimap(self, press: QPointF, position: QPointF) -> bool:
-        rect = self.minimap.get_rect()
+        rect = self.minimap.get_rect(self.viewport)
         is_inside = rect.contains(press.toPoint())
         if is_inside:
             self.center_on(self.minimap.get_viewport(rect).map_to_image(position - QPointF(rect.topLeft())))
@@ -207,7 +192,7 @@ class EditorCanvas(ImageCanvas):
 
     @override
     def get_fixed_region(self) -> QRegion:
-        return self._get_cursor_region() | self.minimap.get_rect()
+        return self._get_cursor_region() | self.minimap.get_rect(self.viewport)
 
     @override
     def paint_foreground(self, painter: QPainter, clip: QRect) -> None:
@@ -218,21 +203,21 @@ class EditorCanvas(ImageCanvas):
             if annotation.checked_cells and (self._current_cell or not annotation.is_finished):
                 decorations.paint_checked_cells(painter, viewport, annotation.checked_cells, 22)
             if annotation.regions:
-                decorations.paint_regions(painter, viewport, annotation, with_handles=self.is_region_tool)
+                decorations.paint_regions(painter, viewport, annotation, with_handles=self.session.tool.draws_regions)
             if self._current_cell:
                 decorations.paint_current_cell(painter, viewport, self._current_cell)
             decorations.paint_comments(painter, viewport, annotation.comments)
         painter.setRenderHint(QPainter.RenderHint.Antialiasing)
-        if self._outline:
-            decorations.paint_outline(painter, viewport.map_polygon(self._outline[0]), self._outline[1])
-        if self._cursor is not None and self.tool is Tool.ERASE:
+        if self._preview.vertices:
+            decorations.paint_outline(painter, viewport.map_polygon(self._preview.vertices), self._preview.color)
+        if self._cursor is not None and self.session.tool is Tool.ERASE:
             painter.setBrush(Qt.BrushStyle.NoBrush)
             for pen in (QPen(OUTLINE_COLOR, 3), QPen(Qt.GlobalColor.white, 1)):
                 painter.setPen(pen)
                 painter.drawEllipse(self._cursor, self.brush_radius, self.brush_radius)
-        self.minimap.paint(painter, clip, annotation.checked_cells)
+        self.minimap.paint(painter, viewport, clip, annotation.checked_cells)
         if self._cursor is not None and self._is_magnifier_enabled:
-            decorations.paint_magnifier(painter, self, self._cursor)
+            decorations.paint_magnifier(painter, viewport, self._cursor, self.background, self.paint_layers)
 
     @override
     def mousePressEvent(self, event: QMouseEvent) -> None:
@@ -250,24 +235,23 @@ class EditorCanvas(ImageCanvas):
         super().mouseMoveEvent(event)
         if self._left_press is not None and self._navigate_minimap(self._left_press, event.position()):
             return
-        point = self.viewport.map_to_image(event.position())
         self._start_drag(event)
         if self._drag:
-            self._drag.move_to(point)
+            self._show_preview(self._drag.move_to(self.viewport.map_to_image(event.position())))
         else:
-            self.region_tool.show_preview(point)
             self._update_hover()
 
     def _start_drag(self, event: QMouseEvent) -> None:
         press = self._left_press
         if self._drag or press is None or (event.position() - press).manhattanLength() <= DRAG_THRESHOLD:
             return
-        start = self.viewport.map_to_image(press)
-        self.show_highlight(None)
-        if self.is_region_tool:
-            self._drag = self.region_tool.start_drag(start)
+        start, scale = self.viewport.map_to_image(press), self.viewport.scale
+        if self.session.tool.draws_regions:
+            self._drag = self.region_tool.start_drag(start, VERTEX_RADIUS / scale)
+        elif self.session.tool is Tool.ERASE:
+            self._drag = EraseDrag(self.session, start, self.brush_radius / scale)
         else:
-            self._drag = start_drag(self, start, self._find_hit(start), is_shift_held=_is_shift_held(event))
+            self._drag = start_drag(self.session, start, self._find_hit(start), is_shift_held=_is_shift_held(event))
 
     @override
     def mouseReleaseEvent(self, event: QMouseEvent) -> None:
@@ -281,18 +265,25 @@ class EditorCanvas(ImageCanvas):
         drag, start = self._drag, self.viewport.map_to_image(self._left_press)
         self._drag = self._left_press = None
         if drag:
-            self.show_outline((), "")
             drag.finish(self.viewport.map_to_image(event.position()))
-            self._update_hover()
-        elif self.is_region_tool:
-            self.region_tool.add_vertex(start)
+        elif self.session.tool.draws_regions:
+            self.region_tool.add_vertex(start, VERTEX_RADIUS / self.viewport.scale)
+        elif self.session.tool is Tool.ERASE:
+            EraseDrag(self.session, start, self.brush_radius / self.viewport.scale).finish(start)
+        elif self.session.tool is Tool.COMMENT:
+            self.comment_requested.emit(self.clip_point(start))
         else:
-            handle_click(self, start, self._find_hit(start), is_shift_held=_is_shift_held(event))
+            handle_click(self.session, start, self._find_hit(start), is_shift_held=_is_shift_held(event))
+        self._update_hover()
 
     @override
     def leaveEvent(self, event: QEvent) -> None:
         self._move_cursor(None)
-        self.show_highlight(None)
+        self._update_hover()
+
+    @override
+    def hideEvent(self, event: QHideEvent) -> None:
+        self._move_cursor(None)
 
     @override
     def keyPressEvent(self, event: QKeyEvent) -> None:

@@ -4,17 +4,19 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from PySide6.QtCore import QRectF, QSize, Qt, Signal
+from PySide6.QtCore import QRect, QRectF, QSize, Qt, Signal
 from PySide6.QtGui import QColor, QIcon, QPainter, QPen, QPixmap
-from PySide6.QtWidgets import QFileDialog, QGridLayout, QInputDialog, QMenu, QMessageBox, QToolButton, QWidget
+from PySide6.QtWidgets import QFileDialog, QGridLayout, QMenu, QMessageBox, QToolButton, QWidget
 
 from ....annotation import edits
 from ....annotation.exemplars import Exemplar, read_exemplars
+from ....inference.pipeline import DirectoryExemplar
 from ..canvas.pyramid import convert_to_qimage
 from ..commands import Command, fill_menu
 from ..context import WindowContext
-from ..theme import create_label, create_tool_button, escape_mnemonics, escape_tooltip
-from .carry_over import ExemplarCarrier
+from ..theme import create_label, create_tool_button, escape_mnemonics, escape_tooltip, load_icon
+from .exemplars import ExemplarController
+from .prompts import Prompts
 from .scene import NEGATIVE_COLOR
 from .session import EditorSession
 
@@ -22,7 +24,7 @@ _THUMBNAIL_SIDE = 40
 _COLUMN_COUNT = 6
 
 
-def _render_thumbnail(exemplar: Exemplar, color: str, *, is_carried: bool) -> QIcon:
+def _render_thumbnail(exemplar: Exemplar, color: str, *, is_own: bool, is_pinned: bool) -> QIcon:
     side = 2 * _THUMBNAIL_SIDE
     pixmap = QPixmap(side, side)
     pixmap.fill(QColor("#17191c"))
@@ -32,22 +34,32 @@ def _render_thumbnail(exemplar: Exemplar, color: str, *, is_carried: bool) -> QI
     with QPainter(pixmap) as painter:
         painter.drawImage((side - image.width()) // 2, (side - image.height()) // 2, image)
         painter.setPen(
-            QPen(QColor(color), 4, Qt.PenStyle.DotLine if is_carried else Qt.PenStyle.SolidLine, Qt.PenCapStyle.FlatCap)
+            QPen(
+                QColor(color),
+                4,
+                Qt.PenStyle.SolidLine if is_own or is_pinned else Qt.PenStyle.DotLine,
+                Qt.PenCapStyle.FlatCap,
+            )
         )
         painter.drawRect(QRectF(2, 2, side - 4, side - 4))
         if exemplar.is_negative:
             painter.drawLine(0, side, side, 0)
+        if is_pinned:
+            badge = QRect(side // 2, 0, side // 2, side // 2)
+            painter.fillRect(badge, QColor(color))
+            load_icon("pin").paint(painter, badge)
     return QIcon(pixmap)
 
 
 class ExemplarStrip(QWidget):
-    """A click shows an exemplar in the image, and a right-click removes it."""
+    """A click shows an exemplar of this image, or pins one of the directory. A right-click removes it."""
 
     point_requested = Signal(object)
 
-    def __init__(self, session: EditorSession, carrier: ExemplarCarrier) -> None:
+    def __init__(self, session: EditorSession, exemplars: ExemplarController) -> None:
         super().__init__()
-        self._session, self._carrier = session, carrier
+        self._session = session
+        self._exemplars = exemplars
         self._shown: object = None
         self._layout = QGridLayout(self)
         self._layout.setContentsMargins(0, 0, 0, 0)
@@ -55,37 +67,47 @@ class ExemplarStrip(QWidget):
         self._layout.setColumnStretch(_COLUMN_COUNT, 1)
 
     def refresh(self) -> None:
-        own = self._carrier.own
-        exemplars = [*own, *self._carrier.carried]
-        if self._shown == (exemplars, self._session.labels):
+        own, shared = self._exemplars.own, self._exemplars.shared
+        shown = own, [(entry.exemplar.digest, entry.is_pinned) for entry in shared], self._session.labels
+        if shown == self._shown:
             return
-        self._shown = exemplars, self._session.labels
+        self._shown = shown
         for widget in self.findChildren(QWidget):
             widget.hide()
             self._layout.removeWidget(widget)
             widget.deleteLater()
-        if not exemplars:
+        buttons = [*map(self._create_own_button, own), *map(self._create_shared_button, shared)]
+        if not buttons:
             self._layout.addWidget(create_label("Drag a box around an object.", "muted"), 0, 0, 1, _COLUMN_COUNT + 1)
-        for index, exemplar in enumerate(exemplars):
-            button = self._create_button(exemplar, is_carried=index >= len(own))
+        for index, button in enumerate(buttons):
             self._layout.addWidget(button, *divmod(index, _COLUMN_COUNT))
 
-    def _create_button(self, exemplar: Exemplar, *, is_carried: bool) -> QToolButton:
+    def _create_own_button(self, exemplar: Exemplar) -> QToolButton:
+        button = self._create_button(exemplar, "in this image. Click to show it", is_own=True)
+        button.clicked.connect(lambda: self.point_requested.emit(exemplar.source_center))
+        button.customContextMenuRequested.connect(lambda: self._delete_box(exemplar))
+        return button
+
+    def _create_shared_button(self, entry: DirectoryExemplar) -> QToolButton:
+        exemplar, exemplars = entry.exemplar, self._exemplars
+        source_name = entry.source.image_path.name if entry.source else "the model"
+        text = "pinned. Click to unpin it" if entry.is_pinned else f"from {source_name}. Click to pin it"
+        button = self._create_button(exemplar, text, is_pinned=entry.is_pinned)
+        button.clicked.connect(lambda: exemplars.unpin(exemplar) if entry.is_pinned else exemplars.pin([exemplar]))
+        button.customContextMenuRequested.connect(lambda: exemplars.remove(exemplar))
+        return button
+
+    def _create_button(
+        self, exemplar: Exemplar, text: str, *, is_own: bool = False, is_pinned: bool = False
+    ) -> QToolButton:
         color = NEGATIVE_COLOR if exemplar.is_negative else self._session.get_color(exemplar.label)
         button = create_tool_button()
-        button.setIcon(_render_thumbnail(exemplar, color, is_carried=is_carried))
+        button.setIcon(_render_thumbnail(exemplar, color, is_own=is_own, is_pinned=is_pinned))
         button.setIconSize(QSize(_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
         button.setFixedSize(_THUMBNAIL_SIDE + 4, _THUMBNAIL_SIDE + 4)
         name = f"Not {exemplar.label}" if exemplar.is_negative else exemplar.label
-        button.setToolTip(
-            escape_tooltip(f"{name}{', from another image' if is_carried else ''}. Right-click to remove.")
-        )
+        button.setToolTip(escape_tooltip(f"{name}, {text}, right-click to remove it."))
         button.setContextMenuPolicy(Qt.ContextMenuPolicy.CustomContextMenu)
-        if is_carried:
-            button.customContextMenuRequested.connect(lambda: self._carrier.remove_inherited(exemplar))
-        else:
-            button.customContextMenuRequested.connect(lambda: self._delete_box(exemplar))
-            button.clicked.connect(lambda: self.point_requested.emit(exemplar.source_center))
         return button
 
     def _delete_box(self, exemplar: Exemplar) -> None:
@@ -98,13 +120,18 @@ class ExemplarStrip(QWidget):
 
 
 class ExemplarSetMenu(QMenu):
-    def __init__(self, context: WindowContext, carrier: ExemplarCarrier, parent: QWidget) -> None:
+    def __init__(
+        self, context: WindowContext, exemplars: ExemplarController, prompts: Prompts, parent: QWidget
+    ) -> None:
         super().__init__("Exemplar &Sets", parent)
-        self._context, self._carrier, self._parent = context, carrier, parent
+        self._context = context
+        self._exemplars = exemplars
+        self._prompts = prompts
+        self._parent = parent
         self.aboutToShow.connect(self._list_commands)
 
     def use_set(self, path: Path) -> None:
-        self._context.set_active_exemplars(read_exemplars(path))
+        self._exemplars.pin(read_exemplars(path), replace_all=True)
 
     def _list_commands(self) -> None:
         self.clear()
@@ -112,25 +139,26 @@ class ExemplarSetMenu(QMenu):
         commands = [
             Command("&Save These Exemplars As…", self._save_set),
             Command("&Use Exemplars from a File…", self._choose_file),
-            Command("&Forget Exemplars from Other Images", partial(self._context.set_active_exemplars, ())),
+            Command("&Pin This Image's Exemplars", lambda: self._exemplars.pin(self._exemplars.own)),
+            Command("U&npin All", partial(self._exemplars.pin, (), replace_all=True)),
             None,
             *(Command(escape_mnemonics(name), partial(self.use_set, path)) for name, path in sets.items()),
         ]
         fill_menu(self, commands)
 
     def _save_set(self) -> None:
-        exemplars = [*self._carrier.own, *self._carrier.carried]
+        exemplars = [*self._exemplars.own, *(entry.exemplar for entry in self._exemplars.shared)]
         if all(exemplar.is_negative for exemplar in exemplars):
             self._context.post_message("Draw a box around an object first.")
-            return
-        name, is_accepted = QInputDialog.getText(self._parent, "Save Exemplar Set", "Name:")
-        if not is_accepted or not name.strip():
-            return
-        if name.strip() in self._context.list_exemplar_sets():
+        else:
+            self._prompts.ask_text("Save Exemplar Set", "Name:", partial(self._write_set, exemplars))
+
+    def _write_set(self, exemplars: list[Exemplar], name: str) -> None:
+        if name in self._context.list_exemplar_sets():
             answer = QMessageBox.question(self._parent, "Save Exemplar Set", "A set with this name exists. Replace it?")
             if answer != QMessageBox.StandardButton.Yes:
                 return
-        self._context.post_message(f"Saved as {self._context.save_exemplar_set(name.strip(), exemplars)}")
+        self._context.post_message(f"Saved as {self._context.save_exemplar_set(name, exemplars)}")
 
     def _choose_file(self) -> None:
         if name := QFileDialog.getOpenFileName(self._parent, "Exemplar Set or LabelMe File", "", "JSON (*.json)")[0]:

@@ -1,17 +1,16 @@
 """The line above the canvas that names the next step and shows the progress of a proposal."""
 
 from PySide6.QtCore import QTimer
-from PySide6.QtWidgets import QHBoxLayout, QProgressBar, QSizePolicy, QWidget
+from PySide6.QtWidgets import QProgressBar, QSizePolicy, QWidget
 
 from ....annotation.model import Status
 from ....annotation.objects import DEFAULT_LABEL
 from ..theme import create_label, create_tool_button
-from .carry_over import ExemplarCarrier
-from .editor_canvas import EditorCanvas
+from ..widgets.layout import create_row
+from .exemplars import ExemplarController
 from .proposer import Proposer
-from .session import RECOMMENDED_EXEMPLAR_COUNT, EditorSession
+from .session import RECOMMENDED_EXEMPLAR_COUNT, EditorSession, Tool
 from .sweep import Sweep
-from .tools import Tool
 
 _MESSAGE_MILLISECONDS = 4000
 _REGION_STEPS = "then click the first corner or press Enter. Drag a corner to reshape; right-click to delete."
@@ -29,12 +28,12 @@ _CORRECTION_HINT = "Click a missed object to add it, right-click a wrong point t
 
 
 class HintBar(QWidget):
-    def __init__(
-        self, session: EditorSession, canvas: EditorCanvas, proposer: Proposer, carrier: ExemplarCarrier, sweep: Sweep
-    ) -> None:
+    def __init__(self, session: EditorSession, proposer: Proposer, exemplars: ExemplarController, sweep: Sweep) -> None:
         super().__init__()
-        self._session, self._canvas, self._sweep = session, canvas, sweep
-        self._proposer, self._carrier = proposer, carrier
+        self._session = session
+        self._proposer = proposer
+        self._exemplars = exemplars
+        self._sweep = sweep
         self.label = create_label()
         self.label.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
         self.progress_bar = QProgressBar(textVisible=False)
@@ -43,17 +42,13 @@ class HintBar(QWidget):
         self.cancel_button.clicked.connect(proposer.cancel_request)
         self.setMinimumWidth(240)  # Showing the progress bar must not change the window's minimum size.
         self.setFixedHeight(self.fontMetrics().height() + 16)
-        layout = QHBoxLayout(self)
-        layout.setContentsMargins(8, 0, 0, 0)
-        layout.addWidget(self.label, 1)
-        layout.addWidget(self.progress_bar)
-        layout.addWidget(self.cancel_button)
+        self.setLayout(create_row(8, self.label, self.progress_bar, self.cancel_button, stretched=self.label))
         self._message = ""
         self._message_timer = QTimer(self, singleShot=True, interval=_MESSAGE_MILLISECONDS)
         self._message_timer.timeout.connect(self._clear_message)
         for signal in (session.changed, session.selection_changed, proposer.state_changed, sweep.changed):
             signal.connect(self._refresh)
-        for signal in (session.edited, session.image_opened, canvas.tool_changed):
+        for signal in (session.edited, session.image_opened, session.tool_changed):
             signal.connect(self._clear_message)
         session.message_posted.connect(self._show_message)
         self._refresh()
@@ -86,10 +81,19 @@ class HintBar(QWidget):
             return "This directory has no images. Open another one with Ctrl+U."
         if session.read_only_reason:
             return "This image cannot be edited. Press D for the next one."
-        if len(session.selection) > 1 or (session.selection and self._canvas.tool is not Tool.POINT):
+        if len(session.selection) > 1 or (session.selection and session.tool is not Tool.POINT):
             return f"{len(session.selection):,} selected. Delete removes, C confirms, 1–9 relabels, Esc deselects."
-        if self._canvas.tool in _TOOL_HINTS:
-            return _TOOL_HINTS[self._canvas.tool]
+        if session.tool in _TOOL_HINTS:
+            return _TOOL_HINTS[session.tool]
+        if session.snapshot and session.snapshot.changes and not sweep.cells and not session.is_complete:
+            changes = session.snapshot.changes
+            groups = {
+                "added (ring)": changes.added,
+                "removed (cross)": changes.removed,
+                "relabelled (square)": changes.relabelled,
+            }
+            summary = ", ".join(f"{len(points):,} {name}" for name, points in groups.items() if len(points))
+            return f"Learned from your corrections: {summary}. Esc clears the highlights."
         if sweep.cells:
             return (
                 f"Cell {sweep.index + 1} of {len(sweep.cells)}, {sweep.checked_count} checked. "
@@ -103,17 +107,19 @@ class HintBar(QWidget):
         suffix = "" if session.active_label == DEFAULT_LABEL else f" labelled “{session.active_label}”"
         if status is Status.EXCLUDED:
             return "This image is excluded from the dataset. Press D for the next one."
+        if session.is_complete and not session.annotation.is_finished:
+            return "This image is imported, not checked. Enter marks it as checked; D opens the next one."
         if session.is_complete and not len(session.proposed) and not self._proposer.is_running:
             return "This image is complete; corrections are saved as you make them. Press D for the next one."
         if status in (Status.UNREVIEWED, Status.NEEDS_REWORK):
             return _CORRECTION_HINT
-        is_carried = any(exemplar.label == session.active_label for exemplar in self._carrier.carried)
-        is_correcting = len(session.annotation.rejected) or not session.annotation.objects.is_box.all()
+        is_carried = any(entry.exemplar.label == session.active_label for entry in self._exemplars.shared)
+        is_correcting = session.has_corrections
         if not is_carried and 0 < box_count < RECOMMENDED_EXEMPLAR_COUNT and not is_correcting:
             return f"Drag a box around another object ({box_count} of {RECOMMENDED_EXEMPLAR_COUNT})."
         if self._proposer.is_running:
             return "Counting… You can keep editing."
-        if session.proposal is not None and session.proposal.progress < 1:
+        if self._proposer.is_interrupted:
             return "Counting stopped before the whole image was done. Press F5 to count again."
         if session.proposal is not None and not any(session.counts.values()):
             return "Nothing was found. If the image has objects, drag a box around one; otherwise press Enter."

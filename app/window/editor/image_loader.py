@@ -1,84 +1,93 @@
-"""Decoding for the editor: a reduced image at once, then the full one and the next one in the background."""
+"""Decoding for the editor: a reduced image at once if that is quick, and all else in the background."""
 
+import math
 from collections.abc import Callable
-from contextlib import suppress
 
+import numpy as np
 from PySide6.QtCore import QObject, QTimer, Signal
 
 from ....annotation.dataset import ImageRecord
-from ....annotation.errors import FileError
-from ....annotation.images import Pixels
+from ....annotation.images import Pixels, Raster, read_image_header
 from ....annotation.model import Annotation
-from ....annotation.store import get_file_signature
-from ..background import BackgroundExecutor
+from ....annotation.signatures import get_file_signature
+from ..canvas import ImageCanvas
+from ..tasks import BackgroundTask
 
 # The reduced image is on screen only until the full one is decoded, so it may be slightly smaller than the view.
 _PREVIEW_QUALITY = 0.7
+# The largest images that decode within about 0.15 s. Only a JPEG decodes faster at a reduced size.
+_MAX_QUICK_JPEG_PIXELS = 30_000_000
+_MAX_QUICK_PIXELS = 4_000_000
+_PLACEHOLDER = np.full((1, 1, 3), 48, np.uint8)
+
+
+def _open_image(record: ImageRecord, annotation: Annotation) -> tuple[Raster, Pixels]:
+    """Return the image, and the pixels that show all of it."""
+    raster = record.open_raster(annotation)
+    return raster, raster if isinstance(raster, np.ndarray) else raster.read_overview()
 
 
 class ImageLoader(QObject):
-    full_image_loaded = Signal()
+    raster_loaded = Signal()
+    failed = Signal(str)
 
-    def __init__(self, get_next_record: Callable[[], ImageRecord | None]) -> None:
+    def __init__(self, canvas: ImageCanvas, get_next_record: Callable[[], ImageRecord | None]) -> None:
         super().__init__()
-        self.full_pixels: Pixels | None = None
-        """The current image at full resolution, once it is decoded."""
+        self.raster: Raster | None = None
+        """The current image at full resolution, once it is open."""
+        self._canvas = canvas
         self._get_next_record = get_next_record
         self._current: tuple[ImageRecord, Annotation] | None = None
-        self._prefetched: tuple[object, Pixels] | None = None
-        self._executor = BackgroundExecutor("image-loader")
+        self._prefetched: tuple[object, tuple[Raster, Pixels]] | None = None
+        self._task = BackgroundTask("image-loader")
         # The delay lets the preview be painted first, and skips the images that the user only passes.
         self._timer = QTimer(self, singleShot=True, interval=60)
         self._timer.timeout.connect(self._load_full_image)
 
-    def load_image(self, record: ImageRecord, annotation: Annotation, view_size: tuple[int, int]) -> Pixels:
-        """Return pixels that are sharp enough for `view_size` device pixels. Raises FileError."""
+    def show_image(self, record: ImageRecord, annotation: Annotation) -> None:
+        """Raises FileError, or emits `failed` later."""
+        prefetched = self._prefetched
         self.clear()
         width, height = annotation.image_size
-        if self._prefetched and self._prefetched[0] == (record, get_file_signature(record.image_path)):
-            pixels = self._prefetched[1]
+        if prefetched and prefetched[0] == (record, get_file_signature(record.image_path)):
+            self.raster, pixels = prefetched[1]
         else:
-            scale = _PREVIEW_QUALITY * min(view_size[0] / width, view_size[1] / height)
-            pixels = record.read_pixels(annotation, min_side=max(round(min(width, height) * scale), 1))
-        self._prefetched, self._current = None, (record, annotation)
-        self.full_pixels = pixels if pixels.shape[1::-1] == (width, height) else None
+            is_jpeg = read_image_header(*record.get_image_source(annotation)).format in ("JPEG", "MPO")
+            pixels = _PLACEHOLDER
+            if width * height <= (_MAX_QUICK_JPEG_PIXELS if is_jpeg else _MAX_QUICK_PIXELS):
+                view_size = self._canvas.size() * self._canvas.devicePixelRatioF()
+                scale = _PREVIEW_QUALITY * min(view_size.width() / width, view_size.height() / height)
+                pixels = record.read_pixels(annotation, min_side=max(round(min(width, height) * scale), 1))
+                self.raster = pixels if pixels.shape[1::-1] == (width, height) else None
+        self._current = record, annotation
+        self._canvas.set_image(pixels, annotation.image_size)
         self._timer.start()
-        return pixels
 
     def clear(self) -> None:
         self._timer.stop()
-        self._executor.cancel_all()
-        self._current = self.full_pixels = None
-
-    def wait_for_full_image(self) -> Pixels | None:
-        """Return `full_pixels`, decoding them in the calling thread if necessary; None if that fails."""
-        if self.full_pixels is None and self._current:
-            with suppress(FileError):
-                self._store_full_image(self._current[0].read_pixels(self._current[1]))
-        return self.full_pixels
-
-    def shut_down(self) -> None:
-        self.clear()
-        self._executor.shut_down()
+        self._task.cancel()
+        self._canvas.set_image(None)
+        self._current = self._prefetched = self.raster = None
 
     def _load_full_image(self) -> None:
-        if self._current is None:
-            return
+        assert self._current is not None
         record, annotation = self._current
-        # After a failure the preview stays, and opening the image reports the cause.
-        if self.full_pixels is None:
-            self._executor.submit(lambda: record.read_pixels(annotation), self._store_full_image, lambda _: None)
+        if self.raster is None:
+            self._task.submit(lambda: _open_image(record, annotation), self._show_full_image, self.failed.emit)
         if next_record := self._get_next_record():
-            self._executor.submit(lambda: _decode_ahead(next_record), self._store_prefetched, lambda _: None)
+            self._task.submit(lambda: _decode_ahead(next_record), self._store_prefetched, lambda _: None)
 
-    def _store_full_image(self, pixels: Pixels) -> None:
-        if self.full_pixels is None:
-            self.full_pixels = pixels
-            self.full_image_loaded.emit()
+    def _show_full_image(self, image: tuple[Raster, Pixels]) -> None:
+        self.raster, pixels = image
+        self._canvas.set_image(pixels, self._canvas.image_size, keep_view=True)
+        self.raster_loaded.emit()
 
-    def _store_prefetched(self, prefetched: tuple[object, Pixels]) -> None:
+    def _store_prefetched(self, prefetched: tuple[object, tuple[Raster, Pixels]] | None) -> None:
         self._prefetched = prefetched
 
 
-def _decode_ahead(record: ImageRecord) -> tuple[object, Pixels]:
-    return (record, get_file_signature(record.image_path)), record.read_pixels(record.read_annotation())
+def _decode_ahead(record: ImageRecord) -> tuple[object, tuple[Raster, Pixels]] | None:
+    annotation = record.read_annotation()
+    if math.prod(annotation.image_size) > 2 * _MAX_QUICK_JPEG_PIXELS:
+        return None  # It would hold up the thread, and double the memory.
+    return (record, get_file_signature(record.image_path)), _open_image(record, annotation)

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import cv2
 import numpy as np
@@ -11,12 +10,11 @@ from PySide6.QtCore import QObject, QTimer, Signal
 
 from ....annotation.model import Annotation
 from ....annotation.objects import FloatArray
-from ..background import BackgroundExecutor
+from ....annotation.proposal import Proposal
+from ....inference.uncertainty import compute_uncertainty_map, estimate_count
 from ..canvas.image_canvas import ImageCanvas
+from ..tasks import BackgroundTask
 from .session import EditorSession
-
-if TYPE_CHECKING:
-    from ....annotation.proposal import Proposal
 
 OVERLAY_NAMES = ("background", "density", "uncertainty")
 _MAX_MAP_SIDE = 768
@@ -59,8 +57,6 @@ def _compute_result(
         result.overlays["density"] = _colorize(density / max(float(density.max()), 1.2), cv2.COLORMAP_INFERNO)
     if proposal is None:
         return result
-    from ....inference.uncertainty import compute_uncertainty_map, estimate_count
-
     if "background" in names and proposal.background_mask is not None:
         colors = result.overlays["background"] = np.full((*proposal.background_mask.shape, 4), (8, 10, 40, 0), np.uint8)
         colors[..., 3] = proposal.background_mask.clip(0, 1) * 255
@@ -78,12 +74,13 @@ class OverlayController(QObject):
 
     def __init__(self, session: EditorSession, canvas: ImageCanvas) -> None:
         super().__init__()
-        self._session, self._canvas = session, canvas
+        self._session = session
+        self._canvas = canvas
         self.margins: dict[str, tuple[int, int]] = {}
         """Label -> how far its 90% prediction interval reaches below and above the count."""
         self._opacities: dict[str, float] = {}
         self._overlays: dict[str, Colors] = {}
-        self._executor = BackgroundExecutor("overlays")
+        self._task = BackgroundTask("overlays")
         self._timer = QTimer(self, singleShot=True, interval=80)
         self._timer.timeout.connect(self._start_update)
         session.changed.connect(self._schedule_update)
@@ -96,12 +93,8 @@ class OverlayController(QObject):
         if opacity and name not in self._overlays:
             self._schedule_update()
 
-    def shut_down(self) -> None:
-        self._timer.stop()
-        self._executor.shut_down()
-
     def _clear(self) -> None:
-        self._executor.cancel_all()
+        self._task.cancel()
         self._show_result(_Result({}, {}))
 
     def _schedule_update(self) -> None:
@@ -110,13 +103,13 @@ class OverlayController(QObject):
 
     def _start_update(self) -> None:
         session = self._session
-        if not self._executor.is_idle:
+        if self._task.is_running:
             self._timer.start()
         elif session.record is not None:
             annotation, proposal, side = session.annotation, session.proposal, session.get_object_side()
             points = np.concatenate([annotation.objects.centers[annotation.is_counted], session.proposed.centers])
             names = {name for name, opacity in self._opacities.items() if opacity}
-            self._executor.submit(lambda: _compute_result(annotation, proposal, points, side, names), self._show_result)
+            self._task.submit(lambda: _compute_result(annotation, proposal, points, side, names), self._show_result)
 
     def _show_result(self, result: _Result) -> None:
         self._overlays, self.margins = result.overlays, result.margins

@@ -3,7 +3,7 @@
 import itertools
 import math
 from dataclasses import replace
-from typing import TYPE_CHECKING, override
+from typing import override
 
 import numpy as np
 
@@ -11,12 +11,11 @@ from ....annotation.model import Annotation
 from ....annotation.regions import Region, mask_points_in_polygon
 from ..canvas.viewport import Point
 from .decorations import get_region_color
-from .tools import Drag, Tool
+from .session import EditorSession, Tool
+from .tools import Drag, Preview
 
-if TYPE_CHECKING:
-    from .editor_canvas import EditorCanvas
-
-_VERTEX_RADIUS = 8
+VERTEX_RADIUS = 8
+"""In widget pixels."""
 
 
 def replace_region(annotation: Annotation, index: int, region: Region | None) -> Annotation:
@@ -26,20 +25,21 @@ def replace_region(annotation: Annotation, index: int, region: Region | None) ->
 
 
 class _VertexDrag(Drag):
-    def __init__(self, canvas: EditorCanvas, start: Point, region_index: int, vertex_index: int) -> None:
-        super().__init__(canvas, start)
-        self._region_index, self._vertex_index = region_index, vertex_index
+    def __init__(self, session: EditorSession, start: Point, region_index: int, vertex_index: int) -> None:
+        super().__init__(session, start)
+        self._region_index = region_index
+        self._vertex_index = vertex_index
 
     def _get_region(self, point: Point) -> Region:
         region = self.session.annotation.regions[self._region_index]
         vertices = list(region.vertices)
-        vertices[self._vertex_index] = self.canvas.clip_point(point)
+        vertices[self._vertex_index] = self.session.clip_point(point)
         return replace(region, vertices=tuple(vertices))
 
     @override
-    def move_to(self, point: Point) -> None:
+    def move_to(self, point: Point) -> Preview:
         region = self._get_region(point)
-        self.canvas.show_outline(region.vertices, get_region_color(region.is_excluded))
+        return Preview(region.vertices, get_region_color(region.is_excluded))
 
     @override
     def finish(self, point: Point) -> None:
@@ -47,52 +47,46 @@ class _VertexDrag(Drag):
 
 
 class RegionTool:
-    def __init__(self, canvas: EditorCanvas) -> None:
-        self._canvas, self._session = canvas, canvas.session
+    """A `radius` is VERTEX_RADIUS in image pixels."""
+
+    def __init__(self, session: EditorSession) -> None:
+        self._session = session
         self.vertices: list[Point] = []
         """Of the polygon being drawn."""
 
-    def _is_near(self, first: Point, second: Point) -> bool:
-        return math.dist(first, second) * self._canvas.viewport.scale <= _VERTEX_RADIUS
-
-    def start_drag(self, start: Point) -> Drag | None:
+    def start_drag(self, start: Point, radius: float) -> Drag | None:
         for region_index, region in enumerate(() if self.vertices else self._session.annotation.regions):
             for vertex_index, vertex in enumerate(region.vertices):
-                if self._is_near(vertex, start):
-                    return _VertexDrag(self._canvas, start, region_index, vertex_index)
+                if math.dist(vertex, start) <= radius:
+                    return _VertexDrag(self._session, start, region_index, vertex_index)
         return None
 
-    def add_vertex(self, point: Point) -> None:
+    def add_vertex(self, point: Point, radius: float) -> None:
         """A click on the first vertex, or a second click on the last one, closes the polygon."""
-        point = self._canvas.clip_point(point)
-        if self.vertices and (self._is_near(point, self.vertices[0]) or self._is_near(point, self.vertices[-1])):
+        point = self._session.clip_point(point)
+        if self.vertices and min(math.dist(point, self.vertices[0]), math.dist(point, self.vertices[-1])) <= radius:
             self.close_polygon()
         elif self._session.check_editable():
             self.vertices.append(point)
-            self.show_preview(point)
 
-    def show_preview(self, point: Point) -> None:
-        if self.vertices:
-            self._canvas.show_outline([*self.vertices, point], get_region_color(self._canvas.tool is Tool.EXCLUDE))
+    def get_preview(self, point: Point | None) -> Preview:
+        vertices = [*self.vertices, *([point] if point and self.vertices else [])]
+        return Preview(vertices, get_region_color(self._session.tool is Tool.EXCLUDE))
 
     def close_polygon(self) -> None:
         if len(self.vertices) < 3:
             return
-        annotation, is_excluded = self._session.annotation, self._canvas.tool is Tool.EXCLUDE
+        annotation, is_excluded = self._session.annotation, self._session.tool is Tool.EXCLUDE
         names = (f"{'Excluded' if is_excluded else 'Region'} {number}" for number in itertools.count(1))
         name = next(name for name in names if all(name != region.name for region in annotation.regions))
         region = Region(name, tuple(self.vertices), is_excluded)
         self._session.apply_edit(replace(annotation, regions=(*annotation.regions, region)))
-        self._canvas.set_tool(Tool.POINT)
-
-    def remove_vertex(self) -> None:
-        self.vertices.pop()
-        self._canvas.show_outline(self.vertices, get_region_color(self._canvas.tool is Tool.EXCLUDE))
+        self._session.set_tool(Tool.POINT)
 
     def delete_at(self, point: Point) -> None:
         """Remove the last vertex of the polygon being drawn, or else the newest region around `point`."""
         if self.vertices:
-            self.remove_vertex()
+            self.vertices.pop()
             return
         annotation = self._session.annotation
         for index, region in reversed(list(enumerate(annotation.regions))):

@@ -9,6 +9,7 @@ from ....annotation.objects import FloatArray, Objects, compute_box_sides
 from ..canvas.markers import BoxLayer, Layer, MarkerLayer, MarkerShape, compute_marker_radius
 from ..canvas.viewport import Point
 from .session import EditorSession
+from .snapshot import Changes
 
 NEGATIVE_COLOR = "#ff5f6d"
 SELECTION_COLOR = "#ffffff"
@@ -32,7 +33,11 @@ def create_annotation_layers(session: EditorSession) -> dict[str, Layer]:
         layers[f"boxes {label}"] = BoxLayer(objects.boxes[has_label & objects.is_box], color)
     side = session.get_object_side()
     negatives = rejected[np.flatnonzero(rejected.is_box)]
+    changes = session.snapshot.changes if session.snapshot and not annotation.is_finished else Changes()
     return layers | {
+        "added": MarkerLayer(changes.added, SELECTION_COLOR, side, padding=7),
+        "relabelled": MarkerLayer(changes.relabelled, SELECTION_COLOR, side, MarkerShape.SQUARE, 7),
+        "removed": MarkerLayer(changes.removed, SELECTION_COLOR, side, MarkerShape.CROSS),
         "uncounted": MarkerLayer(objects.centers[~annotation.is_counted & objects.is_distinct], _UNCOUNTED_COLOR, side),
         "unsure": MarkerLayer(objects.centers[objects.is_unsure], NEGATIVE_COLOR, side, MarkerShape.TRIANGLE, 6),
         "negative boxes": BoxLayer(negatives.boxes, NEGATIVE_COLOR, is_dashed=True),

@@ -1,35 +1,51 @@
-"""The state of the image being edited: its document, proposal, labels and selection."""
+"""The state of the image being edited: its document, proposal, labels, tool and selection."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from enum import Enum
+from pathlib import Path
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from PySide6.QtCore import QObject, QTimer, Signal
 
 from ....annotation import edits
+from ....annotation.cache import LruCache
 from ....annotation.dataset import ImageRecord
 from ....annotation.document import AnnotationDocument
 from ....annotation.edits import Selection
-from ....annotation.model import Annotation, Status
-from ....annotation.objects import DEFAULT_LABEL, BoolArray, FloatArray, Objects, Origin
+from ....annotation.labels import LabelSet
+from ....annotation.model import Annotation
+from ....annotation.objects import DEFAULT_LABEL, BoolArray, FloatArray, Objects
 from ....annotation.project import Project
+from ....annotation.proposal import Proposal, mask_visible_candidates
+from ..canvas.viewport import Point
 from ..theme import get_label_hex_color
-
-if TYPE_CHECKING:
-    from ....annotation.proposal import Proposal
+from .snapshot import Changes, Snapshot, get_count_inputs
 
 RECOMMENDED_EXEMPLAR_COUNT = 3
+LABEL_KEY_COUNT = 9
 
 # With more decided shapes than this, an edit is painted first and matched against the candidates afterwards.
 _MAX_SYNCHRONOUS_SHAPE_COUNT = 600
+# Undoing further back than this computes the scores again instead of restoring them.
+_RETAINED_SNAPSHOT_COUNT = 200
 
 
-def get_drawn_boxes(annotation: Annotation) -> tuple[Objects, Objects]:
-    """Return the exemplars that a person drew, and the negative ones."""
-    objects, rejected = annotation.objects, annotation.rejected
-    is_drawn = objects.is_box & (objects.origins == Origin.USER)
-    return objects[np.flatnonzero(is_drawn)], rejected[np.flatnonzero(rejected.is_box)]
+class Tool(Enum):
+    POINT = "point"
+    BOX = "box"
+    NEGATIVE = "negative"
+    SELECT = "select"
+    LASSO = "lasso"
+    ERASE = "erase"
+    INCLUDE = "include"
+    EXCLUDE = "exclude"
+    COMMENT = "comment"
+
+    @property
+    def draws_regions(self) -> bool:
+        return self in (Tool.INCLUDE, Tool.EXCLUDE)
 
 
 class EditorSession(QObject):
@@ -38,29 +54,34 @@ class EditorSession(QObject):
     edited = Signal(bool)
     """The annotation changed and must be saved. The argument is true for a new edit, false for undo and redo."""
     boxes_changed = Signal()
-    """An edit or a reload changed the exemplars."""
+    """`count_inputs` changed."""
+    snapshot_outdated = Signal()
+    """`snapshot` has not learned from the current annotation."""
     changed = Signal()
     """Anything that is displayed changed."""
     selection_changed = Signal()
+    tool_changed = Signal()
     message_posted = Signal(str)
 
     def __init__(self) -> None:
         super().__init__()
         self.record: ImageRecord | None = None
         self.document = AnnotationDocument(Annotation((1, 1)))
-        self.project: Project | None = None
+        self.project = Project(Path())
         self.read_only_reason = ""
+        self.snapshot: Snapshot | None = None
         self.proposal: Proposal | None = None
-        """The candidates as displayed: rescored, and with the user's threshold."""
+        """The proposal of `snapshot`, with the user's threshold."""
         self.proposed = Objects.create_empty()
         """The visible candidates."""
+        self.count_inputs = get_count_inputs(self.annotation)
         self.selection = Selection()
+        self.tool = Tool.POINT
         self.labels: tuple[str, ...] = (DEFAULT_LABEL,)
         self.active_label = DEFAULT_LABEL
-        self._inherited_labels: tuple[str, ...] = ()
-        self._added_labels: tuple[str, ...] = ()
+        self._directory_labels: tuple[str, ...] = ()
         self._threshold: float | None = None
-        self._drawn_boxes = get_drawn_boxes(self.annotation)
+        self._snapshots: WeakKeyDictionary[AnnotationDocument, LruCache[int, Snapshot]] = WeakKeyDictionary()
         self._object_sides: dict[str, float] = {}
         self._refresh_timer = QTimer(self, singleShot=True, interval=1)
         self._refresh_timer.timeout.connect(self._refresh)
@@ -71,11 +92,16 @@ class EditorSession(QObject):
 
     @property
     def is_complete(self) -> bool:
-        """Whether every object is already marked, so that no proposal is needed."""
-        answer = self.project.external_files_complete if self.project else None
-        if self.annotation.status is Status.EXTERNAL and answer is not None:
-            return answer
-        return self.annotation.is_ground_truth()
+        return self.project.is_complete(self.annotation)
+
+    @property
+    def has_current_count(self) -> bool:
+        """Whether the whole image is counted with the boxes that it has now."""
+        return self.snapshot is not None and self.snapshot.inputs == self.count_inputs
+
+    @property
+    def has_corrections(self) -> bool:
+        return bool(len(self.annotation.rejected)) or not self.annotation.objects.is_box.all()
 
     @property
     def counts(self) -> dict[str, int]:
@@ -87,82 +113,93 @@ class EditorSession(QObject):
         return get_label_hex_color(self.labels.index(label) if label in self.labels else len(self.labels))
 
     def count_drawn_boxes(self, label: str) -> int:
-        return int((self._drawn_boxes[0].labels == label).sum())
+        return int((self.count_inputs[0].labels == label).sum())
 
     def get_object_side(self, label: str | None = None) -> float:
         """Return the typical side in image pixels of the objects of `label`, by default the active one."""
-        from ....annotation.matching import estimate_object_side
-
         label = self.active_label if label is None else label
         if self.proposal is not None and self.proposal.labels:
             return self.proposal.get_object_side(label)
-        if label not in self._object_sides:
-            objects = self.annotation.objects
-            labelled = objects[objects.labels == label]
-            reference = labelled if labelled.is_box.any() else objects
-            self._object_sides[label] = estimate_object_side(reference, self.annotation.image_size)
+        if label not in self._object_sides:  # The markers keep their size while points are edited.
+            self._object_sides[label] = self.annotation.get_object_side(label)
         return self._object_sides[label]
 
+    def clip_point(self, point: Point) -> Point:
+        x, y = np.clip(point, 0, self.annotation.image_size).tolist()
+        return x, y
+
     def open_document(self, record: ImageRecord | None, document: AnnotationDocument, read_only_reason: str) -> None:
-        self.record, self.document, self.read_only_reason = record, document, read_only_reason
-        self.proposal, self._threshold, self._object_sides = None, None, {}
-        self._drawn_boxes = get_drawn_boxes(self.annotation)
+        self.record = record
+        self.document = document
+        self.read_only_reason = read_only_reason
+        self.count_inputs = get_count_inputs(self.annotation)
+        self._threshold = None
+        self._object_sides = {}
+        self._assign_snapshot(self._get_snapshots().get(document.revision))
         self.select(Selection())
         self.image_opened.emit()
         self._refresh()
 
-    def set_project(self, project: Project | None) -> None:
-        if project is None or self.project is None or project.directory != self.project.directory:
-            self._added_labels = ()
-        self.project = project
-        self._refresh()
+    def set_project(self, project: Project, directory_labels: Iterable[str]) -> None:
+        """The `directory_labels` of the other images are listed too, unless they outnumber the number keys."""
+        labels = tuple(directory_labels)
+        labels = labels if len(labels) <= LABEL_KEY_COUNT else ()
+        if (project, labels) != (self.project, self._directory_labels):
+            self.project = project
+            self._directory_labels = labels
+            self._refresh()
 
     def set_read_only_reason(self, reason: str) -> None:
         if reason != self.read_only_reason:
             self.read_only_reason = reason
             self.changed.emit()
 
-    def set_inherited_labels(self, labels: Sequence[str]) -> None:
-        """Also list `labels`, which belong to carried-over exemplars or to the model."""
-        self._inherited_labels = tuple(labels)
-        self._refresh_timer.start()
+    def set_tool(self, tool: Tool) -> None:
+        self.tool = tool
+        self.tool_changed.emit()
 
-    def set_proposal(self, proposal: Proposal | None) -> None:
-        self._assign_proposal(proposal)
+    def set_snapshot(self, snapshot: Snapshot | None) -> None:
+        self._assign_snapshot(snapshot)
         self._refresh()
 
-    def restore_proposal(self, proposal: Proposal) -> None:
-        """Replace the proposal from a slot of `edited`, after which the display is refreshed anyway."""
-        self._assign_proposal(proposal)
+    def forget_snapshots(self) -> None:
+        """Keep undo from restoring counts that were made with other settings."""
+        self._snapshots.clear()
+        if self.snapshot is not None:
+            self.snapshot = replace(self.snapshot, inputs=None)
 
-    def _assign_proposal(self, proposal: Proposal | None) -> None:
-        if proposal is not None and self._threshold not in (None, proposal.threshold):
-            proposal = replace(proposal, threshold=self._threshold or 0)
-        self.proposal = proposal
+    def clear_changes(self) -> bool:
+        """Remove the highlights of the changed points, and return whether there were any."""
+        if self.snapshot is None or not self.snapshot.changes:
+            return False
+        self.set_snapshot(replace(self.snapshot, baseline=None, changes=Changes()))
+        return True
 
-    def set_threshold(self, threshold: float) -> None:
+    def set_threshold(self, threshold: float | None) -> None:
+        """None restores the model's threshold."""
         self._threshold = threshold
-        self.set_proposal(self.proposal)
+        if not self.clear_changes():
+            self.set_snapshot(self.snapshot)
+
+    def _get_snapshots(self) -> LruCache[int, Snapshot]:
+        if self.document not in self._snapshots:
+            self._snapshots[self.document] = LruCache(_RETAINED_SNAPSHOT_COUNT)
+        return self._snapshots[self.document]
+
+    def _assign_snapshot(self, snapshot: Snapshot | None) -> None:
+        self.snapshot = snapshot
+        self.proposal = None if snapshot is None else snapshot.proposal
+        if snapshot is not None and snapshot.result is not None:
+            self._get_snapshots()[self.document.revision] = snapshot
+        if self.proposal is not None and self._threshold is not None:
+            self.proposal = replace(self.proposal, threshold=self._threshold)
 
     def activate_label(self, label: str) -> None:
         """Use `label` for new shapes, and give it to the selection."""
-        if label not in self.labels:
-            is_placeholder = self.labels == (DEFAULT_LABEL,) and not any(self.counts.values())
-            self._added_labels = (*(() if is_placeholder else self.labels), label)
         self.active_label = label
         if self.selection:
             self.apply_edit(edits.relabel_selection(self.annotation, self.selection, label))
-        self._refresh()
-
-    def rename_label(self, old_label: str, new_label: str) -> None:
-        self._added_labels = tuple(new_label if label == old_label else label for label in self.labels)
-        self.active_label, self.proposal = new_label, None
-        self.apply_edit(edits.rename_label(self.annotation, old_label, new_label))
-        self._refresh()
-
-    def remove_label(self, label: str) -> None:
-        self._added_labels = tuple(other for other in self._added_labels if other != label)
-        self.set_proposal(None)
+        self.changed.emit()
 
     def select(self, selection: Selection) -> None:
         if selection or self.selection:
@@ -171,6 +208,7 @@ class EditorSession(QObject):
 
     def find_shapes(self, mask_points: Callable[[FloatArray], BoolArray], *, with_boxes: bool = True) -> Selection:
         """Return the shapes whose (N, 2) centers `mask_points` accepts."""
+        self.update_proposed()
         objects, rejected = self.annotation.objects, self.annotation.rejected
         return Selection(
             np.flatnonzero(mask_points(objects.centers) & (with_boxes | ~objects.is_box)),
@@ -189,37 +227,37 @@ class EditorSession(QObject):
         previous = self.annotation
         if edits.is_unchanged(previous, annotation) or not self.check_editable():
             return False
-        is_complete = bool(self.project and self.project.external_files_complete)
-        if not self.document.apply_edit(
-            edits.update_status(previous, annotation, is_external_complete=is_complete), merge=merge
-        ):
+        if not self.document.apply_edit(edits.apply_edit(previous, annotation, self.project), merge=merge):
             return False
-        self.edited.emit(True)
-        self._announce_annotation()
+        self._announce_annotation(is_new_edit=True)
         return True
 
     def undo_edit(self) -> None:
         if self.check_editable() and self.document.undo_edit():
-            self.edited.emit(False)
-            self._announce_annotation()
+            self._announce_annotation(is_new_edit=False)
 
     def redo_edit(self) -> None:
         if self.check_editable() and self.document.redo_edit():
-            self.edited.emit(False)
-            self._announce_annotation()
+            self._announce_annotation(is_new_edit=False)
 
     def load_annotation(self, annotation: Annotation) -> None:
         """Show a version that another writer stored, as an undo step that is not saved again."""
         if self.document.apply_edit(annotation):
-            self._announce_annotation()
+            self._announce_annotation(is_new_edit=None)
 
-    def _announce_annotation(self) -> None:
-        annotation = self.annotation
+    def _announce_annotation(self, *, is_new_edit: bool | None) -> None:
+        """`is_new_edit` is the argument of `edited`, or None if nothing is to be saved."""
+        annotation, stored = self.annotation, self._get_snapshots().get(self.document.revision)
+        self._assign_snapshot(stored or self.snapshot)
+        previous_inputs, self.count_inputs = self.count_inputs, get_count_inputs(annotation)
         self.select(Selection())
-        previous_boxes, self._drawn_boxes = self._drawn_boxes, get_drawn_boxes(annotation)
-        if self._drawn_boxes != previous_boxes:
+        if is_new_edit is not None:
+            self.edited.emit(is_new_edit)
+        if self.count_inputs != previous_inputs:
             self._object_sides = {}
             self.boxes_changed.emit()
+        if self.snapshot is not None and stored is None:
+            self.snapshot_outdated.emit()
         if self.proposal and len(annotation.objects) + len(annotation.rejected) > _MAX_SYNCHRONOUS_SHAPE_COUNT:
             self._update_labels()
             self.changed.emit()
@@ -235,8 +273,6 @@ class EditorSession(QObject):
     def _refresh(self) -> None:
         self._refresh_timer.stop()
         if self.proposal is not None:
-            from ....annotation.proposal import mask_visible_candidates
-
             self.proposed = self.proposal.select_objects(mask_visible_candidates(self.annotation, self.proposal))
         elif len(self.proposed):
             self.proposed = Objects.create_empty()
@@ -244,13 +280,8 @@ class EditorSession(QObject):
         self.changed.emit()
 
     def _update_labels(self) -> None:
-        labels = (
-            *(self.project.labels if self.project else ()),
-            *self._added_labels,
-            *self._inherited_labels,
-            *self.annotation.counts,
-            *(self.proposal.labels if self.proposal is not None else ()),
-        )
-        self.labels = tuple(dict.fromkeys(labels)) or (DEFAULT_LABEL,)
+        proposed_labels = () if self.proposal is None else self.proposal.labels
+        labels = LabelSet((*self.project.labels, *self._directory_labels, *self.annotation.counts, *proposed_labels))
+        self.labels = tuple(labels) or (DEFAULT_LABEL,)
         if self.active_label not in self.labels:
             self.active_label = self.labels[0]

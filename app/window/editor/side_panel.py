@@ -2,24 +2,28 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 from PySide6.QtCore import Qt, QTimer
-from PySide6.QtWidgets import QFrame, QHBoxLayout, QMenu, QPushButton, QScrollArea, QToolButton, QVBoxLayout, QWidget
+from PySide6.QtWidgets import QFrame, QMenu, QPushButton, QScrollArea, QToolButton, QWidget
 
 from ....annotation.model import Comment
 from ....annotation.regions import mask_points_in_polygon
 from ....inference.review.workflow import set_comment_resolved
+from ..context import WindowContext
 from ..theme import create_label, create_tool_button
+from ..widgets.layout import create_column, create_panel, create_row
+from .background_words_dialog import BackgroundWordsDialog
 from .count_display import CountDisplay
 from .display_panel import DisplayPanel
+from .editor_canvas import EditorCanvas
 from .exemplar_panel import ExemplarSetMenu, ExemplarStrip
+from .exemplars import ExemplarController
+from .labels import LabelController
+from .overlays import OverlayController
+from .prompts import Prompts
 from .region_tool import replace_region
 from .threshold_slider import ThresholdSlider
-
-if TYPE_CHECKING:
-    from .workspace import AnnotateWorkspace
 
 type _Row = tuple[str, dict[str, Callable[[], object]]]
 """A text and its buttons."""
@@ -37,25 +41,20 @@ def _create_link(title: str, callback: Callable[[], object] | QMenu) -> QToolBut
 
 
 def _create_line(label: QWidget, *buttons: QWidget) -> QWidget:
-    line = QWidget()
-    layout = QHBoxLayout(line)
-    layout.setContentsMargins(0, 0, 0, 0)
+    layout = create_row(label, stretched=label)
     layout.setSpacing(0)
-    layout.addWidget(label, 1)
     for button in buttons:
         layout.addWidget(button, 0, Qt.AlignmentFlag.AlignTop)
-    return line
+    return create_panel(layout, 0)
 
 
 class _Section(QWidget):
     def __init__(self, title: str, *widgets: QWidget, link: QWidget | None = None) -> None:
         super().__init__()
         self.heading = create_label(title, "heading")
-        self.column = QVBoxLayout(self)
-        self.column.setContentsMargins(0, 0, 0, 0)
+        self.column = create_column(_create_line(self.heading, *([link] if link else [])), *widgets)
         self.column.setSpacing(4)
-        for widget in (_create_line(self.heading, *([link] if link else [])), *widgets):
-            self.column.addWidget(widget)
+        self.setLayout(self.column)
 
 
 class _ListSection(_Section):
@@ -88,32 +87,43 @@ class _ListSection(_Section):
 
 
 class SidePanel(QWidget):
-    def __init__(self, workspace: AnnotateWorkspace) -> None:
+    def __init__(
+        self,
+        context: WindowContext,
+        canvas: EditorCanvas,
+        overlays: OverlayController,
+        exemplars: ExemplarController,
+        labels: LabelController,
+        prompts: Prompts,
+    ) -> None:
         super().__init__()
-        self._workspace, self._session, prompts = workspace, workspace.session, workspace.prompts
-        self.count_display = CountDisplay(self._session, workspace.overlays)
-        self.count_display.rename_requested.connect(prompts.rename_label)
+        self._context = context
+        self._canvas = canvas
+        self._session = canvas.session
+        self._exemplars = exemplars
+        self._prompts = prompts
+        self.count_display = CountDisplay(self._session, overlays)
+        self.count_display.rename_requested.connect(labels.rename_label)
         self.warning_label = create_label(role="warning", is_wrapped=True)
-        self.exemplar_strip = ExemplarStrip(self._session, workspace.carrier)
-        self.exemplar_strip.point_requested.connect(workspace.canvas.focus_point)
-        self.set_menu = ExemplarSetMenu(workspace.context, workspace.carrier, self)
+        self.exemplar_strip = ExemplarStrip(self._session, exemplars)
+        self.exemplar_strip.point_requested.connect(canvas.focus_point)
+        self.set_menu = ExemplarSetMenu(context, exemplars, prompts, self)
         self._exemplar_section = _Section("", self.exemplar_strip, link=_create_link("Sets…", self.set_menu))
         self.threshold_slider = ThresholdSlider()
         self.threshold_slider.threshold_changed.connect(self._session.set_threshold)
-        self.threshold_slider.reset_requested.connect(self._reset_threshold)
+        self.threshold_slider.reset_requested.connect(partial(self._session.set_threshold, None))
         self._threshold_label = create_label(role="muted")
-        self.display_panel = DisplayPanel(workspace.context, workspace.canvas, workspace.overlays)
+        self.display_panel = DisplayPanel(context, canvas, overlays)
         self.word_label = create_label(role="muted", is_wrapped=True)
         self.regions, self.comments = _ListSection("Regions"), _ListSection("Comments")
         self.guidelines = _ListSection("Guidelines")
         self.finish_button = QPushButton("Finish and next   ⏎")
         self.finish_button.setProperty("role", "primary")
         self.finish_button.setToolTip("Accept the proposed points, mark the image finished and open the next (Enter)")
-        self.finish_button.clicked.connect(workspace.finish_image)
-        word_line = _create_line(self.word_label, _create_link("Edit…", prompts.edit_background_words))
+        word_line = _create_line(self.word_label, _create_link("Edit…", self.edit_background_words))
         self._lay_out(
             _Section(
-                "Count", self.count_display, self.warning_label, link=_create_link("Add label…", prompts.add_label)
+                "Count", self.count_display, self.warning_label, link=_create_link("Add label…", labels.add_label)
             ),
             self._exemplar_section,
             _Section("Score threshold", self.threshold_slider, link=self._threshold_label),
@@ -128,27 +138,16 @@ class SidePanel(QWidget):
         self._timer = QTimer(self, singleShot=True, interval=60)
         self._timer.timeout.connect(self.refresh)
         self._session.changed.connect(self._schedule_refresh)
-        workspace.carrier.changed.connect(self._schedule_refresh)
+        exemplars.changed.connect(self._schedule_refresh)
         self.refresh()
 
     def _lay_out(self, *sections: QWidget) -> None:
-        content = QWidget()
-        column = QVBoxLayout(content)
-        column.setContentsMargins(6, 4, 10, 4)
+        column = create_column(*sections, None)
         column.setSpacing(14)
-        for section in sections:
-            column.addWidget(section)
-        column.addStretch()
         scroll_area = QScrollArea(widgetResizable=True)
         scroll_area.setFrameShape(QFrame.Shape.NoFrame)
-        scroll_area.setWidget(content)
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.addWidget(scroll_area, 1)
-        footer = QHBoxLayout()
-        footer.setContentsMargins(6, 0, 10, 2)
-        footer.addWidget(self.finish_button)
-        layout.addLayout(footer)
+        scroll_area.setWidget(create_panel(column, 6))
+        self.setLayout(create_column(scroll_area, create_row(6, self.finish_button, 6), stretched=scroll_area))
         for widget in self.findChildren(QWidget):  # The keys stay with the canvas.
             widget.setFocusPolicy(Qt.FocusPolicy.NoFocus)
 
@@ -156,15 +155,14 @@ class SidePanel(QWidget):
         if not self._timer.isActive():
             self._timer.start()
 
-    def _reset_threshold(self) -> None:
-        if (original := self._workspace.proposer.original) is not None:
-            self._session.set_threshold(original.threshold)
+    def edit_background_words(self) -> None:
+        BackgroundWordsDialog(self._context, self._session, self).open()
 
     def refresh(self) -> None:
         session, proposal = self._session, self._session.proposal
         self.exemplar_strip.refresh()
-        is_carried = self._workspace.carrier.carried and not self._workspace.carrier.own
-        self._exemplar_section.heading.setText("Exemplars, carried over" if is_carried else "Exemplars")
+        is_shared = self._exemplars.shared and not self._exemplars.own
+        self._exemplar_section.heading.setText("Exemplars of the directory" if is_shared else "Exemplars")
         self.threshold_slider.setEnabled(proposal is not None)
         if proposal is None:
             self.threshold_slider.set_scores(np.zeros(0), 0.5)
@@ -179,9 +177,7 @@ class SidePanel(QWidget):
         self.finish_button.setEnabled(session.record is not None and not session.read_only_reason)
         self.regions.set_rows(self._list_regions())
         self.comments.set_rows(self._list_comments())
-        self.guidelines.set_rows(
-            [(session.project.guidelines, {})] if session.project and session.project.guidelines else []
-        )
+        self.guidelines.set_rows([(session.project.guidelines, {})] if session.project.guidelines else [])
 
     def _list_regions(self) -> list[_Row]:
         annotation = self._session.annotation
@@ -189,7 +185,7 @@ class SidePanel(QWidget):
         for index, region in enumerate(annotation.regions):
             text = "not counted" if region.is_excluded else self._describe_counts(region.vertices)
             buttons: dict[str, Callable[[], object]] = {
-                "Rename": partial(self._workspace.prompts.rename_region, index),
+                "Rename": partial(self._prompts.rename_region, index),
                 "Delete": partial(self._delete_region, index),
             }
             rows.append((f"{region.name}: {text}", buttons))
@@ -210,7 +206,7 @@ class SidePanel(QWidget):
             (
                 f"{number}. {comment.text} ({comment.author})",
                 {
-                    "Show": partial(self._workspace.canvas.focus_point, comment.position),
+                    "Show": partial(self._canvas.focus_point, comment.position),
                     "Resolve": partial(self._resolve_comment, comment),
                 },
             )

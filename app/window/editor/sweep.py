@@ -5,7 +5,7 @@ import math
 import numpy as np
 from PySide6.QtCore import QObject, Signal
 
-from ....annotation.edits import check_cell
+from ....annotation.checks import check_cell
 from ....annotation.model import Annotation
 from ....annotation.regions import rasterize_regions
 from ..canvas.viewport import Box
@@ -45,7 +45,8 @@ class Sweep(QObject):
 
     def __init__(self, session: EditorSession, canvas: EditorCanvas) -> None:
         super().__init__()
-        self._session, self._canvas = session, canvas
+        self._session = session
+        self._canvas = canvas
         self.cells: list[Box] = []
         """Empty while the sweep is off."""
         self.index = 0
@@ -57,14 +58,19 @@ class Sweep(QObject):
     def checked_count(self) -> int:
         return len(self._checked_cells.intersection(self.cells))
 
-    def start(self) -> None:
+    def list_cells(self) -> list[Box]:
         annotation, side = self._session.annotation, self._session.get_object_side()
         width, height = (max(factor * side, _MIN_CELL_SIDE) for factor in _CELL_SIZE_IN_SIDES)
         if annotation.checked_cells:  # An interrupted sweep continues on its own grid.
             x1, y1, x2, y2 = annotation.checked_cells[0]
             width, height = x2 - x1, y2 - y1
         cells = create_grid(annotation.image_size, (width, height))
-        self.cells, self.index = _select_included_cells(cells, annotation) or cells, 0
+        return _select_included_cells(cells, annotation) or cells
+
+    def start(self) -> None:
+        annotation = self._session.annotation
+        self.cells = self.list_cells()
+        self.index = 0
         self._checked_cells = set(annotation.checked_cells)
         self._show_cell(self._find_unchecked_index() or 0)
 

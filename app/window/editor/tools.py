@@ -1,9 +1,9 @@
 """What a click or a drag of the left button does, per tool. Positions are image pixels."""
 
 from abc import ABC, abstractmethod
-from dataclasses import replace
-from enum import Enum
-from typing import TYPE_CHECKING, override
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import override
 
 import numpy as np
 
@@ -14,29 +14,29 @@ from ....annotation.objects import BoolArray, FloatArray, Objects
 from ....annotation.regions import mask_points_in_boxes, mask_points_in_polygon
 from ..canvas.viewport import Box, Point, span_box
 from .scene import NEGATIVE_COLOR, SELECTION_COLOR, Hit
-from .session import RECOMMENDED_EXEMPLAR_COUNT
-
-if TYPE_CHECKING:
-    from .editor_canvas import EditorCanvas
+from .session import RECOMMENDED_EXEMPLAR_COUNT, EditorSession, Tool
 
 
-class Tool(Enum):
-    POINT = "point"
-    BOX = "box"
-    NEGATIVE = "negative"
-    SELECT = "select"
-    LASSO = "lasso"
-    ERASE = "erase"
-    INCLUDE = "include"
-    EXCLUDE = "exclude"
-    COMMENT = "comment"
+@dataclass(frozen=True)
+class Preview:
+    """What the canvas shows of a gesture in progress."""
+
+    vertices: Sequence[Point] = ()
+    color: str = SELECTION_COLOR
+    objects: Objects | None = None
+
+
+def list_corners(box: Box) -> tuple[Point, ...]:
+    x1, y1, x2, y2 = box
+    return (x1, y1), (x2, y1), (x2, y2), (x1, y2)
 
 
 class Drag(ABC):
     """One drag, from the press at `start` to the release."""
 
-    def __init__(self, canvas: EditorCanvas, start: Point) -> None:
-        self.canvas, self.session, self.start = canvas, canvas.session, start
+    def __init__(self, session: EditorSession, start: Point) -> None:
+        self.session = session
+        self.start = start
         self._revision = self.session.document.revision
 
     @property
@@ -45,32 +45,29 @@ class Drag(ABC):
         return self._revision != self.session.document.revision
 
     @abstractmethod
-    def move_to(self, point: Point) -> None: ...
+    def move_to(self, point: Point) -> Preview: ...
 
     def finish(self, point: Point) -> None:
         self.move_to(point)
 
     def get_box(self, point: Point) -> Box:
-        return span_box(self.canvas.clip_point(self.start), self.canvas.clip_point(point))
-
-    def show_box(self, point: Point, color: str) -> None:
-        x1, y1, x2, y2 = self.get_box(point)
-        self.canvas.show_outline([(x1, y1), (x2, y1), (x2, y2), (x1, y2)], color)
+        return span_box(self.session.clip_point(self.start), self.session.clip_point(point))
 
 
 class BoxDrag(Drag):
     """Draws an exemplar, or resizes the one in `resized` with `start` as its fixed corner."""
 
     def __init__(
-        self, canvas: EditorCanvas, start: Point, *, is_negative: bool = False, resized: Selection | None = None
+        self, session: EditorSession, start: Point, *, is_negative: bool = False, resized: Selection | None = None
     ) -> None:
-        super().__init__(canvas, start)
-        self._is_negative, self._resized = is_negative, resized
+        super().__init__(session, start)
+        self._is_negative = is_negative
+        self._resized = resized
 
     @override
-    def move_to(self, point: Point) -> None:
+    def move_to(self, point: Point) -> Preview:
         color = NEGATIVE_COLOR if self._is_negative else self.session.get_color(self.session.active_label)
-        self.show_box(point, SELECTION_COLOR if self._resized else color)
+        return Preview(list_corners(self.get_box(point)), SELECTION_COLOR if self._resized else color)
 
     @override
     def finish(self, point: Point) -> None:
@@ -79,22 +76,22 @@ class BoxDrag(Drag):
         if shorter < MIN_EXEMPLAR_SIDE or longer > MAX_EXEMPLAR_ASPECT_RATIO * shorter:
             session.message_posted.emit("That box is too thin. Drag from one corner of an object to the opposite one.")
         elif self._resized:
-            session.apply_edit(edits.resize_box(session.annotation, self._resized, box))
+            session.apply_edit(edits.resize_selection(session.annotation, self._resized, box))
         else:
             label = session.active_label
             session.apply_edit(edits.add_box(session.annotation, box, label, is_negative=self._is_negative))
 
 
 class MoveDrag(Drag):
-    def __init__(self, canvas: EditorCanvas, start: Point, selection: Selection) -> None:
-        super().__init__(canvas, start)
+    def __init__(self, session: EditorSession, start: Point, selection: Selection) -> None:
+        super().__init__(session, start)
         self._selection = selection
         self._objects: Objects = selection.get_objects(self.session.annotation)
 
     @override
-    def move_to(self, point: Point) -> None:
+    def move_to(self, point: Point) -> Preview:
         offset = edits.limit_offset(self.session.annotation, self._selection, np.subtract(point, self.start))
-        self.canvas.show_highlight(replace(self._objects, boxes=self._objects.boxes + np.tile(offset, 2)))
+        return Preview(objects=replace(self._objects, boxes=self._objects.boxes + np.tile(offset, 2)))
 
     @override
     def finish(self, point: Point) -> None:
@@ -105,13 +102,13 @@ class MoveDrag(Drag):
 class SelectDrag(Drag):
     """Selects the shapes in a box, in addition to `initial`."""
 
-    def __init__(self, canvas: EditorCanvas, start: Point, initial: Selection) -> None:
-        super().__init__(canvas, start)
+    def __init__(self, session: EditorSession, start: Point, initial: Selection) -> None:
+        super().__init__(session, start)
         self.initial = initial
 
     @override
-    def move_to(self, point: Point) -> None:
-        self.show_box(point, SELECTION_COLOR)
+    def move_to(self, point: Point) -> Preview:
+        return Preview(list_corners(self.get_box(point)))
 
     @override
     def finish(self, point: Point) -> None:
@@ -120,14 +117,14 @@ class SelectDrag(Drag):
 
 
 class LassoDrag(SelectDrag):
-    def __init__(self, canvas: EditorCanvas, start: Point, initial: Selection) -> None:
-        super().__init__(canvas, start, initial)
+    def __init__(self, session: EditorSession, start: Point, initial: Selection) -> None:
+        super().__init__(session, start, initial)
         self._vertices = [start]
 
     @override
-    def move_to(self, point: Point) -> None:
+    def move_to(self, point: Point) -> Preview:
         self._vertices.append(point)
-        self.canvas.show_outline(self._vertices, SELECTION_COLOR)
+        return Preview(tuple(self._vertices))
 
     @override
     def finish(self, point: Point) -> None:
@@ -139,8 +136,9 @@ class LassoDrag(SelectDrag):
 class EraseDrag(Drag):
     """Deletes the points under the brush. One stroke is one undo step."""
 
-    def __init__(self, canvas: EditorCanvas, start: Point) -> None:
-        super().__init__(canvas, start)
+    def __init__(self, session: EditorSession, start: Point, radius: float) -> None:
+        super().__init__(session, start)
+        self._radius = radius
         self._previous = np.array(start)
         self._has_erased = False
 
@@ -150,63 +148,54 @@ class EraseDrag(Drag):
         return False
 
     @override
-    def move_to(self, point: Point) -> None:
+    def move_to(self, point: Point) -> Preview:
         # The brush covers the whole segment, since a fast stroke has few mouse events.
         start, direction = self._previous, point - self._previous
         self._previous = np.array(point)
-        radius = self.canvas.brush_radius / self.canvas.viewport.scale
 
         def mask_covered_points(points: FloatArray) -> BoolArray:
             fractions = ((points - start) @ direction / max(direction @ direction, 1e-9)).clip(0, 1)
-            is_covered: BoolArray = np.hypot(*(points - start - fractions[:, None] * direction).T) <= radius
+            is_covered: BoolArray = np.hypot(*(points - start - fractions[:, None] * direction).T) <= self._radius
             return is_covered
 
-        self.session.update_proposed()
         if covered := self.session.find_shapes(mask_covered_points, with_boxes=False):
             erased = edits.delete_selection(self.session.annotation, covered)
             self._has_erased |= self.session.apply_edit(erased, merge=self._has_erased)
+        return Preview()
 
 
-def _is_selected(canvas: EditorCanvas, shape: Selection) -> bool:
-    return len(canvas.session.selection | shape) == len(canvas.session.selection)
+def _is_selected(session: EditorSession, shape: Selection) -> bool:
+    return len(session.selection | shape) == len(session.selection)
 
 
-def start_drag(canvas: EditorCanvas, start: Point, hit: Hit | None, *, is_shift_held: bool) -> Drag | None:
+def start_drag(session: EditorSession, start: Point, hit: Hit | None, *, is_shift_held: bool) -> Drag | None:
     """Return the drag of the point, box or selection tools that starts at `start`, on `hit`."""
-    session, tool = canvas.session, canvas.tool
-    if tool is Tool.ERASE:
-        return EraseDrag(canvas, start)
+    tool = session.tool
     if tool is Tool.COMMENT:
         return None
     initial = session.selection if is_shift_held else Selection()
     if tool is Tool.LASSO:
-        is_moving = hit and not is_shift_held and _is_selected(canvas, hit.selection)
-        return MoveDrag(canvas, start, session.selection) if is_moving else LassoDrag(canvas, start, initial)
+        is_moving = hit and not is_shift_held and _is_selected(session, hit.selection)
+        return MoveDrag(session, start, session.selection) if is_moving else LassoDrag(session, start, initial)
     if is_shift_held:
-        return SelectDrag(canvas, start, initial)
+        return SelectDrag(session, start, initial)
     if hit and hit.fixed_corner and tool in (Tool.POINT, Tool.SELECT):
-        return BoxDrag(canvas, hit.fixed_corner, resized=hit.selection)
-    if hit and _is_selected(canvas, hit.selection):
-        return MoveDrag(canvas, start, session.selection)
+        return BoxDrag(session, hit.fixed_corner, resized=hit.selection)
+    if hit and _is_selected(session, hit.selection):
+        return MoveDrag(session, start, session.selection)
     if tool is Tool.SELECT:
         is_moving = hit and not hit.selection.proposed
-        return MoveDrag(canvas, start, hit.selection) if hit and is_moving else SelectDrag(canvas, start, initial)
+        return MoveDrag(session, start, hit.selection) if hit and is_moving else SelectDrag(session, start, initial)
     # While the user draws the first boxes, a corner often falls on a proposed point of a neighboring object.
     is_drawing_boxes = 0 < session.count_drawn_boxes(session.active_label) < RECOMMENDED_EXEMPLAR_COUNT
     if hit and tool is Tool.POINT and not (hit.selection.proposed and is_drawing_boxes):
-        return MoveDrag(canvas, start, hit.selection)
-    return BoxDrag(canvas, start, is_negative=tool is Tool.NEGATIVE)
+        return MoveDrag(session, start, hit.selection)
+    return BoxDrag(session, start, is_negative=tool is Tool.NEGATIVE)
 
 
-def handle_click(canvas: EditorCanvas, point: Point, hit: Hit | None, *, is_shift_held: bool) -> None:
-    session, tool, annotation = canvas.session, canvas.tool, canvas.session.annotation
-    is_inside = point == canvas.clip_point(point)
-    if tool is Tool.ERASE:
-        EraseDrag(canvas, point).finish(point)
-    elif tool is Tool.COMMENT:
-        if is_inside:
-            canvas.comment_requested.emit(point)
-    elif is_shift_held:
+def handle_click(session: EditorSession, point: Point, hit: Hit | None, *, is_shift_held: bool) -> None:
+    tool, annotation = session.tool, session.annotation
+    if is_shift_held:
         session.select(session.selection | hit.selection if hit else session.selection)
     elif tool is not Tool.POINT:
         session.select(hit.selection if hit else Selection())
@@ -218,6 +207,6 @@ def handle_click(canvas: EditorCanvas, point: Point, hit: Hit | None, *, is_shif
             session.select(hit.selection)
     elif len(session.selection) > 1:
         session.select(Selection())
-    elif is_inside:
+    elif point == session.clip_point(point):
         label = session.active_label
         session.apply_edit(edits.add_point(annotation, point, label, session.get_object_side(label), session.proposed))

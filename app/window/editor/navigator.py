@@ -1,0 +1,130 @@
+"""Opens images and finishes them."""
+
+from collections.abc import Callable
+
+from PySide6.QtCore import QObject, Qt
+from PySide6.QtWidgets import QMessageBox
+
+from ....annotation.dataset import ImageRecord
+from ....annotation.document import AnnotationDocument
+from ....annotation.errors import FileError
+from ....annotation.model import Annotation, Status
+from ....annotation.proposal import finish_annotation
+from ..canvas.viewport import Point
+from .editor_canvas import EditorCanvas
+from .files import FileController
+from .image_list import ImageListPanel
+from .image_loader import ImageLoader
+from .proposer import Proposer
+from .sweep import Sweep
+
+
+class Navigator(QObject):
+    def __init__(
+        self,
+        canvas: EditorCanvas,
+        files: FileController,
+        loader: ImageLoader,
+        image_list: ImageListPanel,
+        proposer: Proposer,
+        sweep: Sweep,
+    ) -> None:
+        super().__init__()
+        self._session = canvas.session
+        self._canvas = canvas
+        self._files = files
+        self._loader = loader
+        self._image_list = image_list
+        self._proposer = proposer
+        self._sweep = sweep
+        self.return_to_origin: Callable[[], object] | None = None
+        """Set while the current image was requested by another workspace, to which finishing it returns."""
+        loader.failed.connect(files.report_unreadable)
+        image_list.record_requested.connect(self.open_record)
+
+    def open_record(self, record: ImageRecord, position: Point | None = None) -> None:
+        """Show `record`, zoomed in on `position` if given."""
+        if record != self._session.record or self._canvas.pyramid is None:
+            self._files.suspend()
+            document, failure = self._files.read_document(record)
+            try:
+                self._loader.show_image(record, document.annotation)
+            except FileError as error:
+                failure = failure or str(error)
+            self.return_to_origin = None
+            self._files.open_document(record, document, failure)
+        self._canvas.setFocus()
+        if position is not None:
+            self._canvas.focus_point(position)
+
+    def close_image(self) -> None:
+        self._loader.clear()
+        self._files.suspend()
+        self._files.open_document(None, AnnotationDocument(Annotation((1, 1))), "")
+
+    def open_neighbor(self, step: int) -> None:
+        if record := self._image_list.get_neighbor(step):
+            self.open_record(record)
+        else:
+            self._session.message_posted.emit(f"This is the {'last' if step > 0 else 'first'} image of the list.")
+
+    def check_cell(self) -> None:
+        if self._sweep.cells and self._check_proposal_settled():
+            self._sweep.check_current_cell()
+
+    def finish_image(self) -> None:
+        """Accept the visible points, mark the image finished, and open the next one to label."""
+        session, annotation = self._session, self._session.annotation
+        if not session.check_editable() or not self._check_proposal_settled():
+            return
+        session.update_proposed()
+        has_new_label = not set(annotation.objects.label_names) <= set(annotation.finished_labels)
+        is_new_finish = not annotation.is_finished or has_new_label or len(session.proposed) > 0
+        if not is_new_finish or annotation.status is Status.EXCLUDED:
+            self._open_next_image()
+        elif doubt := self._describe_unchecked_part():
+            self._ask_to_finish(f"{doubt} Finish the image as it is?", QMessageBox.StandardButton.No)
+        elif not any(session.counts.values()):
+            self._ask_to_finish("No object is marked. Finish the image with count 0?", QMessageBox.StandardButton.Yes)
+        else:
+            self._accept_and_continue()
+
+    def _check_proposal_settled(self) -> bool:
+        """Return whether points may be confirmed as complete, and tell the user if not."""
+        if self._proposer.is_running:
+            self._session.message_posted.emit("Still counting. Wait for it, or press Esc to cancel it.")
+        return not self._proposer.is_running
+
+    def _describe_unchecked_part(self) -> str:
+        if self._proposer.is_interrupted:
+            return "Counting did not complete, so objects may be missing."
+        checked_cells = set(self._session.annotation.checked_cells)
+        cells = self._sweep.list_cells() if checked_cells and not self._session.is_complete else []
+        if checked_cells.issuperset(cells):
+            return ""
+        return f"Only {len(checked_cells.intersection(cells))} of {len(cells)} cells of the sweep are checked."
+
+    def _ask_to_finish(self, question: str, default_button: QMessageBox.StandardButton) -> None:
+        buttons, record = QMessageBox.StandardButton, self._session.record
+        box = QMessageBox(QMessageBox.Icon.Question, "Finish Image", question, buttons.Yes | buttons.No, self._canvas)
+        box.button(buttons.Yes).setText("&Finish")
+        box.button(buttons.No).setText("&Keep Working")
+        box.setDefaultButton(default_button)
+        box.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        box.accepted.connect(lambda: record == self._session.record and self._accept_and_continue())
+        box.open()
+
+    def _accept_and_continue(self) -> None:
+        session = self._session
+        labels = session.project.labels or [session.active_label]
+        session.apply_edit(finish_annotation(session.annotation, session.proposal, labels=labels))
+        self._open_next_image()
+
+    def _open_next_image(self) -> None:
+        if self.return_to_origin:
+            self.return_to_origin()
+        elif record := self._image_list.get_next_to_label():
+            self.open_record(record)
+        else:
+            self._sweep.stop()
+            self._session.message_posted.emit("Every image of the list is done.")
