@@ -4,6 +4,8 @@ Both windows are 1600×1000 and receive the same mouse events. A time runs from 
 it causes, and is the median of several repetitions. labelme runs without its label dialog. Without a display, Qt paints
 offscreen; `xvfb-run -s "-screen 0 1920x1200x24"` includes the transfer to an X server.
 
+MaskCount shows a box per object, or with `--view points` a marker. Set QT_SCALE_FACTOR=2 for a pixel ratio of 2.
+
 `open` ends when the image and all points are on screen. MaskCount first shows a JPEG decoded at about the view's size;
 `open_full_resolution` ends when the full decode has replaced it. That row and the others of `--extended` have no
 labelme counterpart.
@@ -33,6 +35,7 @@ from maskcount.annotation.objects import Objects, make_square_boxes
 from maskcount.annotation.proposal import Proposal
 from maskcount.app.cli.output import ResultPrinter
 from maskcount.app.window.context import WindowContext
+from maskcount.app.window.editor.snapshot import Snapshot
 from maskcount.app.window.launch import SWITCH_INTERVAL_SECONDS
 from maskcount.app.window.main_window import MainWindow
 from maskcount.training.synthetic.demo import generate_berry_bush
@@ -44,6 +47,8 @@ LABEL = "berry"
 FREE_ROW = 60
 """No point is this close to the top edge, so that a click there adds one."""
 DIRECTORY_IMAGE_COUNT = 10_000
+PAN_OFFSETS = [QPointF(round(12 * np.cos(angle)), round(12 * np.sin(angle))) for angle in np.linspace(0, 2 * np.pi, 60)]
+"""A circle at 720 pixels a second, given 60 frames a second. Almost every object stays in view."""
 
 # Prints the time of the first paint of the window, and closes it.
 LAUNCH_SCRIPT = """
@@ -70,13 +75,19 @@ def generate_points(point_count, seed=0):
     )
 
 
+def generate_sizes(count):
+    return np.random.default_rng(0).uniform(0.7 * OBJECT_SIDE, 1.3 * OBJECT_SIDE, (count, 2)).round(2)
+
+
 def write_image(root, jpeg, points):
     """Write an annotated image into a directory of its own, so that no cache or prefetch has seen it."""
     directory = Path(tempfile.mkdtemp(dir=root))
     record = ImageRecord(directory / "bush.jpg", directory / "bush.json")
     record.image_path.write_bytes(jpeg)
     boxes = Objects.from_boxes(make_square_boxes(points[:3], OBJECT_SIDE), LABEL)
-    objects = Objects.concatenate([boxes, Objects.from_points(points[3:], LABEL)])
+    objects = Objects.concatenate(
+        [boxes, Objects.from_points(points[3:], LABEL, sizes=generate_sizes(len(points) - 3))]
+    )
     record.write_annotation(Annotation(IMAGE_SIZE, objects).record_status(Status.FINISHED))
     return record.image_path
 
@@ -111,9 +122,11 @@ def measure_median(actions, idle_seconds=0.0):
 class MaskCountDriver:
     repetition_count = 9
 
-    def __init__(self):
+    def __init__(self, shows_boxes=True):
         self.window = MainWindow(WindowContext())
+        self.window.context.settings.setValue("model/improves_automatically", False)
         self.editor, self.canvas = self.window.editor, self.window.editor.canvas
+        self.editor.side_panel.display_panel.change_style(shows_boxes=shows_boxes)
         self.open_image = self.window.open_path
         self.undo_edit = self.editor.commands.actions["undo"].trigger
 
@@ -128,7 +141,7 @@ class MaskCountDriver:
 
     def open_at_full_resolution(self, path):
         self.open_image(path)
-        while self.editor.loader.full_pixels is None:
+        while self.editor.loader.raster is None:
             process_events(0.001)
 
 
@@ -197,7 +210,9 @@ def measure_extended_actions(driver, create_image, points):
     for suffix, has_density in (("", False), ("_with_density", True)):
         driver.editor.side_panel.display_panel.toggles["density"].setChecked(has_density)
         process_events(0.4)
-        times[f"pan{suffix}"] = measure_median(partial(canvas.pan_by, QPointF(3 * (-1) ** i, 0)) for i in range(60))
+        canvas.fit_image()
+        process_events(0.1)
+        times[f"pan{suffix}"] = measure_median(partial(canvas.pan_by, offset) for offset in PAN_OFFSETS)
         times[f"zoom{suffix}"] = measure_median(
             partial(canvas.zoom_by, 1.02 ** (1 if i < 30 else -1)) for i in range(60)
         )
@@ -209,10 +224,9 @@ def measure_extended_actions(driver, create_image, points):
     session.apply_edit(Annotation(IMAGE_SIZE, session.annotation.objects, status=Status.DRAFT))
     candidates = np.concatenate([points, generate_points(len(points), seed=1)])
     scores, count = np.repeat([0.9, 0.1], len(points)), len(candidates)
-    columns = np.zeros(count, int), np.full((count, 2), OBJECT_SIDE), np.ones((count, 1)), scores[:, None].repeat(8, 1)
-    session.set_proposal(
-        Proposal(IMAGE_SIZE, (LABEL,), (OBJECT_SIDE,), candidates, scores, *columns, np.ones((1, 3, 4)))
-    )
+    columns = np.zeros(count, int), generate_sizes(count), np.ones((count, 1)), scores[:, None].repeat(8, 1)
+    proposal = Proposal(IMAGE_SIZE, (LABEL,), (OBJECT_SIDE,), candidates, scores, *columns, np.ones((1, 3, 4)))
+    session.set_snapshot(Snapshot(proposal))
     process_events(0.5)
     return times | {f"{action}_with_proposal": value for action, value in measure_edits(driver).items()}
 
@@ -246,7 +260,7 @@ def run_benchmark(root, arguments, print_row):
     create_image = partial(write_image, root, generate_jpeg())
     for point_count in arguments.point_counts:
         points = generate_points(point_count)
-        driver = MaskCountDriver()
+        driver = MaskCountDriver(arguments.view == "boxes")
         times = measure_shared_actions(driver, create_image, points)
         if arguments.extended:
             times |= measure_extended_actions(driver, create_image, points)
@@ -268,6 +282,7 @@ def main():
     parser.add_argument("--json", action="store_true", help="print one JSON object per line")
     parser.add_argument("--extended", action="store_true", help="also time pan, zoom, launch and a large directory")
     parser.add_argument("--without-labelme", action="store_true", help="time only MaskCount")
+    parser.add_argument("--view", choices=("boxes", "points"), default="boxes", help="how objects are shown")
     parser.add_argument("--point-counts", type=int, nargs="+", default=[2000, 10_000])
     arguments = parser.parse_args()
     if sys.platform == "linux" and not os.environ.get("DISPLAY"):

@@ -18,7 +18,7 @@ import numpy as np
 from PIL import Image
 from PySide6.QtCore import QEvent, Qt
 from PySide6.QtTest import QTest
-from PySide6.QtWidgets import QApplication
+from PySide6.QtWidgets import QApplication, QInputDialog
 
 from maskcount.app.cli.output import ResultPrinter
 from maskcount.app.window.context import WindowContext
@@ -63,6 +63,7 @@ def run_soak(directory, image_count, counter_factory=DEFAULT_COUNTER_FACTORY):
     """Yield a row of COLUMNS after each tenth of the images. Raises AssertionError on a lost edit or a leak."""
     corners, initial_threads = write_images(directory, image_count), set(threading.enumerate())
     window = MainWindow(WindowContext(counter_factory=counter_factory))
+    window.context.settings.setValue("model/improves_automatically", False)
     editor, expected_counts = window.editor, {}
     canvas, session = editor.canvas, editor.session
 
@@ -70,7 +71,7 @@ def run_soak(directory, image_count, counter_factory=DEFAULT_COUNTER_FACTORY):
         return canvas.viewport.map_point(point).toPoint()
 
     def is_settled():
-        return not editor.proposer.is_running and editor.rescorer.is_idle
+        return not editor.proposer.is_running and not editor.learning.is_running
 
     try:
         window.show()
@@ -79,6 +80,7 @@ def run_soak(directory, image_count, counter_factory=DEFAULT_COUNTER_FACTORY):
         wait_until(lambda: session.record)
         QTest.mousePress(canvas, Qt.MouseButton.LeftButton, pos=map_point(corners[0]))
         QTest.mouseRelease(canvas, Qt.MouseButton.LeftButton, pos=map_point(corners[1]))
+        editor.findChild(QInputDialog).reject()
         for index in range(1, image_count + 1):
             wait_until(is_settled)
             assert session.proposal is not None, editor.proposer.failure
@@ -103,7 +105,7 @@ def run_soak(directory, image_count, counter_factory=DEFAULT_COUNTER_FACTORY):
         assert annotation.is_finished and annotation.counts == counts, record
     assert not set(threading.enumerate()) - initial_threads
     assert not multiprocessing.active_children()
-    assert len(list(directory.iterdir())) == 2 * image_count, "a lock or a temporary file is left"
+    assert len(list(directory.iterdir())) == 2 * image_count + 1, "a lock or a temporary file is left"
 
 
 def main():

@@ -66,7 +66,7 @@ class MainWindow(QMainWindow):
         self._is_shut_down = False
         self.notices = NoticeBar()
         self.model_menu = ModelMenu(context, self)
-        self.editor = AnnotateWorkspace(context, self.notices)
+        self.editor = AnnotateWorkspace(context)
         self.welcome_page = WelcomePage(context.list_recent_directories())
         self.workspaces: dict[str, QWidget] = {"Annotate": self.editor}
         self._pages = QStackedWidget()

@@ -9,11 +9,11 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 from PySide6.QtCore import QLineF, QPointF, QRect, QRectF, Qt
-from PySide6.QtGui import QColor, QPainter, QPainterPath, QPen, QPixmap, QPolygonF
+from PySide6.QtGui import QColor, QFontMetrics, QGuiApplication, QPainter, QPainterPath, QPen, QPixmap, QPolygonF
 from shiboken6 import Shiboken
 
 from ....annotation.objects import BoolArray, FloatArray
-from .viewport import Viewport
+from .viewport import Point, Viewport
 
 OUTLINE_COLOR = QColor(0, 0, 0, 215)
 _MIN_RADIUS, _MAX_RADIUS = 2.5, 22.0
@@ -228,4 +228,28 @@ class BoxLayer:
         painter.restore()
 
 
-type Layer = MarkerLayer | BoxLayer
+@dataclass(frozen=True)
+class TextLayer:
+    """A caption whose bottom is centered `offset` widget pixels above the image position `point`."""
+
+    point: Point
+    text: str
+    offset: float = 4.0
+
+    def _get_rect(self, viewport: Viewport) -> QRect:
+        rect = QFontMetrics(QGuiApplication.font()).boundingRect(self.text).adjusted(-6, -2, 6, 2)
+        rect.moveCenter((viewport.map_point(self.point) - QPointF(0, self.offset + rect.height() / 2)).toPoint())
+        return rect
+
+    def compute_dirty_rect(self, previous: Layer | None, viewport: Viewport) -> QRect:
+        if previous == self:
+            return QRect()
+        return self._get_rect(viewport) | (previous.compute_dirty_rect(None, viewport) if previous else QRect())
+
+    def paint(self, painter: QPainter, viewport: Viewport, clip: QRect) -> None:
+        painter.fillRect(self._get_rect(viewport), OUTLINE_COLOR)
+        painter.setPen(Qt.GlobalColor.white)
+        painter.drawText(self._get_rect(viewport), Qt.AlignmentFlag.AlignCenter, self.text)
+
+
+type Layer = MarkerLayer | BoxLayer | TextLayer

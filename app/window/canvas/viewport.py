@@ -8,11 +8,9 @@ from numpy.typing import ArrayLike
 from PySide6.QtCore import QPointF, QRectF
 from PySide6.QtGui import QPolygonF
 
+from ....annotation.objects import Box as Box
 from ....annotation.objects import FloatArray
-
-type Point = tuple[float, float]
-type Box = tuple[float, float, float, float]
-"""x1, y1, x2, y2 in image pixels."""
+from ....annotation.objects import Point as Point
 
 
 def span_box(first: Point, second: Point) -> Box:

@@ -5,9 +5,9 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from PySide6.QtCore import QObject, Qt
+from PySide6.QtCore import Qt
 from PySide6.QtGui import QAction, QActionGroup
-from PySide6.QtWidgets import QMenu, QToolBar
+from PySide6.QtWidgets import QMenu, QToolBar, QToolButton
 
 from ....annotation import edits
 from ....annotation.model import Annotation, Status
@@ -19,6 +19,7 @@ from .labelme_launcher import find_labelme_command, start_labelme
 from .labels import LabelController
 from .navigator import Navigator
 from .proposer import Proposer
+from .quick_check_controller import QuickCheckController
 from .session import LABEL_KEY_COUNT, Tool
 from .side_panel import SidePanel
 from .spot_navigator import SpotNavigator
@@ -34,17 +35,19 @@ _TOOL_COMMANDS = {
     Tool.INCLUDE: ("&Include Region", "R", "Ctrl+N"),
     Tool.EXCLUDE: ("E&xclude Region", "Shift+R"),
     Tool.COMMENT: ("&Comment", "K"),
+    Tool.SCALE: ("Scale L&ine", "Shift+S"),
 }
+# Icon name -> the text beside the icon.
 _TOOLBAR_GROUPS = (
-    ("previous", "next"),
-    ("undo", "redo"),
-    tuple(tool.value for tool in Tool),
-    ("sweep", "uncertain"),
-    ("fit", "magnifier"),
+    {"previous": "", "next": ""},
+    {"undo": "", "redo": ""},
+    {"point": "Points", "box": "Exemplar", "negative": "Not this", "erase": "Erase", "include": "Region"},
+    {"uncertain": "Quick check", "sweep": "Sweep"},
+    {"extents": "Boxes", "fit": ""},
 )
 
 
-class EditorCommands(QObject):
+class EditorCommands:
     def __init__(
         self,
         context: WindowContext,
@@ -53,10 +56,10 @@ class EditorCommands(QObject):
         proposer: Proposer,
         sweep: Sweep,
         labels: LabelController,
+        checker: QuickCheckController,
         side_panel: SidePanel,
         image_list: ImageListPanel,
     ) -> None:
-        super().__init__()
         self._context = context
         self._canvas = canvas
         self._session = canvas.session
@@ -64,6 +67,7 @@ class EditorCommands(QObject):
         self._proposer = proposer
         self._sweep = sweep
         self._labels = labels
+        self._checker = checker
         self._side_panel = side_panel
         self._image_list = image_list
         self._spot_navigator = SpotNavigator(canvas.session, canvas.focus_point)
@@ -86,13 +90,22 @@ class EditorCommands(QObject):
         self._session.tool_changed.connect(self._show_state)
         self._sweep.changed.connect(self._show_state)
         self._session.changed.connect(self._show_state)
-        labels.rewrite_ended.connect(self._show_state, Qt.ConnectionType.QueuedConnection)
         self._show_state()
 
     def fill_toolbar(self, toolbar: QToolBar) -> None:
         for names in _TOOLBAR_GROUPS:
-            toolbar.addActions([self.actions[name] for name in names])
+            for name, text in names.items():
+                toolbar.addAction(self.actions[name])
+                if text and isinstance(button := toolbar.widgetForAction(self.actions[name]), QToolButton):
+                    self.actions[name].setIconText(text)
+                    button.setToolButtonStyle(Qt.ToolButtonStyle.ToolButtonTextBesideIcon)
             toolbar.addSeparator()
+
+    def set_simplified(self, is_simplified: bool) -> None:
+        """Hide the tools that checking a count by eye does not need."""
+        self._session.set_tool(Tool.POINT)
+        for tool in set(Tool) - {Tool.POINT, Tool.ERASE}:
+            self.actions[tool.value].setVisible(not is_simplified)
 
     def _create_menu(self, title: str, commands: list[Command | None]) -> QMenu:
         menu = fill_menu(QMenu(title, self._canvas), commands)
@@ -130,6 +143,7 @@ class EditorCommands(QObject):
             Command("Smaller Brush", partial(self._canvas.scale_brush, 0.8), ("[",)),
             Command("Larger Brush", partial(self._canvas.scale_brush, 1.25), ("]",)),
             None,
+            Command("Si&zes…", self._side_panel.show_sizes, ("Z",)),
             Command("Background &Words…", self._side_panel.edit_background_words),
         ]
 
@@ -145,7 +159,9 @@ class EditorCommands(QObject):
             Command("&Previous Image", partial(navigator.open_neighbor, -1), ("A", "Ctrl+Shift+A"), "previous"),
             Command("&Search Images", self._image_list.search_field.setFocus, ("/",)),
             None,
-            Command("Next &Uncertain Spot", self._spot_navigator.show_next_spot, ("U",), "uncertain"),
+            Command("Next &Uncertain Spot", self._spot_navigator.show_next_spot, ("U",)),
+            Command("&Quick Check", partial(self._checker.start, is_grid=False), ("V",), "uncertain"),
+            Command("Quick Check as a &Grid", partial(self._checker.start, is_grid=True), ("Shift+V",)),
             Command("S&weep Cell by Cell", self._set_sweeping, ("W",), "sweep", is_checkable=True),
             Command("Check Off the Cell", navigator.check_cell, ("Space",)),
             Command("Skip to the Next Cell", partial(sweep.move_by, 1), ("PgDown",)),
@@ -154,16 +170,32 @@ class EditorCommands(QObject):
         ]
 
     def _list_view_commands(self) -> list[Command | None]:
-        canvas, toggles = self._canvas, self._side_panel.display_panel.toggles
+        canvas, panel, toggles = self._canvas, self._side_panel.display_panel, self._side_panel.display_panel.toggles
         return [
             Command("&Fit to Window", canvas.fit_image, ("Ctrl+F", "F"), "fit"),
             Command("&Actual Size", lambda: canvas.zoom_by(1 / canvas.viewport.scale), ("Ctrl+0",)),
             Command("Zoom &In", partial(canvas.zoom_by, 1.5), ("Ctrl++", "+", "Ctrl+=", "=")),
             Command("Zoom &Out", partial(canvas.zoom_by, 1 / 1.5), ("Ctrl+-", "-")),
             None,
-            Command("Toggle &Points", toggles["points"].toggle, ("T",)),
+            Command(
+                "B&oxes Instead of Points",
+                lambda is_on: panel.change_style(shows_boxes=is_on),
+                ("O",),
+                "extents",
+                is_checkable=True,
+            ),
+            Command(
+                "&Weak Candidates",
+                lambda is_on: panel.change_style(shows_weak_candidates=is_on),
+                ("I",),
+                "weak",
+                is_checkable=True,
+            ),
+            Command("&Color of the Label…", panel.choose_label_color),
+            None,
+            Command("Toggle Mar&kers", toggles["points"].toggle, ("T",)),
             Command("Toggle &Density", toggles["density"].toggle, ("G",)),
-            Command("Toggle &Background", toggles["background"].toggle, ("Shift+G",)),
+            Command("Toggle &Background Mask", toggles["background"].toggle, ("Shift+G",)),
             Command("Toggle &Uncertainty", toggles["uncertainty"].toggle, ("Shift+U",)),
             Command("&Magnifier", canvas.set_magnifier_enabled, ("M",), "magnifier", is_checkable=True),
             Command("Toggle Mi&nimap", lambda: canvas.set_minimap_enabled(not canvas.minimap.is_enabled), ("Shift+M",)),
@@ -171,6 +203,8 @@ class EditorCommands(QObject):
 
     def _show_state(self) -> None:
         self.actions[self._session.tool.value].setChecked(True)
+        self.actions["extents"].setChecked(self._session.style.shows_boxes)
+        self.actions["weak"].setChecked(self._session.style.shows_weak_candidates)
         self.actions["sweep"].setChecked(bool(self._sweep.cells))
         document, history = self._session.document, self._labels.history
         can_undo_rename = self._is_at_rename and history.undo_description is not None
@@ -205,6 +239,7 @@ class EditorCommands(QObject):
 
     def _activate_label(self, index: int) -> None:
         if index < len(self._session.labels):
+            self._session.select(self._canvas.get_target())
             self._session.activate_label(self._session.labels[index])
 
     def _cancel(self) -> None:

@@ -7,27 +7,33 @@ from PySide6.QtGui import QColor, QFont, QFontMetricsF, QMouseEvent, QPainter, Q
 from PySide6.QtWidgets import QWidget
 
 from .overlays import OverlayController
+from .proposer import Proposer
 from .session import EditorSession
 
 _ROW_HEIGHT = 70
 _COMPACT_ROW_HEIGHT = 52
+_TOTAL_HEIGHT = 24
 _MAX_SPACIOUS_ROW_COUNT = 3
 
 
 class CountDisplay(QWidget):
     rename_requested = Signal(str)
 
-    def __init__(self, session: EditorSession, overlays: OverlayController) -> None:
+    def __init__(self, session: EditorSession, overlays: OverlayController, proposer: Proposer) -> None:
         super().__init__()
         self._session = session
         self._overlays = overlays
+        self._proposer = proposer
+        self.total = ""
+        """The count over all labels, if there are several."""
         self.rows: list[tuple[str, str, str]] = []
         """Per label: its name, its count and its prediction interval, as displayed."""
-        self._active_label = ""
+        self._shown: object = None
         self.setToolTip(
             "<p>Confirmed and proposed objects. The true count is in the range nine times out of ten.</p>"
             "<p>Click a label to use it, double-click to rename it.</p>"
         )
+        proposer.state_changed.connect(self._update_rows)
         session.changed.connect(self._update_rows)
         overlays.margins_changed.connect(self._update_rows)
 
@@ -36,14 +42,19 @@ class CountDisplay(QWidget):
         return _ROW_HEIGHT if len(self.rows) <= _MAX_SPACIOUS_ROW_COUNT else _COMPACT_ROW_HEIGHT
 
     def _update_rows(self) -> None:
-        rows = []
-        for label, count in self._session.counts.items():
-            below, above = self._overlays.margins.get(label, (0, 0))
-            interval = f"({max(count - below, 0):,}–{count + above:,})" if below or above else ""
-            rows.append((label, f"{count:,}", interval))
-        if (rows, self._session.active_label) != (self.rows, self._active_label):
-            self.rows, self._active_label = rows, self._session.active_label
-            self.setFixedHeight(len(rows) * self._row_height)
+        session, counts = self._session, self._session.counts
+        is_counting = self._proposer.is_running and (session.snapshot is None or session.snapshot.result is None)
+        self.rows = [
+            (label, "", "counting…")
+            if is_counting
+            else (label, f"{count:,}", self._overlays.format_interval(label, count))
+            for label, count in counts.items()
+        ]
+        self.total = "" if len(counts) == 1 else "…" if is_counting else f"{sum(counts.values()):,}"
+        shown = self.rows, session.active_label, session.style
+        if shown != self._shown:
+            self._shown = shown
+            self.setFixedHeight(len(self.rows) * self._row_height + (_TOTAL_HEIGHT if self.total else 0))
             self.update()
 
     def _get_label(self, event: QMouseEvent) -> str:
@@ -64,10 +75,16 @@ class CountDisplay(QWidget):
             for index in range(len(self.rows)):
                 rect = QRectF(1, index * self._row_height + 1, self.width() - 2, self._row_height - 5)
                 self._paint_row(painter, index, rect)
+            if self.total:
+                font = self.font()
+                font.setWeight(QFont.Weight.DemiBold)
+                painter.setFont(font)
+                rect = QRectF(47, self.height() - _TOTAL_HEIGHT, self.width() - 47, _TOTAL_HEIGHT)
+                painter.drawText(rect, Qt.AlignmentFlag.AlignVCenter, f"Total  {self.total}")
 
     def _paint_row(self, painter: QPainter, index: int, rect: QRectF) -> None:
         (label, count, interval), palette = self.rows[index], self.palette()
-        is_active = label == self._active_label and len(self.rows) > 1
+        is_active = label == self._session.active_label and len(self.rows) > 1
         painter.setPen(QPen(palette.accent(), 2) if is_active else Qt.PenStyle.NoPen)
         painter.setBrush(palette.base())
         painter.drawRoundedRect(rect, 7, 7)
@@ -87,7 +104,7 @@ class CountDisplay(QWidget):
         large_font.setPixelSize(int(rect.height() * 0.52))
         large_font.setWeight(QFont.Weight.DemiBold)
         baseline = rect.bottom() - rect.height() * 0.16
-        interval_left = text_rect.left() + QFontMetricsF(large_font).horizontalAdvance(count) + 8
+        interval_left = text_rect.left() + QFontMetricsF(large_font).horizontalAdvance(count) + (8 if count else 0)
         painter.drawText(QPointF(interval_left, baseline), interval)
         painter.setFont(large_font)
         painter.setPen(palette.text().color())

@@ -1,15 +1,17 @@
 """What the editor paints over the markers: regions, checked cells, comments, the minimap and the magnifier."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
-from PySide6.QtCore import QPointF, QRect, QRectF, QSize, Qt
-from PySide6.QtGui import QColor, QImage, QPainter, QPainterPath, QPen, QPolygonF
+from PySide6.QtCore import QPoint, QPointF, QRect, QRectF, QSize, Qt
+from PySide6.QtGui import QColor, QImage, QLinearGradient, QPainter, QPainterPath, QPen, QPolygonF
 
 from ....annotation.model import Annotation, Comment
 from ....annotation.regions import Region
+from ....annotation.sizes import ScaleLine
 from ..canvas.background import Background
-from ..canvas.markers import OUTLINE_COLOR
-from ..view import Box, Viewport
+from ..canvas.markers import OUTLINE_COLOR, TextLayer
+from ..canvas.viewport import Box, Viewport
 from .scene import NEGATIVE_COLOR
 
 _COMMENT_RADIUS = 10
@@ -19,6 +21,7 @@ _MINIMAP_SIDE = 140
 _MAGNIFIER_SIDE = 240
 _MAGNIFICATION = 4
 _INSET_MARGIN = 12
+_LEGEND_SIZE = QSize(200, 56)
 MINIMAP_EXTENT = _MINIMAP_SIDE + _INSET_MARGIN
 
 
@@ -97,6 +100,44 @@ def paint_comments(painter: QPainter, viewport: Viewport, comments: Sequence[Com
             painter.drawPath(path)
             painter.setPen(QColor("#1c2026"))
             painter.drawText(rect, Qt.AlignmentFlag.AlignCenter, str(number))
+
+
+def paint_scale_line(painter: QPainter, viewport: Viewport, line: ScaleLine) -> None:
+    painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+    paint_outline(painter, viewport.map_polygon([line.start, line.end]), "#ffffff")
+    middle = (line.start[0] + line.end[0]) / 2, (line.start[1] + line.end[1]) / 2
+    TextLayer(middle, f"{line.length:g} {line.unit}").paint(painter, viewport, QRect())
+
+
+@dataclass(frozen=True)
+class Legend:
+    title: str
+    low_text: str
+    high_text: str
+    colors: tuple[QColor, ...]
+    """From low to high."""
+
+
+def get_legend_rect(view: Viewport, index: int) -> QRect:
+    """Legends are stacked upward from the bottom left corner."""
+    top = view.size[1] - (index + 1) * (_LEGEND_SIZE.height() + _INSET_MARGIN)
+    return QRect(QPoint(_INSET_MARGIN, top), _LEGEND_SIZE)
+
+
+def paint_legend(painter: QPainter, rect: QRect, legend: Legend) -> None:
+    inner = rect.adjusted(8, 3, -8, -3)
+    bar = QRectF(inner.left(), inner.center().y() - 4, inner.width(), 9)
+    gradient = QLinearGradient(bar.topLeft(), bar.topRight())
+    for index, color in enumerate(legend.colors):
+        gradient.setColorAt(index / (len(legend.colors) - 1), color)
+    painter.fillRect(rect, QColor("#23262b"))
+    painter.fillRect(bar, QColor("#8b929c"))
+    painter.fillRect(bar, gradient)
+    painter.setPen(Qt.GlobalColor.white)
+    flags = Qt.AlignmentFlag
+    painter.drawText(inner, flags.AlignTop, legend.title)
+    painter.drawText(inner, flags.AlignBottom, legend.low_text)
+    painter.drawText(inner, flags.AlignBottom | flags.AlignRight, legend.high_text)
 
 
 def _paint_frame(painter: QPainter, rect: QRect) -> None:

@@ -1,20 +1,27 @@
-"""Toggles with opacity for the points and the overlays, and the image's brightness and contrast."""
+"""Toggles with opacity for the markers and the overlays, the markers' style, and the image's tone."""
 
+import json
+import math
+from dataclasses import asdict, replace
 from functools import partial
+from typing import Any
 
 from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QCheckBox, QGridLayout, QSlider, QWidget
+from PySide6.QtGui import QColor
+from PySide6.QtWidgets import QCheckBox, QColorDialog, QGridLayout, QSlider, QWidget
 
+from ....annotation.labels import get_label_key
 from ..context import WindowContext
 from ..theme import create_label
 from .editor_canvas import EditorCanvas
 from .overlays import OverlayController
+from .session import MarkerStyle
 
 # Name -> title, tooltip and default opacity in percent.
 _LAYERS = {
-    "points": ("Points", "Circles are confirmed, diamonds are proposed (T)", 100),
+    "points": ("Markers", "Circles are confirmed, diamonds are proposed (T)", 100),
     "density": ("Density", "Where the counted objects are (G)", 55),
-    "background": ("Background", "Darkens what the model takes for background (Shift+G)", 70),
+    "background": ("Mask", "The background mask: darkens what the model takes for background (Shift+G)", 70),
     "uncertainty": ("Uncertainty", "Where the model is least sure (Shift+U)", 70),
 }
 
@@ -32,7 +39,10 @@ class DisplayPanel(QWidget):
         super().__init__()
         self._settings = context.settings
         self._canvas = canvas
+        self._session = canvas.session
         self._overlays = overlays
+        style = json.loads(str(self._settings.value("editor/marker_style", "{}")))
+        self._session.set_style(MarkerStyle(**style))
         context.closing.connect(self._save_settings)
         self.toggles: dict[str, QCheckBox] = {}
         self.sliders: dict[str, QSlider] = {}
@@ -56,12 +66,35 @@ class DisplayPanel(QWidget):
             slider.valueChanged.connect(self._apply_tone)
             layout.addWidget(create_label(title), row, 0)
             layout.addWidget(slider, row, 1)
+        slider = self.sliders["size"] = _create_slider(
+            -100, round(100 * math.log2(self._session.style.size_factor)), "Marker size"
+        )
+        slider.valueChanged.connect(lambda value: self.change_style(size_factor=2 ** (value / 100)))
+        layout.addWidget(create_label("Marker size"), layout.rowCount(), 0)
+        layout.addWidget(slider, layout.rowCount() - 1, 1)
 
-    def reset_tone(self) -> None:
+    def change_style(self, **values: Any) -> None:
+        """`values` are fields of MarkerStyle."""
+        self._session.set_style(replace(self._session.style, **values))
+
+    def choose_label_color(self) -> None:
+        label = self._session.active_label
+        dialog = QColorDialog(QColor(self._session.get_color(label)), self)
+        dialog.setWindowTitle(f"Color of “{label}”")
+        dialog.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        dialog.colorSelected.connect(
+            lambda color: self.change_style(colors={**self._session.style.colors, get_label_key(label): color.name()})
+        )
+        dialog.open()
+
+    def reset_display(self) -> None:
+        self.change_style(colors={})
+        self.sliders["size"].setValue(0)
         self.sliders["brightness"].setValue(0)
         self.sliders["contrast"].setValue(0)
 
     def _save_settings(self) -> None:
+        self._settings.setValue("editor/marker_style", json.dumps(asdict(self._session.style)))
         for name, toggle in self.toggles.items():
             self._settings.setValue(f"layers/{name}_shown", toggle.isChecked())
             self._settings.setValue(f"layers/{name}_opacity", self.sliders[name].value())

@@ -13,9 +13,10 @@ from ..canvas.image_canvas import DRAG_THRESHOLD, ImageCanvas
 from ..canvas.markers import OUTLINE_COLOR, Layer, MarkerLayer, MarkerShape, compute_bounding_rect
 from ..canvas.viewport import Box, Point
 from . import decorations, scene
+from .hit_testing import Hit, find_hit
 from .region_tool import VERTEX_RADIUS, RegionTool
 from .session import EditorSession, Tool
-from .tools import Drag, EraseDrag, Preview, handle_click, start_drag
+from .tools import Drag, EraseDrag, LineDrag, Preview, handle_click, start_drag
 
 _READABLE_OBJECT_SIDE = 44
 """In widget pixels."""
@@ -26,6 +27,8 @@ _PAN_DIRECTIONS = {Qt.Key.Key_Left: (1, 0), Qt.Key.Key_Right: (-1, 0), Qt.Key.Ke
 class EditorCanvas(ImageCanvas):
     comment_requested = Signal(object)
     """The Point."""
+    line_drawn = Signal(object, object)
+    """The two end Points of a scale line."""
     pointer_moved = Signal()
 
     def __init__(self, session: EditorSession) -> None:
@@ -42,6 +45,7 @@ class EditorCanvas(ImageCanvas):
         self._left_press: QPointF | None = None
         self._drag: Drag | None = None
         self._preview = Preview()
+        self.legends: list[decorations.Legend] = []
         self._decorated: object = None
         self._layer_groups: dict[str, dict[str, Layer]] = {"annotation": {}, "flash": {}, "selection": {}, "hover": {}}
         self._flash_timer = QTimer(self, singleShot=True, interval=_FLASH_MILLISECONDS)
@@ -83,6 +87,11 @@ class EditorCanvas(ImageCanvas):
         self.minimap.is_enabled = is_enabled
         self.update()
 
+    def set_legends(self, legends: list[decorations.Legend]) -> None:
+        if legends != self.legends:
+            self.legends = legends
+            self.update()
+
     def set_current_cell(self, cell: Box | None) -> None:
         self._current_cell = cell
         self.update()
@@ -112,12 +121,8 @@ class EditorCanvas(ImageCanvas):
         previous, self._preview = self._preview, preview
         if previous.vertices or preview.vertices:
             self.update(compute_bounding_rect(np.array([*previous.vertices, *preview.vertices]), self.viewport, 12))
-        layers = {}
-        if preview.objects:
-            side = self.session.get_object_side(preview.objects.labels[0])
-            layers = scene.create_highlight_layers("hover", preview.objects, side, MarkerShape.CIRCLE)
-        if layers or self._layer_groups["hover"]:
-            self._set_layer_group("hover", layers)
+        if preview.layers or previous.layers:
+            self._set_layer_group("hover", dict(preview.layers))
 
     def _set_layer_group(self, name: str, layers: dict[str, Layer]) -> None:
         self._layer_groups[name] = layers
@@ -131,7 +136,8 @@ class EditorCanvas(ImageCanvas):
     def _show_session(self) -> None:
         annotation = self.session.annotation
         self._set_layer_group("annotation", scene.create_annotation_layers(self.session) if self.pyramid else {})
-        decorated = annotation.regions, annotation.checked_cells, annotation.comments
+        self._show_selection()
+        decorated = annotation.regions, annotation.checked_cells, annotation.comments, annotation.scale_line
         if decorated != self._decorated:
             self._decorated = decorated
             self.update()
@@ -141,24 +147,31 @@ class EditorCanvas(ImageCanvas):
             self._update_hover()
 
     def _show_selection(self) -> None:
-        objects = self.session.selection.get_objects(self.session.annotation)
-        layers = scene.create_highlight_layers("selected", objects, self.session.get_object_side(), MarkerShape.SQUARE)
-        self._set_layer_group("selection", layers)
+        layers = scene.create_highlight_layers(self.session, "selected", self.session.selection, MarkerShape.SQUARE)
+        if layers or self._layer_groups["selection"]:
+            self._set_layer_group("selection", layers)
 
-    def _find_hit(self, point: Point | None) -> scene.Hit | None:
+    def _find_hit(self, point: Point | None) -> Hit | None:
         if point is None or not self._are_points_shown or self.session.tool.draws_regions or self.pyramid is None:
             return None
-        return scene.find_hit(self.session, point, self.viewport.scale)
+        return find_hit(self.session, point, self.viewport.scale)
 
     def _update_hover(self) -> None:
-        point = self.cursor_point
-        hit = None if self.session.tool in (Tool.ERASE, Tool.COMMENT) else self._find_hit(point)
-        hovered = Preview(objects=hit.selection.get_objects(self.session.annotation)) if hit else None
-        self._show_preview(hovered or self.region_tool.get_preview(point))
-        shape = Qt.CursorShape.CrossCursor
-        if point and hit and hit.fixed_corner and self.session.tool in (Tool.POINT, Tool.SELECT):
-            is_falling = (point[0] - hit.fixed_corner[0]) * (point[1] - hit.fixed_corner[1]) > 0
-            shape = Qt.CursorShape.SizeFDiagCursor if is_falling else Qt.CursorShape.SizeBDiagCursor
+        point, tool, shape = self.cursor_point, self.session.tool, Qt.CursorShape.CrossCursor
+        if (
+            point is None
+            or self.pyramid is None
+            or tool.draws_regions
+            or tool in (Tool.ERASE, Tool.COMMENT, Tool.SCALE)
+        ):
+            self._show_preview(self.region_tool.get_preview(point))
+        else:
+            hit = self._find_hit(point)
+            self._show_preview(
+                Preview(layers=scene.create_cursor_layers(self.session, point, hit, self.viewport.scale))
+            )
+            if hit and any(hit.edges) and tool in (Tool.POINT, Tool.SELECT):
+                shape = _select_resize_cursor(*hit.edges)
         if self.cursor().shape() != shape:
             self.setCursor(shape)
 
@@ -192,7 +205,10 @@ class EditorCanvas(ImageCanvas):
 
     @override
     def get_fixed_region(self) -> QRegion:
-        return self._get_cursor_region() | self.minimap.get_rect(self.viewport)
+        region = self._get_cursor_region() | self.minimap.get_rect(self.viewport)
+        for index in range(len(self.legends)):
+            region |= decorations.get_legend_rect(self.viewport, index)
+        return region
 
     @override
     def paint_foreground(self, painter: QPainter, clip: QRect) -> None:
@@ -206,6 +222,8 @@ class EditorCanvas(ImageCanvas):
                 decorations.paint_regions(painter, viewport, annotation, with_handles=self.session.tool.draws_regions)
             if self._current_cell:
                 decorations.paint_current_cell(painter, viewport, self._current_cell)
+            if line := annotation.scale_line:
+                decorations.paint_scale_line(painter, viewport, line)
             decorations.paint_comments(painter, viewport, annotation.comments)
         painter.setRenderHint(QPainter.RenderHint.Antialiasing)
         if self._preview.vertices:
@@ -215,6 +233,8 @@ class EditorCanvas(ImageCanvas):
             for pen in (QPen(OUTLINE_COLOR, 3), QPen(Qt.GlobalColor.white, 1)):
                 painter.setPen(pen)
                 painter.drawEllipse(self._cursor, self.brush_radius, self.brush_radius)
+        for index, legend in enumerate(self.legends):
+            decorations.paint_legend(painter, decorations.get_legend_rect(viewport, index), legend)
         self.minimap.paint(painter, viewport, clip, annotation.checked_cells)
         if self._cursor is not None and self._is_magnifier_enabled:
             decorations.paint_magnifier(painter, viewport, self._cursor, self.background, self.paint_layers)
@@ -238,7 +258,7 @@ class EditorCanvas(ImageCanvas):
         self._start_drag(event)
         if self._drag:
             self._show_preview(self._drag.move_to(self.viewport.map_to_image(event.position())))
-        else:
+        elif not event.buttons():
             self._update_hover()
 
     def _start_drag(self, event: QMouseEvent) -> None:
@@ -250,6 +270,8 @@ class EditorCanvas(ImageCanvas):
             self._drag = self.region_tool.start_drag(start, VERTEX_RADIUS / scale)
         elif self.session.tool is Tool.ERASE:
             self._drag = EraseDrag(self.session, start, self.brush_radius / scale)
+        elif self.session.tool is Tool.SCALE:
+            self._drag = LineDrag(self.session, start, self.line_drawn.emit)
         else:
             self._drag = start_drag(self.session, start, self._find_hit(start), is_shift_held=_is_shift_held(event))
 
@@ -273,7 +295,9 @@ class EditorCanvas(ImageCanvas):
         elif self.session.tool is Tool.COMMENT:
             self.comment_requested.emit(self.clip_point(start))
         else:
-            handle_click(self.session, start, self._find_hit(start), is_shift_held=_is_shift_held(event))
+            handle_click(
+                self.session, start, self._find_hit(start), self.viewport.scale, is_shift_held=_is_shift_held(event)
+            )
         self._update_hover()
 
     @override
@@ -303,6 +327,12 @@ class EditorCanvas(ImageCanvas):
     @override
     def focusOutEvent(self, event: QFocusEvent) -> None:
         self.set_layers_visible(self._are_points_shown)
+
+
+def _select_resize_cursor(left: bool, top: bool, right: bool, bottom: bool) -> Qt.CursorShape:
+    if (left or right) and (top or bottom):
+        return Qt.CursorShape.SizeFDiagCursor if left == top else Qt.CursorShape.SizeBDiagCursor
+    return Qt.CursorShape.SizeHorCursor if left or right else Qt.CursorShape.SizeVerCursor
 
 
 def _is_shift_held(event: QMouseEvent) -> bool:

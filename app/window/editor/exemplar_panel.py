@@ -10,7 +10,7 @@ from PySide6.QtWidgets import QFileDialog, QGridLayout, QMenu, QMessageBox, QToo
 
 from ....annotation import edits
 from ....annotation.exemplars import Exemplar, read_exemplars
-from ....inference.pipeline import DirectoryExemplar
+from ....inference.result import DirectoryExemplar
 from ..canvas.pyramid import convert_to_qimage
 from ..commands import Command, fill_menu
 from ..context import WindowContext

@@ -14,8 +14,7 @@ from ....inference.count_settings import (
     remove_exemplar,
     unpin_exemplar,
 )
-from ....inference.pipeline import DirectoryExemplar
-from ....inference.result import ImageResult
+from ....inference.result import DirectoryExemplar, ImageResult
 from ..directory import DirectoryState
 from ..tasks import BackgroundTask
 from .image_loader import ImageLoader

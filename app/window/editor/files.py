@@ -1,18 +1,22 @@
 """Connects the session to the disk: opening, autosave, the image's lock, and changes by other writers."""
 
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
 from PySide6.QtCore import QObject, QTimer, Signal
 
 from ....annotation.cache import LruCache
-from ....annotation.dataset import ImageRecord
+from ....annotation.dataset import ImageRecord, find_image_records
 from ....annotation.document import AnnotationDocument
 from ....annotation.errors import FileError
 from ....annotation.images import read_image_header
 from ....annotation.locks import REFRESH_INTERVAL_SECONDS, ImageLock
-from ....annotation.model import Annotation
+from ....annotation.model import Annotation, Status
+from ....annotation.signatures import get_file_signature
 from ....annotation.store import write_conflict_copy
 from ..directory import DirectoryState
 from ..tasks import BackgroundTask
@@ -32,9 +36,22 @@ def _acquire_lock(lock: ImageLock) -> str:
     return f"{lock.get_holder_name() or 'Another user'} has this image open, so it is read-only."
 
 
+def _get_file_identity(path: Path) -> object:
+    """Return the inode, size and modification time, which a rename keeps; None if the file is unreachable."""
+    signature = get_file_signature(path)
+    return signature and signature[:3]
+
+
+def _find_renamed_record(directory: Path, identity: object) -> ImageRecord | None:
+    records = find_image_records(directory)
+    return next((record for record in records if _get_file_identity(record.image_path) == identity), None)
+
+
 class FileController(QObject):
     conflict_found = Signal(str)
     """A sentence that names both versions."""
+    image_renamed = Signal(object)
+    """The ImageRecord under which the current image must be opened again."""
 
     def __init__(self, state: DirectoryState, session: EditorSession) -> None:
         super().__init__()
@@ -45,6 +62,7 @@ class FileController(QObject):
         self._documents = LruCache[ImageRecord, AnnotationDocument](_RETAINED_DOCUMENT_COUNT)
         self._lock: ImageLock | None = None
         self._lock_time = 0.0
+        self._image_identity: object = None
         self._is_readable = False
         self._has_own_edits = False
         self._editing_seconds = 0.0
@@ -79,6 +97,7 @@ class FileController(QObject):
         """After `suspend`, make `document` current. A `failure` makes it read-only, so the file stays untouched."""
         self._is_readable = record is not None and not failure
         self._has_own_edits = False
+        self._image_identity = record and _get_file_identity(record.image_path)
         self._session.open_document(record, document, failure)
         self._lock_image()
 
@@ -148,11 +167,33 @@ class FileController(QObject):
             return
         if not lock.is_held or time.monotonic() > self._lock_time + REFRESH_INTERVAL_SECONDS:
             self._renew_lock(lock)
-        self._task.submit(
-            lambda: self._state.store.is_changed_on_disk(record) and record.read_annotation(),
-            lambda annotation: annotation and self._load_external_change(record),
-            lambda _: None,  # If the new version is unreadable, the next save keeps it as a conflict copy.
-        )
+        # If a new version is unreadable, the next save keeps it as a conflict copy.
+        self._task.submit(partial(self._inspect_files, record), lambda react: react and react(), lambda _: None)
+
+    def _inspect_files(self, record: ImageRecord) -> Callable[[], None] | None:
+        """Run in the monitor thread, and return what the main thread has to do. Raises FileError."""
+        directory, identity = self._state.path, self._image_identity
+        if directory and identity and _get_file_identity(record.image_path) is None:
+            renamed = _find_renamed_record(directory, identity)
+            return partial(self._follow_rename, record, renamed) if renamed else None
+        if not self._state.store.is_changed_on_disk(record):
+            return None
+        record.read_annotation()
+        return partial(self._load_external_change, record)
+
+    def _follow_rename(self, old_record: ImageRecord, new_record: ImageRecord) -> None:
+        """Move the document, with its undo history and the edits that could not be written, to the new name."""
+        store, annotation = self._state.store, self._session.annotation
+        if old_record != self._session.record:
+            return
+        with suppress(FileError):
+            stored = store.load_annotation(new_record)
+            if annotation.status is not Status.NEW and (self._has_own_edits or stored.status is Status.NEW):
+                store.save_annotation(new_record, annotation)
+            self._state.discard_edits(old_record)
+            self._documents[new_record] = self._documents.pop(old_record) or self._session.document
+            self._state.refresh()
+            self.image_renamed.emit(new_record)
 
     def _load_external_change(self, record: ImageRecord) -> None:
         with suppress(FileError):
@@ -162,5 +203,4 @@ class FileController(QObject):
                 path = write_conflict_copy(record, record.encode_annotation(self._session.annotation))
                 text = f"Another program or person changed {record.annotation_path.name}. Their version is shown; "
                 self.conflict_found.emit(f"{text}yours is one undo away, and is kept as {path.name}.")
-            self.reload_annotation(record)
-            self._state.refresh()
+            self._state.announce_annotations([record])

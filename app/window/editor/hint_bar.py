@@ -5,23 +5,25 @@ from PySide6.QtWidgets import QProgressBar, QSizePolicy, QWidget
 
 from ....annotation.model import Status
 from ....annotation.objects import DEFAULT_LABEL
+from ....annotation.proposal import EXEMPLAR_COUNT
 from ..theme import create_label, create_tool_button
 from ..widgets.layout import create_row
 from .exemplars import ExemplarController
 from .proposer import Proposer
-from .session import RECOMMENDED_EXEMPLAR_COUNT, EditorSession, Tool
+from .session import EditorSession, Tool
 from .sweep import Sweep
 
 _MESSAGE_MILLISECONDS = 4000
-_REGION_STEPS = "then click the first corner or press Enter. Drag a corner to reshape; right-click to delete."
+_REGION_STEPS = "or click its corners and press Enter. Drag a corner to reshape; right-click to delete."
 _TOOL_HINTS = {
     Tool.BOX: "Drag a tight box around one typical object. Esc returns to points.",
     Tool.NEGATIVE: "Drag a box around something that must not be counted. Esc returns to points.",
     Tool.SELECT: "Drag a box to select points. Esc returns to points.",
     Tool.LASSO: "Draw around the points to select them. Esc returns to points.",
     Tool.ERASE: "Drag over points to delete them. [ and ] resize the brush; Esc returns to points.",
-    Tool.INCLUDE: f"Click the corners of the area to count, {_REGION_STEPS}",
-    Tool.EXCLUDE: f"Click the corners of the area to leave out, {_REGION_STEPS}",
+    Tool.INCLUDE: f"Drag over the area to count, {_REGION_STEPS}",
+    Tool.EXCLUDE: f"Drag over the area to leave out, {_REGION_STEPS}",
+    Tool.SCALE: "Drag a line along something of known length, as far from the camera as the objects are.",
     Tool.COMMENT: "Click the position to comment on.",
 }
 _CORRECTION_HINT = "Click a missed object to add it, right-click a wrong point to delete it. Enter finishes the image."
@@ -85,6 +87,8 @@ class HintBar(QWidget):
             return f"{len(session.selection):,} selected. Delete removes, C confirms, 1–9 relabels, Esc deselects."
         if session.tool in _TOOL_HINTS:
             return _TOOL_HINTS[session.tool]
+        if len(session.other_match_points) and not sweep.cells:
+            return "Should the objects with a pink ring be counted? Answer on the right."
         if session.snapshot and session.snapshot.changes and not sweep.cells and not session.is_complete:
             changes = session.snapshot.changes
             groups = {
@@ -115,8 +119,8 @@ class HintBar(QWidget):
             return _CORRECTION_HINT
         is_carried = any(entry.exemplar.label == session.active_label for entry in self._exemplars.shared)
         is_correcting = session.has_corrections
-        if not is_carried and 0 < box_count < RECOMMENDED_EXEMPLAR_COUNT and not is_correcting:
-            return f"Drag a box around another object ({box_count} of {RECOMMENDED_EXEMPLAR_COUNT})."
+        if not is_carried and 0 < box_count < EXEMPLAR_COUNT and not is_correcting:
+            return f"Drag a box around another object ({box_count} of {EXEMPLAR_COUNT})."
         if self._proposer.is_running:
             return "Counting… You can keep editing."
         if self._proposer.is_interrupted:
@@ -127,4 +131,4 @@ class HintBar(QWidget):
             return "Click each object, or drag a box around one to have the others found. Enter finishes the image."
         if not is_carried and not box_count and (session.proposal is None or len(session.labels) > 1):
             return f"Drag a tight box around one typical object{suffix}. Scroll to zoom in."
-        return _CORRECTION_HINT
+        return f"Drag an edge to fix a box. {_CORRECTION_HINT}" if session.style.shows_boxes else _CORRECTION_HINT

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, override
+from typing import TYPE_CHECKING, Any, override
 
 from PySide6.QtCore import QEvent, QPoint, QPointF, QRect, QRectF, QSize, Qt, QTimer, Signal
 from PySide6.QtGui import QColor, QKeyEvent, QPainter
@@ -13,7 +13,6 @@ from ....annotation.dataset import ImageRecord
 from ....annotation.errors import FileError
 from ....annotation.model import Status, get_user_name
 from ....annotation.project import Completeness
-from ....inference.pipeline import Pipeline
 from ....inference.uncertainty import estimate_expected_errors
 from ..context import WindowContext
 from ..theme import STATUS_COLORS, STATUS_TITLES, create_label
@@ -22,6 +21,9 @@ from ..widgets.grid import ItemListModel, PaintDelegate
 from ..widgets.layout import create_column, create_row, set_panel_layout
 from ..worker.client import WorkerRequest
 from .session import EditorSession
+
+if TYPE_CHECKING:
+    from ....inference.pipeline import Pipeline
 
 PRIORITY_ORDER = "Worth labelling"
 _THUMBNAIL_SIZE = QSize(60, 45)
@@ -106,7 +108,7 @@ class ImageListPanel(QWidget):
         self.filter_box = self._create_choice_box("Filter", self._filters)
         self.sort_box = self._create_choice_box("Order", self._sort_keys)
         self.model = ItemListModel(
-            self.get_name, lambda record: str(self._state.failures.get(record) or self.get_name(record))
+            self._state.get_name, lambda record: str(self._state.failures.get(record) or self._state.get_name(record))
         )
         self._delegate = PaintDelegate(
             self._paint_row,
@@ -141,9 +143,6 @@ class ImageListPanel(QWidget):
         self.filter_box.setCurrentIndex(0)
         self.sort_box.setCurrentIndex(0)
 
-    def get_name(self, record: ImageRecord) -> str:
-        return self._state.index.get_name(record) if self._state.index else record.image_path.name
-
     def get_row_state(self, record: ImageRecord) -> RowState:
         return self._visited.get(record) or self._get_stored_state(record)
 
@@ -167,7 +166,7 @@ class ImageListPanel(QWidget):
         query, is_accepted = self.search_field.text().casefold(), self._filters[self.filter_box.currentText()]
         rows = [record for record in self._state.records if is_accepted(record) or record == self._session.record]
         if query:
-            rows = [record for record in rows if query in self.get_name(record).casefold()]
+            rows = [record for record in rows if query in self._state.get_name(record).casefold()]
         scroll_position = self.view.verticalScrollBar().value()
         self.model.set_items(self.queue or sorted(rows, key=self._sort_keys[self.sort_box.currentText()]))
         self._select_current_row()
@@ -218,12 +217,17 @@ class ImageListPanel(QWidget):
         session, annotation = self._session, self._session.annotation
         if session.record is not None and session.record not in self._state.failures:
             completeness = session.project.get_completeness(annotation)
-            state = RowState(annotation.status, completeness, sum(annotation.counts.values()), len(session.proposed))
+            state = RowState(
+                session.project.get_status(annotation),
+                completeness,
+                sum(annotation.counts.values()),
+                len(session.proposed),
+            )
             self._visited[session.record] = state
             self._schedule_refresh()
 
     def _adopt_summaries(self, records: list[ImageRecord]) -> None:
-        for record in self._visited.keys() & records - {self._session.record}:
+        for record in (self._visited.keys() & records) - {self._session.record}:
             stored, shown = self._get_stored_state(record), self._visited[record]
             if (stored.status, stored.completeness, stored.count) != (
                 shown.status,
@@ -273,7 +277,7 @@ class ImageListPanel(QWidget):
         second = first.translated(0, line_height)
         painter.setPen(palette.text().color())
         painter.drawText(
-            first, metrics.elidedText(self.get_name(record), Qt.TextElideMode.ElideMiddle, int(first.width()))
+            first, metrics.elidedText(self._state.get_name(record), Qt.TextElideMode.ElideMiddle, int(first.width()))
         )
         count_text = f"{state.count:,}" if state.count or state.completeness.is_complete else ""
         painter.drawText(second, Qt.AlignmentFlag.AlignRight, count_text)

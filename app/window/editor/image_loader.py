@@ -10,7 +10,9 @@ from ....annotation.dataset import ImageRecord
 from ....annotation.images import Pixels, Raster, read_image_header
 from ....annotation.model import Annotation
 from ....annotation.signatures import get_file_signature
+from ....annotation.tiff import TiffImage
 from ..canvas import ImageCanvas
+from ..canvas.viewport import Box
 from ..tasks import BackgroundTask
 
 # The reduced image is on screen only until the full one is decoded, so it may be slightly smaller than the view.
@@ -18,6 +20,8 @@ _PREVIEW_QUALITY = 0.7
 # The largest images that decode within about 0.15 s. Only a JPEG decodes faster at a reduced size.
 _MAX_QUICK_JPEG_PIXELS = 30_000_000
 _MAX_QUICK_PIXELS = 4_000_000
+_DETAIL_MARGIN = 0.25
+"""A window reaches this fraction of the view beyond each of its edges."""
 _PLACEHOLDER = np.full((1, 1, 3), 48, np.uint8)
 
 
@@ -43,6 +47,8 @@ class ImageLoader(QObject):
         # The delay lets the preview be painted first, and skips the images that the user only passes.
         self._timer = QTimer(self, singleShot=True, interval=60)
         self._timer.timeout.connect(self._load_full_image)
+        self._detail_task = BackgroundTask("image-windows")
+        canvas.view_changed.connect(self._load_detail)
 
     def show_image(self, record: ImageRecord, annotation: Annotation) -> None:
         """Raises FileError, or emits `failed` later."""
@@ -66,8 +72,9 @@ class ImageLoader(QObject):
     def clear(self) -> None:
         self._timer.stop()
         self._task.cancel()
-        self._canvas.set_image(None)
+        self._detail_task.cancel()
         self._current = self._prefetched = self.raster = None
+        self._canvas.set_image(None)
 
     def _load_full_image(self) -> None:
         assert self._current is not None
@@ -80,7 +87,30 @@ class ImageLoader(QObject):
     def _show_full_image(self, image: tuple[Raster, Pixels]) -> None:
         self.raster, pixels = image
         self._canvas.set_image(pixels, self._canvas.image_size, keep_view=True)
+        self._load_detail()
         self.raster_loaded.emit()
+
+    def _load_detail(self) -> None:
+        """Read the visible part of an image that is too large to decode whole, where the overview is too coarse."""
+        raster, canvas = self.raster, self._canvas
+        if not isinstance(raster, TiffImage) or canvas.pyramid is None or self._detail_task.is_running:
+            return
+        scale, detail = min(canvas.viewport.scale * canvas.devicePixelRatioF(), 1), canvas.background.detail
+        visible = np.reshape(canvas.viewport.box, (2, 2)).clip(0, raster.size)
+        for pyramid in filter(None, (canvas.pyramid, detail)):
+            is_covered = (visible == visible.clip(pyramid.box[:2], pyramid.box[2:])).all()
+            if is_covered and pyramid.resolution >= 0.9 * scale:
+                return
+        margin = np.ptp(visible, axis=0) * _DETAIL_MARGIN + 1
+        x1, y1, x2, y2 = (visible + np.array([-margin, margin])).clip(0, raster.size).astype(int).ravel().tolist()
+        box = x1, y1, x2, y2
+        self._detail_task.submit(
+            lambda: raster.read_window(box, scale), lambda pixels: self._show_detail(pixels, box), self.failed.emit
+        )
+
+    def _show_detail(self, pixels: Pixels, box: Box) -> None:
+        self._canvas.set_detail(pixels, box)
+        self._load_detail()  # The view may have moved meanwhile.
 
     def _store_prefetched(self, prefetched: tuple[object, tuple[Raster, Pixels]] | None) -> None:
         self._prefetched = prefetched

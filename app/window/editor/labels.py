@@ -31,7 +31,7 @@ class LabelController(QObject):
         self.rename_record: ImageRecord | None = None
         """The image in which Ctrl+Z reaches back into `history`."""
         self._task = BackgroundTask("labels", finishes_queued=True)
-        state.opened.connect(self.history.clear)
+        state.replaced.connect(self.history.clear)
         session.edited.connect(self._ask_first_label)
 
     def add_label(self) -> None:
@@ -58,7 +58,7 @@ class LabelController(QObject):
 
     def redo_rename(self) -> None:
         if self.history.redo_description:
-            self._rewrite_files(self.history.redo, "")
+            self._rewrite_files(self.history.redo, "Done: ")
 
     @property
     def _is_unnamed(self) -> bool:
@@ -94,19 +94,24 @@ class LabelController(QObject):
     def _rename_everywhere(self, old_name: str, new_name: str) -> None:
         index = self._state.index
         if index is not None and normalize_label(new_name) != old_name:
-            self._rewrite_files(lambda: self.history.rename_label(index, old_name, new_name), "")
+            self._rewrite_files(lambda: self.history.rename_label(index, old_name, new_name), "Done: ")
 
-    def _rewrite_files(self, run_step: Callable[[], StepResult], prefix: str) -> None:
+    def _rewrite_files(self, run_step: Callable[[], StepResult | None], prefix: str) -> None:
         index, store = self._state.index, self._state.store
         if index is None or self._task.is_running:
             return
 
-        def run_on_current_files() -> str:
+        def run_on_current_files() -> StepResult:
             store.flush()
-            index.refresh()
-            result = run_step()
-            index.refresh()
-            return " ".join([prefix + result.description, *map(str, result.errors)])
+            result = run_step() or StepResult("")
+            index.refresh(result.records)
+            return result
 
+        def announce_result(result: StepResult) -> None:
+            self._state.announce_step(result)
+            has_failed = result.errors and not (result.records or result.project)
+            self.rewrite_ended.emit("No label was changed." if has_failed else f"{prefix}{result.description}.")
+
+        self.rename_record = self._session.record
         self.rewrite_started.emit()
-        self._task.submit(run_on_current_files, self.rewrite_ended.emit, self.rewrite_ended.emit)
+        self._task.submit(run_on_current_files, announce_result, self.rewrite_ended.emit)

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 from PySide6.QtCore import QObject, QTimer
 
+from ....annotation.edits import remove_unconfirmed_objects
 from ....annotation.model import Annotation
 from ....annotation.objects import make_square_boxes
 from ....annotation.regions import mask_points_in_boxes
@@ -20,7 +21,7 @@ _CURSOR_RADIUS_IN_SIDES = 1.5
 def _update_snapshot(snapshot: Snapshot, annotation: Annotation, boxes: list[Box], threshold: float) -> Snapshot:
     """Return `snapshot` as learned from `annotation`. The candidates in `boxes` keep their scores from now on."""
     assert snapshot.result is not None
-    current, learned = snapshot.proposal, snapshot.result.update(annotation).proposal
+    current, learned = snapshot.proposal, snapshot.result.update(remove_unconfirmed_objects(annotation)).proposal
     assert learned is not None
     is_frozen = mask_points_in_boxes(current.points, boxes)
     if snapshot.is_frozen is not None:

@@ -51,7 +51,8 @@ class Navigator(QObject):
                 self._loader.show_image(record, document.annotation)
             except FileError as error:
                 failure = failure or str(error)
-            self.return_to_origin = None
+            if not self._image_list.queue:
+                self.return_to_origin = None
             self._files.open_document(record, document, failure)
         self._canvas.setFocus()
         if position is not None:
@@ -121,9 +122,10 @@ class Navigator(QObject):
         self._open_next_image()
 
     def _open_next_image(self) -> None:
-        if self.return_to_origin:
+        record = self._image_list.get_next_to_label()
+        if self.return_to_origin and not (record and self._image_list.queue):
             self.return_to_origin()
-        elif record := self._image_list.get_next_to_label():
+        elif record:
             self.open_record(record)
         else:
             self._sweep.stop()

@@ -7,16 +7,22 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 from PySide6.QtCore import QObject, QTimer, Signal
+from PySide6.QtGui import QColor
 
 from ....annotation.model import Annotation
 from ....annotation.objects import FloatArray
 from ....annotation.proposal import Proposal
 from ....inference.uncertainty import compute_uncertainty_map, estimate_count
-from ..canvas.image_canvas import ImageCanvas
 from ..tasks import BackgroundTask
+from .decorations import Legend
+from .editor_canvas import EditorCanvas
 from .session import EditorSession
 
-OVERLAY_NAMES = ("background", "density", "uncertainty")
+_LEGEND_TEXTS = {
+    "background": ("Background mask", "object", "background"),
+    "density": ("Density of counted objects", "none", "densest"),
+    "uncertainty": ("Expected errors", "none", "most"),
+}
 _MAX_MAP_SIDE = 768
 
 type Colors = NDArray[np.uint8]
@@ -42,6 +48,19 @@ def _colorize(values: FloatArray, color_map: int) -> Colors:
     return colors
 
 
+def _colorize_overlay(name: str, values: FloatArray) -> Colors:
+    if name != "background":
+        return _colorize(values, cv2.COLORMAP_INFERNO if name == "density" else cv2.COLORMAP_COOL)
+    colors = np.full((*values.shape, 4), (8, 10, 40, 0), np.uint8)
+    colors[..., 3] = values.clip(0, 1) * 255
+    return colors
+
+
+def _create_legend(name: str) -> Legend:
+    colors = _colorize_overlay(name, np.linspace(0, 1, 16)[None])[0].tolist()
+    return Legend(*_LEGEND_TEXTS[name], tuple(QColor(*color) for color in colors))
+
+
 @dataclass(frozen=True)
 class _Result:
     overlays: dict[str, Colors]
@@ -51,18 +70,18 @@ class _Result:
 def _compute_result(
     annotation: Annotation, proposal: Proposal | None, points: FloatArray, object_side: float, names: set[str]
 ) -> _Result:
-    result = _Result({}, {})
+    maps: dict[str, FloatArray] = {}
     if "density" in names and len(points):
         density = compute_point_density(points, annotation.image_size, object_side)
-        result.overlays["density"] = _colorize(density / max(float(density.max()), 1.2), cv2.COLORMAP_INFERNO)
+        maps["density"] = density / max(float(density.max()), 1.2)
+    if "background" in names and proposal is not None and proposal.background_mask is not None:
+        maps["background"] = proposal.background_mask
+    if "uncertainty" in names and proposal is not None:
+        uncertainty = compute_uncertainty_map(annotation, proposal)
+        maps["uncertainty"] = uncertainty / max(float(uncertainty.max()), 1e-9)
+    result = _Result({name: _colorize_overlay(name, values) for name, values in maps.items()}, {})
     if proposal is None:
         return result
-    if "background" in names and proposal.background_mask is not None:
-        colors = result.overlays["background"] = np.full((*proposal.background_mask.shape, 4), (8, 10, 40, 0), np.uint8)
-        colors[..., 3] = proposal.background_mask.clip(0, 1) * 255
-    if "uncertainty" in names:
-        uncertainty = compute_uncertainty_map(annotation, proposal)
-        result.overlays["uncertainty"] = _colorize(uncertainty / max(float(uncertainty.max()), 1e-9), cv2.COLORMAP_COOL)
     for label in proposal.labels if proposal.progress >= 1 else ():
         estimate = estimate_count(annotation, proposal, label)
         result.margins[label] = round(estimate.count - estimate.low), round(estimate.high - estimate.count)
@@ -72,7 +91,7 @@ def _compute_result(
 class OverlayController(QObject):
     margins_changed = Signal()
 
-    def __init__(self, session: EditorSession, canvas: ImageCanvas) -> None:
+    def __init__(self, session: EditorSession, canvas: EditorCanvas) -> None:
         super().__init__()
         self._session = session
         self._canvas = canvas
@@ -86,8 +105,13 @@ class OverlayController(QObject):
         session.changed.connect(self._schedule_update)
         session.image_opened.connect(self._clear)
 
+    def format_interval(self, label: str, count: int) -> str:
+        """Return the 90% prediction interval around `count` in parentheses, or "" if there is none."""
+        below, above = self.margins.get(label, (0, 0))
+        return f"({max(count - below, 0):,}–{count + above:,})" if below or above else ""
+
     def set_opacity(self, name: str, opacity: float) -> None:
-        """Show the overlay `name` of OVERLAY_NAMES; an `opacity` of 0 hides it."""
+        """Show the overlay `name` of _LEGEND_TEXTS; an `opacity` of 0 hides it."""
         self._opacities[name] = opacity
         self._show_overlays()
         if opacity and name not in self._overlays:
@@ -117,6 +141,9 @@ class OverlayController(QObject):
         self.margins_changed.emit()
 
     def _show_overlays(self) -> None:
-        for name in OVERLAY_NAMES:
-            opacity = self._opacities.get(name, 0)
-            self._canvas.set_overlay(name, self._overlays.get(name) if opacity else None, opacity)
+        names = [name for name in _LEGEND_TEXTS if self._opacities.get(name) and name in self._overlays]
+        for name in _LEGEND_TEXTS:
+            self._canvas.set_overlay(
+                name, self._overlays[name] if name in names else None, self._opacities.get(name, 0)
+            )
+        self._canvas.set_legends([_create_legend(name) for name in names])

@@ -1,13 +1,16 @@
 """Requests counts of the current image from the worker, and has the next image counted ahead."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 from PySide6.QtCore import QObject, QTimer, Signal
 
 from ....annotation.dataset import ImageRecord
+from ....annotation.edits import remove_unconfirmed_objects
 from ....annotation.model import Status
-from ....annotation.proposal import Proposal
+from ....annotation.proposal import Proposal, accept_candidates
+from ....inference.questions import find_other_match_candidates
 from ....inference.result import ImageResult
 from ..canvas.viewport import Box
 from ..context import WindowContext
@@ -48,6 +51,7 @@ class Proposer(QObject):
         session.image_opened.connect(self._start_image)
         session.edited.connect(self._resume_if_reopened)
         session.boxes_changed.connect(self._follow_boxes)
+        context.directory_state.model_changed.connect(self._follow_model)
         context.directory_state.scan_finished.connect(lambda: self.is_interrupted or self.request_if_missing())
 
     @property
@@ -61,6 +65,11 @@ class Proposer(QObject):
 
     def request_if_missing(self) -> None:
         if not self._session.has_current_count and not self.is_running:
+            self.request_if_incomplete()
+
+    def _follow_model(self) -> None:
+        """A model that is fine-tuned in the background must not move the points that the user is correcting."""
+        if not (self._session.has_current_count and self._session.has_corrections):
             self.request_if_incomplete()
 
     def request_if_incomplete(self) -> None:
@@ -117,7 +126,9 @@ class Proposer(QObject):
     def _send_request(self) -> None:
         session = self._session
         assert session.record is not None
-        self._request = self._context.worker.count(session.record, session.annotation, self._get_visible_box())
+        # A finished image is counted only for a label that it lacks; the other labels' candidates stay hidden.
+        annotation = replace(session.annotation, status=Status.DRAFT) if session.is_complete else session.annotation
+        self._request = self._context.worker.count(session.record, annotation, self._get_visible_box())
         self._request.partial_received.connect(self._show_partial_proposal)
         self._request.value_received.connect(partial(self._show_result, session.count_inputs))
         self._request.finished.connect(self._finish_request)
@@ -139,10 +150,22 @@ class Proposer(QObject):
         # What a box changes is highlighted once the user has begun to correct; the first boxes change everything.
         is_highlighted = previous and previous.inputs not in (None, inputs) and session.has_corrections
         baseline = previous.proposal if previous and is_highlighted else None
-        session.set_snapshot(Snapshot(result.proposal, result, inputs, baseline=baseline))
+        other_points = result.proposal.points[find_other_match_candidates(session.annotation, result.proposal)]
+        session.set_snapshot(
+            Snapshot(result.proposal, result, inputs, baseline=baseline, other_match_points=other_points)
+        )
+        if session.annotation.status is Status.UNREVIEWED:
+            self._replace_unreviewed_points(result.proposal)
         if is_highlighted or result.annotation != session.annotation:
             session.snapshot_outdated.emit()
         self.result_received.emit(result)
+
+    def _replace_unreviewed_points(self, proposal: Proposal) -> None:
+        """Show the points that `count` would write now, instead of adding them to those of an earlier run."""
+        session = self._session
+        recounted = accept_candidates(remove_unconfirmed_objects(session.annotation), proposal)
+        if len(session.proposed) or recounted.counts != session.annotation.counts:
+            session.load_annotation(recounted)
 
     def _finish_request(self) -> None:
         self._request = None

@@ -10,7 +10,7 @@ from PySide6.QtCore import QEvent, QRect, QRectF, QSize, Qt, Signal
 from PySide6.QtGui import QColor, QImage, QKeyEvent, QKeySequence, QPainter, QPen
 from PySide6.QtWidgets import QPushButton, QStackedWidget, QStyleOptionViewItem, QWidget
 
-from ....annotation.images import Pixels
+from ....annotation.images import Pixels, Raster
 from ....annotation.objects import FloatArray
 from ..canvas import BoxLayer, ImageCanvas, MarkerLayer, MarkerShape
 from ..canvas.markers import Layer
@@ -65,7 +65,7 @@ class Question:
 
 
 def crop_question(
-    pixels: Pixels,
+    pixels: Raster,
     image_size: tuple[int, int],
     box: Box,
     key: Hashable,

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import override
 
@@ -12,7 +13,7 @@ from ....annotation.regions import Region, mask_points_in_polygon
 from ..canvas.viewport import Point
 from .decorations import get_region_color
 from .session import EditorSession, Tool
-from .tools import Drag, Preview
+from .tools import Drag, Preview, list_corners
 
 VERTEX_RADIUS = 8
 """In widget pixels."""
@@ -22,6 +23,26 @@ def replace_region(annotation: Annotation, index: int, region: Region | None) ->
     """Return `annotation` with the region at `index` replaced, or removed for None."""
     regions = annotation.regions
     return replace(annotation, regions=(*regions[:index], *([region] if region else []), *regions[index + 1 :]))
+
+
+def _add_region(session: EditorSession, vertices: Sequence[Point]) -> None:
+    annotation, is_excluded = session.annotation, session.tool is Tool.EXCLUDE
+    names = (f"{'Excluded' if is_excluded else 'Region'} {number}" for number in itertools.count(1))
+    name = next(name for name in names if all(name != region.name for region in annotation.regions))
+    session.apply_edit(replace(annotation, regions=(*annotation.regions, Region(name, tuple(vertices), is_excluded))))
+    session.set_tool(Tool.POINT)
+
+
+class _RectangleDrag(Drag):
+    @override
+    def move_to(self, point: Point) -> Preview:
+        return Preview(list_corners(self.get_box(point)), get_region_color(self.session.tool is Tool.EXCLUDE))
+
+    @override
+    def finish(self, point: Point) -> None:
+        x1, y1, x2, y2 = box = self.get_box(point)
+        if min(x2 - x1, y2 - y1) >= 1:
+            _add_region(self.session, list_corners(box))
 
 
 class _VertexDrag(Drag):
@@ -59,7 +80,7 @@ class RegionTool:
             for vertex_index, vertex in enumerate(region.vertices):
                 if math.dist(vertex, start) <= radius:
                     return _VertexDrag(self._session, start, region_index, vertex_index)
-        return None
+        return None if self.vertices else _RectangleDrag(self._session, start)
 
     def add_vertex(self, point: Point, radius: float) -> None:
         """A click on the first vertex, or a second click on the last one, closes the polygon."""
@@ -74,14 +95,8 @@ class RegionTool:
         return Preview(vertices, get_region_color(self._session.tool is Tool.EXCLUDE))
 
     def close_polygon(self) -> None:
-        if len(self.vertices) < 3:
-            return
-        annotation, is_excluded = self._session.annotation, self._session.tool is Tool.EXCLUDE
-        names = (f"{'Excluded' if is_excluded else 'Region'} {number}" for number in itertools.count(1))
-        name = next(name for name in names if all(name != region.name for region in annotation.regions))
-        region = Region(name, tuple(self.vertices), is_excluded)
-        self._session.apply_edit(replace(annotation, regions=(*annotation.regions, region)))
-        self._session.set_tool(Tool.POINT)
+        if len(self.vertices) >= 3:
+            _add_region(self._session, self.vertices)
 
     def delete_at(self, point: Point) -> None:
         """Remove the last vertex of the polygon being drawn, or else the newest region around `point`."""

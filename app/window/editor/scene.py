@@ -1,104 +1,129 @@
-"""The marker layers that show a session, and hit testing on them."""
+"""The marker layers that show a session."""
 
-from dataclasses import dataclass
+from dataclasses import replace
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ....annotation.edits import Selection, mask_unconfirmed_objects
-from ....annotation.objects import FloatArray, Objects, compute_box_sides
-from ..canvas.markers import BoxLayer, Layer, MarkerLayer, MarkerShape, compute_marker_radius
+from ....annotation.objects import FloatArray, IntArray
+from ..canvas.markers import BoxLayer, Layer, MarkerLayer, MarkerShape, TextLayer
 from ..canvas.viewport import Point
-from .session import EditorSession
+from .hit_testing import Hit, find_weak_candidate, get_marker_radius
+from .session import EditorSession, Tool, compute_extents
 from .snapshot import Changes
 
 NEGATIVE_COLOR = "#ff5f6d"
 SELECTION_COLOR = "#ffffff"
+OTHER_MATCH_COLOR = "#ff7bf2"
 _UNCOUNTED_COLOR = "#9aa1ab"
-_HANDLE_RADIUS = 6
+_WEAK_OPACITY = 0.55
+_EXTENT_LINE_WIDTH = 1.6
+_CURSOR_RADIUS_IN_SIDES = 1.5
+
+
+def _create_markers(
+    session: EditorSession,
+    points: FloatArray,
+    color: str,
+    shape: MarkerShape,
+    padding: float = 0,
+    label: str | None = None,
+) -> MarkerLayer:
+    return MarkerLayer(points, color, session.get_object_side(label), shape, padding, session.style.size_factor)
 
 
 def create_annotation_layers(session: EditorSession) -> dict[str, Layer]:
-    """Confirmed points are circles and proposed ones diamonds, so that no state depends on color alone."""
+    """Confirmed and proposed objects differ in shape or line, so that no state depends on color alone."""
     annotation, proposed = session.annotation, session.proposed
-    objects, rejected = annotation.objects, annotation.rejected
+    objects = annotation.objects
     is_unconfirmed = mask_unconfirmed_objects(annotation)
+    scores = np.zeros(0) if session.proposal is None else session.proposal.scores[session.proposed_rows]
     layers: dict[str, Layer] = {}
+    if session.style.shows_weak_candidates:
+        layers["weak"] = _create_weak_markers(session, session.weak_rows)
     for label in session.labels:
-        color, side = session.get_color(label), session.get_object_side(label)
-        has_label = objects.labels == label
+        color, has_label, is_proposed = session.get_color(label), objects.labels == label, proposed.labels == label
         is_shown = has_label & annotation.is_counted
-        unconfirmed = [objects.centers[is_shown & is_unconfirmed], proposed.centers[proposed.labels == label]]
-        layers[f"proposed {label}"] = MarkerLayer(np.concatenate(unconfirmed), color, side, MarkerShape.DIAMOND)
-        layers[f"confirmed {label}"] = MarkerLayer(objects.centers.compress(is_shown & ~is_unconfirmed, 0), color, side)
-        layers[f"boxes {label}"] = BoxLayer(objects.boxes[has_label & objects.is_box], color)
-    side = session.get_object_side()
-    negatives = rejected[np.flatnonzero(rejected.is_box)]
-    changes = session.snapshot.changes if session.snapshot and not annotation.is_finished else Changes()
-    return layers | {
-        "added": MarkerLayer(changes.added, SELECTION_COLOR, side, padding=7),
-        "relabelled": MarkerLayer(changes.relabelled, SELECTION_COLOR, side, MarkerShape.SQUARE, 7),
-        "removed": MarkerLayer(changes.removed, SELECTION_COLOR, side, MarkerShape.CROSS),
-        "uncounted": MarkerLayer(objects.centers[~annotation.is_counted & objects.is_distinct], _UNCOUNTED_COLOR, side),
-        "unsure": MarkerLayer(objects.centers[objects.is_unsure], NEGATIVE_COLOR, side, MarkerShape.TRIANGLE, 6),
-        "negative boxes": BoxLayer(negatives.boxes, NEGATIVE_COLOR, is_dashed=True),
-        "negative centers": MarkerLayer(negatives.centers, NEGATIVE_COLOR, side, MarkerShape.CROSS),
-    }
-
-
-def create_highlight_layers(name: str, objects: Objects, object_side: float, shape: MarkerShape) -> dict[str, Layer]:
-    if not len(objects):
-        return {}
-    return {
-        f"{name} points": MarkerLayer(objects.centers, SELECTION_COLOR, object_side, shape, padding=3),
-        f"{name} boxes": BoxLayer(objects.boxes[objects.is_box], SELECTION_COLOR, is_dashed=True),
-    }
-
-
-@dataclass(frozen=True)
-class Hit:
-    selection: Selection
-    """One shape."""
-    fixed_corner: Point | None = None
-    """If a corner of a box was hit: the opposite corner."""
-
-
-def _find_nearest(points: FloatArray, point: Point) -> tuple[float, int]:
-    """Return the distance to the nearest of the (N, 2) `points`, and its index."""
-    if not len(points):
-        return np.inf, 0
-    squared_distances = (points[:, 0] - point[0]) ** 2 + (points[:, 1] - point[1]) ** 2
-    index = int(squared_distances.argmin())
-    return float(np.sqrt(squared_distances[index])), index
-
-
-def find_hit(session: EditorSession, point: Point, scale: float) -> Hit | None:
-    """Return the marker or the box corner at the image position `point`, at `scale` widget pixels per image pixel."""
-    objects, rejected, proposed = session.annotation.objects, session.annotation.rejected, session.proposed
-    box_rows, negative_rows = np.flatnonzero(objects.is_box), np.flatnonzero(rejected.is_box)
-    boxes = np.concatenate([objects.boxes[box_rows], rejected.boxes[negative_rows]])
-    corners = boxes[:, [0, 1, 2, 1, 2, 3, 0, 3]].reshape(-1, 2)
-    centers = objects.centers, proposed.centers, rejected.centers[negative_rows]
-    distance, index, table_index = min((*_find_nearest(points, point), order) for order, points in enumerate(centers))
-
-    corner_distance, corner_index = _find_nearest(corners, point)
-    box_index = corner_index // 4
-    # The handles of a small box shrink with it, since a box on the neighboring object starts close to them.
-    handle_radius = min(_HANDLE_RADIUS / scale, compute_box_sides(boxes)[box_index] / 7) if len(boxes) else 0
-    if corner_distance <= handle_radius and corner_distance < distance:
-        if box_index < len(box_rows):
-            selection = Selection(rows=box_rows[[box_index]])
+        is_confirmed, is_unreviewed = is_shown & ~is_unconfirmed, is_shown & is_unconfirmed
+        if session.style.shows_boxes:
+            boxes = np.concatenate([annotation.extents[is_unreviewed], compute_extents(proposed)[is_proposed]])
+            layers[f"proposed {label}"] = BoxLayer(boxes, color, is_dashed=True, width=_EXTENT_LINE_WIDTH)
+            layers[f"extents {label}"] = BoxLayer(
+                annotation.extents.compress(is_confirmed, 0), color, width=_EXTENT_LINE_WIDTH
+            )
+            is_confirmed &= objects.is_box  # Only exemplars keep their circle.
         else:
-            selection = Selection(negative_rows=negative_rows[[box_index - len(box_rows)]])
-        x, y = corners[corner_index ^ 2].tolist()
-        return Hit(selection, (x, y))
+            points = np.concatenate([objects.centers[is_unreviewed], proposed.centers[is_proposed]])
+            layers[f"proposed {label}"] = replace(
+                _create_markers(session, points, color, MarkerShape.DIAMOND, label=label),
+                scores=np.concatenate([np.ones(is_unreviewed.sum()), scores[is_proposed]]),
+            )
+        points = objects.centers.compress(is_confirmed, 0)
+        layers[f"confirmed {label}"] = _create_markers(session, points, color, MarkerShape.CIRCLE, label=label)
+        layers[f"boxes {label}"] = BoxLayer(objects.boxes[has_label & objects.is_box], color)
+    negatives = session.count_inputs[1]
+    changes = session.snapshot.changes if session.snapshot and not annotation.is_finished else Changes()
+    accents = {
+        "other match": (session.other_match_points, OTHER_MATCH_COLOR, MarkerShape.CIRCLE, 4),
+        "added": (changes.added, SELECTION_COLOR, MarkerShape.CIRCLE, 7),
+        "relabelled": (changes.relabelled, SELECTION_COLOR, MarkerShape.SQUARE, 7),
+        "removed": (changes.removed, SELECTION_COLOR, MarkerShape.CROSS, 0),
+        "uncounted": (
+            objects.centers[~annotation.is_counted & objects.is_distinct],
+            _UNCOUNTED_COLOR,
+            MarkerShape.CIRCLE,
+            0,
+        ),
+        "unsure": (objects.centers[objects.is_unsure], NEGATIVE_COLOR, MarkerShape.TRIANGLE, 6),
+        "negative centers": (negatives.centers, NEGATIVE_COLOR, MarkerShape.CROSS, 0),
+    }
+    layers |= {name: _create_markers(session, *values) for name, values in accents.items() if len(values[0])}
+    return layers | {"negative boxes": BoxLayer(negatives.boxes, NEGATIVE_COLOR, is_dashed=True)}
 
-    if not np.isfinite(distance):
-        return None
-    label = (objects.labels, proposed.labels, rejected.labels[negative_rows])[table_index][index]
-    if distance * scale > compute_marker_radius(session.get_object_side(label), scale) + 2:
-        return None
-    if table_index == 0:
-        return Hit(Selection(rows=np.array([index])))
-    if table_index == 1:
-        return Hit(Selection(proposed=proposed[[index]]))
-    return Hit(Selection(negative_rows=negative_rows[[index]]))
+
+def _create_weak_markers(session: EditorSession, rows: IntArray) -> MarkerLayer:
+    points = np.zeros((0, 2)) if session.proposal is None else session.proposal.points[rows]
+    return replace(_create_markers(session, points, SELECTION_COLOR, MarkerShape.DIAMOND), opacity=_WEAK_OPACITY)
+
+
+def create_cursor_layers(session: EditorSession, point: Point, hit: Hit | None, scale: float) -> dict[str, Layer]:
+    """Return the weak candidates around the cursor, and the highlight and caption of what a click would act on."""
+    layers: dict[str, Layer] = {}
+    proposal, selection = session.proposal, hit.selection if hit else None
+    if proposal is not None and session.tool is Tool.POINT:
+        distances = np.hypot(*(proposal.points[session.weak_rows] - point).T)
+        rows = session.weak_rows[distances < _CURSOR_RADIUS_IN_SIDES * session.get_object_side()]
+        layers["nearby weak"] = _create_weak_markers(session, rows)
+        if selection is None and (row := find_weak_candidate(session, point, scale)) is not None:
+            selection = Selection(proposed=proposal.select_objects(np.array([row])))
+    if selection is not None:
+        objects, (x1, y1, x2, y2) = (
+            selection.get_objects(session.annotation),
+            session.get_extents(selection)[0].tolist(),
+        )
+        layers |= create_highlight_layers(session, "hover", selection, MarkerShape.CIRCLE)
+        parts = [objects.labels[0]] if hit and len(session.labels) > 1 else []
+        if proposal is not None and selection.proposed:
+            parts.append(f"{proposal.scores[proposal.point_tree.query(objects.centers[0])[1]]:.0%}")
+        if parts:
+            offset = get_marker_radius(session, objects.labels[0], scale) + 9
+            layers["caption"] = TextLayer(((x1 + x2) / 2, y1), " ".join(parts), max(offset - (y2 - y1) / 2 * scale, 5))
+    return layers
+
+
+def create_highlight_layers(
+    session: EditorSession, name: str, selection: Selection, shape: MarkerShape, offset: ArrayLike = (0, 0)
+) -> dict[str, Layer]:
+    """`offset` is in image pixels."""
+    if not selection:
+        return {}
+    objects, extents = selection.get_objects(session.annotation), session.get_extents(selection) + np.tile(offset, 2)
+    if session.style.shows_boxes:
+        return {f"{name} boxes": BoxLayer(extents, SELECTION_COLOR, width=2.5)}
+    return {
+        f"{name} points": _create_markers(
+            session, objects.centers + offset, SELECTION_COLOR, shape, 3, objects.labels[0]
+        ),
+        f"{name} boxes": BoxLayer(extents[objects.is_box], SELECTION_COLOR, is_dashed=True),
+    }

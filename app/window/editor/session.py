@@ -1,7 +1,7 @@
 """The state of the image being edited: its document, proposal, labels, tool and selection."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from pathlib import Path
 from weakref import WeakKeyDictionary
@@ -14,22 +14,27 @@ from ....annotation.cache import LruCache
 from ....annotation.dataset import ImageRecord
 from ....annotation.document import AnnotationDocument
 from ....annotation.edits import Selection
-from ....annotation.labels import LabelSet
+from ....annotation.labels import LabelSet, get_label_key
 from ....annotation.model import Annotation
-from ....annotation.objects import DEFAULT_LABEL, BoolArray, FloatArray, Objects
+from ....annotation.objects import DEFAULT_LABEL, BoolArray, FloatArray, IntArray, Objects, make_boxes
 from ....annotation.project import Project
-from ....annotation.proposal import Proposal, mask_visible_candidates
+from ....annotation.proposal import Proposal, mask_open_candidates
 from ..canvas.viewport import Point
 from ..theme import get_label_hex_color
 from .snapshot import Changes, Snapshot, get_count_inputs
 
-RECOMMENDED_EXEMPLAR_COUNT = 3
 LABEL_KEY_COUNT = 9
 
 # With more decided shapes than this, an edit is painted first and matched against the candidates afterwards.
 _MAX_SYNCHRONOUS_SHAPE_COUNT = 600
 # Undoing further back than this computes the scores again instead of restoring them.
 _RETAINED_SNAPSHOT_COUNT = 200
+_MIN_WEAK_SCORE = 0.03
+
+
+def compute_extents(proposed: Objects) -> FloatArray:
+    """Return the (N, 4) boxes of proposed points."""
+    return make_boxes(proposed.centers, proposed.sizes)
 
 
 class Tool(Enum):
@@ -42,10 +47,21 @@ class Tool(Enum):
     INCLUDE = "include"
     EXCLUDE = "exclude"
     COMMENT = "comment"
+    SCALE = "scale"
 
     @property
     def draws_regions(self) -> bool:
         return self in (Tool.INCLUDE, Tool.EXCLUDE)
+
+
+@dataclass(frozen=True)
+class MarkerStyle:
+    shows_boxes: bool = False
+    """Whether each object is shown by its extent instead of a point."""
+    shows_weak_candidates: bool = False
+    size_factor: float = 1.0
+    colors: Mapping[str, str] = field(default_factory=dict)
+    """Label key -> the color that the user chose."""
 
 
 class EditorSession(QObject):
@@ -74,6 +90,11 @@ class EditorSession(QObject):
         """The proposal of `snapshot`, with the user's threshold."""
         self.proposed = Objects.create_empty()
         """The visible candidates."""
+        self.proposed_rows: IntArray = np.zeros(0, int)
+        """The row in `proposal` of each row of `proposed`."""
+        self.weak_rows: IntArray = np.zeros(0, int)
+        """The undecided candidates of `proposal` that are under the threshold."""
+        self.style = MarkerStyle()
         self.count_inputs = get_count_inputs(self.annotation)
         self.selection = Selection()
         self.tool = Tool.POINT
@@ -100,6 +121,13 @@ class EditorSession(QObject):
         return self.snapshot is not None and self.snapshot.inputs == self.count_inputs
 
     @property
+    def other_match_points(self) -> FloatArray:
+        """(N, 2) objects that only `Match.KIND` counts. Empty unless the user is to be asked about them."""
+        if self.snapshot is None or self.project.match is not None or self.is_complete:
+            return np.zeros((0, 2))
+        return self.snapshot.other_match_points
+
+    @property
     def has_corrections(self) -> bool:
         return bool(len(self.annotation.rejected)) or not self.annotation.objects.is_box.all()
 
@@ -110,7 +138,8 @@ class EditorSession(QObject):
         return {label: confirmed.get(label, 0) + int((proposed == label).sum()) for label in self.labels}
 
     def get_color(self, label: str) -> str:
-        return get_label_hex_color(self.labels.index(label) if label in self.labels else len(self.labels))
+        index = self.labels.index(label) if label in self.labels else len(self.labels)
+        return self.style.colors.get(get_label_key(label)) or get_label_hex_color(index)
 
     def count_drawn_boxes(self, label: str) -> int:
         return int((self.count_inputs[0].labels == label).sum())
@@ -123,6 +152,17 @@ class EditorSession(QObject):
         if label not in self._object_sides:  # The markers keep their size while points are edited.
             self._object_sides[label] = self.annotation.get_object_side(label)
         return self._object_sides[label]
+
+    def get_extents(self, selection: Selection) -> FloatArray:
+        """Return the (N, 4) boxes of the shapes in `selection`, in the order of `Selection.get_objects`."""
+        annotation = self.annotation
+        return np.concatenate(
+            [
+                annotation.extents[selection.rows] if len(selection.rows) else np.zeros((0, 4)),
+                compute_extents(selection.proposed),
+                annotation.rejected.boxes[selection.negative_rows],
+            ]
+        )
 
     def clip_point(self, point: Point) -> Point:
         x, y = np.clip(point, 0, self.annotation.image_size).tolist()
@@ -157,6 +197,10 @@ class EditorSession(QObject):
     def set_tool(self, tool: Tool) -> None:
         self.tool = tool
         self.tool_changed.emit()
+
+    def set_style(self, style: MarkerStyle) -> None:
+        self.style = style
+        self.changed.emit()
 
     def set_snapshot(self, snapshot: Snapshot | None) -> None:
         self._assign_snapshot(snapshot)
@@ -199,6 +243,7 @@ class EditorSession(QObject):
         self.active_label = label
         if self.selection:
             self.apply_edit(edits.relabel_selection(self.annotation, self.selection, label))
+            self.select(Selection())
         self.changed.emit()
 
     def select(self, selection: Selection) -> None:
@@ -272,10 +317,16 @@ class EditorSession(QObject):
 
     def _refresh(self) -> None:
         self._refresh_timer.stop()
-        if self.proposal is not None:
-            self.proposed = self.proposal.select_objects(mask_visible_candidates(self.annotation, self.proposal))
-        elif len(self.proposed):
+        proposal = self.proposal
+        if proposal is not None:
+            rows = np.flatnonzero(mask_open_candidates(self.annotation, proposal))
+            scores = proposal.scores[rows]
+            self.proposed_rows = rows[scores >= proposal.threshold]
+            self.weak_rows = rows[(scores >= _MIN_WEAK_SCORE) & (scores < proposal.threshold)]
+            self.proposed = proposal.select_objects(self.proposed_rows)
+        elif len(self.proposed) or len(self.weak_rows):
             self.proposed = Objects.create_empty()
+            self.proposed_rows = self.weak_rows = np.zeros(0, int)
         self._update_labels()
         self.changed.emit()
 

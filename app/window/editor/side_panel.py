@@ -20,9 +20,12 @@ from .editor_canvas import EditorCanvas
 from .exemplar_panel import ExemplarSetMenu, ExemplarStrip
 from .exemplars import ExemplarController
 from .labels import LabelController
+from .match_panel import MatchPanel
 from .overlays import OverlayController
 from .prompts import Prompts
+from .proposer import Proposer
 from .region_tool import replace_region
+from .size_dialogs import SizeDialog, format_size, get_scale, measure_sizes
 from .threshold_slider import ThresholdSlider
 
 type _Row = tuple[str, dict[str, Callable[[], object]]]
@@ -92,6 +95,7 @@ class SidePanel(QWidget):
         context: WindowContext,
         canvas: EditorCanvas,
         overlays: OverlayController,
+        proposer: Proposer,
         exemplars: ExemplarController,
         labels: LabelController,
         prompts: Prompts,
@@ -102,13 +106,18 @@ class SidePanel(QWidget):
         self._session = canvas.session
         self._exemplars = exemplars
         self._prompts = prompts
-        self.count_display = CountDisplay(self._session, overlays)
+        self.count_display = CountDisplay(self._session, overlays, proposer)
         self.count_display.rename_requested.connect(labels.rename_label)
         self.warning_label = create_label(role="warning", is_wrapped=True)
         self.exemplar_strip = ExemplarStrip(self._session, exemplars)
         self.exemplar_strip.point_requested.connect(canvas.focus_point)
         self.set_menu = ExemplarSetMenu(context, exemplars, prompts, self)
-        self._exemplar_section = _Section("", self.exemplar_strip, link=_create_link("Sets…", self.set_menu))
+        self.match_panel = MatchPanel(context.directory_state, self._session)
+        self.size_label = create_label(role="muted", is_wrapped=True)
+        self.size_dialog: SizeDialog | None = None
+        self._exemplar_section = _Section(
+            "", self.exemplar_strip, self.match_panel, link=_create_link("Sets…", self.set_menu)
+        )
         self.threshold_slider = ThresholdSlider()
         self.threshold_slider.threshold_changed.connect(self._session.set_threshold)
         self.threshold_slider.reset_requested.connect(partial(self._session.set_threshold, None))
@@ -121,17 +130,23 @@ class SidePanel(QWidget):
         self.finish_button.setProperty("role", "primary")
         self.finish_button.setToolTip("Accept the proposed points, mark the image finished and open the next (Enter)")
         word_line = _create_line(self.word_label, _create_link("Edit…", self.edit_background_words))
+        size_line = _create_line(self.size_label, _create_link("Sizes…", self.show_sizes))
+        display_links = _create_line(
+            QWidget(),
+            _create_link("Color…", self.display_panel.choose_label_color),
+            _create_link("Reset", self.display_panel.reset_display),
+        )
+        add_link = _create_link("Add label…", labels.add_label)
+        threshold_section = _Section("Score threshold", self.threshold_slider, link=self._threshold_label)
+        display_section = _Section("Display", self.display_panel, word_line, link=display_links)
+        self._advanced_widgets = add_link, size_line, self._exemplar_section, threshold_section, display_section
         self._lay_out(
-            _Section(
-                "Count", self.count_display, self.warning_label, link=_create_link("Add label…", labels.add_label)
-            ),
+            _Section("Count", self.count_display, self.warning_label, size_line, link=add_link),
             self._exemplar_section,
-            _Section("Score threshold", self.threshold_slider, link=self._threshold_label),
+            threshold_section,
             self.regions,
             self.comments,
-            _Section(
-                "Display", self.display_panel, word_line, link=_create_link("Reset", self.display_panel.reset_tone)
-            ),
+            display_section,
             self.guidelines,
         )
         # Only the count follows an edit at once. The rest stays off the path from the click to the paint.
@@ -155,12 +170,28 @@ class SidePanel(QWidget):
         if not self._timer.isActive():
             self._timer.start()
 
+    def set_simplified(self, is_simplified: bool) -> None:
+        for widget in self._advanced_widgets:
+            widget.setVisible(not is_simplified)
+
+    def show_sizes(self) -> None:
+        self.size_dialog = self.size_dialog or SizeDialog(self._context.directory_state, self._session, self)
+        self.size_dialog.show()
+        self.refresh()
+
     def edit_background_words(self) -> None:
         BackgroundWordsDialog(self._context, self._session, self).open()
 
     def refresh(self) -> None:
         session, proposal = self._session, self._session.proposal
         self.exemplar_strip.refresh()
+        self.match_panel.refresh()
+        sizes = measure_sizes(session)[session.active_label]
+        median = f"{format_size(float(np.median(sizes)))} {get_scale(session).unit}" if len(sizes) else "none yet"
+        suffix = ", filtered" if session.active_label in session.project.size_ranges else ""
+        self.size_label.setText(f"Median size: {median}{suffix}")
+        if self.size_dialog is not None and self.size_dialog.isVisible():
+            self.size_dialog.refresh()
         is_shared = self._exemplars.shared and not self._exemplars.own
         self._exemplar_section.heading.setText("Exemplars of the directory" if is_shared else "Exemplars")
         self.threshold_slider.setEnabled(proposal is not None)
@@ -170,6 +201,7 @@ class SidePanel(QWidget):
             self.threshold_slider.set_scores(proposal.scores, proposal.threshold)
         self._threshold_label.setText("" if proposal is None else f"{proposal.threshold:.2f}")
         warnings = proposal.warnings if proposal is not None and not session.annotation.is_finished else ()
+        warnings = tuple(text for text in warnings if "--match" not in text)  # The match panel asks instead.
         self.warning_label.setText("\n".join(warnings))
         self.warning_label.setVisible(bool(warnings))
         word = proposal.background_word if proposal is not None else ""

@@ -4,9 +4,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ....annotation.matching import build_point_tree
 from ....annotation.model import Annotation
-from ....annotation.objects import BoolArray, FloatArray, Objects
+from ....annotation.objects import BoolArray, FloatArray, Objects, build_point_tree
 from ....annotation.proposal import Proposal, mask_visible_candidates
 from ....inference.result import ImageResult
 
@@ -64,3 +63,4 @@ class Snapshot:
     baseline: Proposal | None = None
     """The proposal against which `changes` are highlighted."""
     changes: Changes = field(default_factory=Changes)
+    other_match_points: FloatArray = field(default_factory=_create_empty_points)

@@ -1,8 +1,8 @@
 """What a click or a drag of the left button does, per tool. Positions are image pixels."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import override
 
 import numpy as np
@@ -10,11 +10,15 @@ import numpy as np
 from ....annotation import edits
 from ....annotation.edits import Selection
 from ....annotation.limits import MAX_EXEMPLAR_ASPECT_RATIO, MIN_EXEMPLAR_SIDE
-from ....annotation.objects import BoolArray, FloatArray, Objects
+from ....annotation.model import Annotation
+from ....annotation.objects import BoolArray, FloatArray
+from ....annotation.proposal import EXEMPLAR_COUNT
 from ....annotation.regions import mask_points_in_boxes, mask_points_in_polygon
+from ..canvas.markers import Layer, MarkerShape
 from ..canvas.viewport import Box, Point, span_box
-from .scene import NEGATIVE_COLOR, SELECTION_COLOR, Hit
-from .session import RECOMMENDED_EXEMPLAR_COUNT, EditorSession, Tool
+from .hit_testing import Hit, find_weak_candidate
+from .scene import NEGATIVE_COLOR, SELECTION_COLOR, create_highlight_layers
+from .session import EditorSession, Tool
 
 
 @dataclass(frozen=True)
@@ -23,7 +27,7 @@ class Preview:
 
     vertices: Sequence[Point] = ()
     color: str = SELECTION_COLOR
-    objects: Objects | None = None
+    layers: Mapping[str, Layer] = field(default_factory=dict)
 
 
 def list_corners(box: Box) -> tuple[Point, ...]:
@@ -55,43 +59,76 @@ class Drag(ABC):
 
 
 class BoxDrag(Drag):
-    """Draws an exemplar, or resizes the one in `resized` with `start` as its fixed corner."""
-
-    def __init__(
-        self, session: EditorSession, start: Point, *, is_negative: bool = False, resized: Selection | None = None
-    ) -> None:
-        super().__init__(session, start)
-        self._is_negative = is_negative
-        self._resized = resized
+    """Draws an exemplar, or with the “not this” tool a negative one."""
 
     @override
     def move_to(self, point: Point) -> Preview:
-        color = NEGATIVE_COLOR if self._is_negative else self.session.get_color(self.session.active_label)
-        return Preview(list_corners(self.get_box(point)), SELECTION_COLOR if self._resized else color)
+        session = self.session
+        color = NEGATIVE_COLOR if session.tool is Tool.NEGATIVE else session.get_color(session.active_label)
+        return Preview(list_corners(self.get_box(point)), color)
 
     @override
     def finish(self, point: Point) -> None:
-        session, box = self.session, self.get_box(point)
+        box = self.get_box(point)
         shorter, longer = sorted([box[2] - box[0], box[3] - box[1]])
         if shorter < MIN_EXEMPLAR_SIDE or longer > MAX_EXEMPLAR_ASPECT_RATIO * shorter:
-            session.message_posted.emit("That box is too thin. Drag from one corner of an object to the opposite one.")
-        elif self._resized:
-            session.apply_edit(edits.resize_selection(session.annotation, self._resized, box))
+            self.session.message_posted.emit("That box is too thin. It must reach across one whole object.")
         else:
-            label = session.active_label
-            session.apply_edit(edits.add_box(session.annotation, box, label, is_negative=self._is_negative))
+            self.session.apply_edit(self.edit_annotation(box))
+
+    def edit_annotation(self, box: Box) -> Annotation:
+        session = self.session
+        return edits.add_box(session.annotation, box, session.active_label, is_negative=session.tool is Tool.NEGATIVE)
+
+
+class ResizeDrag(BoxDrag):
+    """Moves an edge or a corner of an exemplar, or of the extent of a point, which stays a point."""
+
+    def __init__(self, session: EditorSession, start: Point, hit: Hit) -> None:
+        super().__init__(session, start)
+        self._hit = hit
+        self._box = session.get_extents(hit.selection)[0]
+
+    @override
+    def get_box(self, point: Point) -> Box:
+        x1, y1, x2, y2 = np.where(self._hit.edges, np.tile(point, 2), self._box).tolist()
+        return span_box(self.session.clip_point((x1, y1)), self.session.clip_point((x2, y2)))
+
+    @override
+    def move_to(self, point: Point) -> Preview:
+        return Preview(list_corners(self.get_box(point)))
+
+    @override
+    def edit_annotation(self, box: Box) -> Annotation:
+        return edits.resize_selection(self.session.annotation, self._hit.selection, box)
+
+
+class LineDrag(Drag):
+    def __init__(self, session: EditorSession, start: Point, on_finish: Callable[[Point, Point], object]) -> None:
+        super().__init__(session, session.clip_point(start))
+        self._on_finish = on_finish
+
+    @override
+    def move_to(self, point: Point) -> Preview:
+        return Preview((self.start, self.session.clip_point(point)))
+
+    @override
+    def finish(self, point: Point) -> None:
+        if self.session.clip_point(point) != self.start:
+            self._on_finish(self.start, self.session.clip_point(point))
 
 
 class MoveDrag(Drag):
     def __init__(self, session: EditorSession, start: Point, selection: Selection) -> None:
         super().__init__(session, start)
         self._selection = selection
-        self._objects: Objects = selection.get_objects(self.session.annotation)
 
     @override
     def move_to(self, point: Point) -> Preview:
         offset = edits.limit_offset(self.session.annotation, self._selection, np.subtract(point, self.start))
-        return Preview(objects=replace(self._objects, boxes=self._objects.boxes + np.tile(offset, 2)))
+        return Preview(
+            layers=create_highlight_layers(self.session, "hover", self._selection, MarkerShape.CIRCLE, offset)
+        )
 
     @override
     def finish(self, point: Point) -> None:
@@ -179,27 +216,27 @@ def start_drag(session: EditorSession, start: Point, hit: Hit | None, *, is_shif
         return MoveDrag(session, start, session.selection) if is_moving else LassoDrag(session, start, initial)
     if is_shift_held:
         return SelectDrag(session, start, initial)
-    if hit and hit.fixed_corner and tool in (Tool.POINT, Tool.SELECT):
-        return BoxDrag(session, hit.fixed_corner, resized=hit.selection)
+    if hit and any(hit.edges) and tool in (Tool.POINT, Tool.SELECT):
+        return ResizeDrag(session, start, hit)
     if hit and _is_selected(session, hit.selection):
         return MoveDrag(session, start, session.selection)
     if tool is Tool.SELECT:
         is_moving = hit and not hit.selection.proposed
         return MoveDrag(session, start, hit.selection) if hit and is_moving else SelectDrag(session, start, initial)
     # While the user draws the first boxes, a corner often falls on a proposed point of a neighboring object.
-    is_drawing_boxes = 0 < session.count_drawn_boxes(session.active_label) < RECOMMENDED_EXEMPLAR_COUNT
+    is_drawing_boxes = 0 < session.count_drawn_boxes(session.active_label) < EXEMPLAR_COUNT
     if hit and tool is Tool.POINT and not (hit.selection.proposed and is_drawing_boxes):
         return MoveDrag(session, start, hit.selection)
-    return BoxDrag(session, start, is_negative=tool is Tool.NEGATIVE)
+    return BoxDrag(session, start)
 
 
-def handle_click(session: EditorSession, point: Point, hit: Hit | None, *, is_shift_held: bool) -> None:
+def handle_click(session: EditorSession, point: Point, hit: Hit | None, scale: float, *, is_shift_held: bool) -> None:
     tool, annotation = session.tool, session.annotation
     if is_shift_held:
         session.select(session.selection | hit.selection if hit else session.selection)
     elif tool is not Tool.POINT:
         session.select(hit.selection if hit else Selection())
-    elif hit and not hit.fixed_corner:
+    elif hit and (session.style.shows_boxes or not any(hit.edges)):
         is_unconfirmed = hit.selection.proposed or edits.mask_unconfirmed_objects(annotation)[hit.selection.rows].any()
         if is_unconfirmed:
             session.apply_edit(edits.confirm_selection(annotation, hit.selection))
@@ -208,5 +245,15 @@ def handle_click(session: EditorSession, point: Point, hit: Hit | None, *, is_sh
     elif len(session.selection) > 1:
         session.select(Selection())
     elif point == session.clip_point(point):
-        label = session.active_label
-        session.apply_edit(edits.add_point(annotation, point, label, session.get_object_side(label), session.proposed))
+        _add_object(session, point, scale)
+
+
+def _add_object(session: EditorSession, point: Point, scale: float) -> None:
+    """Add a point with the model's extent. A click on a candidate under the threshold accepts that candidate."""
+    proposal, label, size = session.proposal, session.active_label, None
+    if proposal is not None and (row := find_weak_candidate(session, point, scale)) is not None:
+        point, size = tuple(proposal.points[row]), proposal.sizes[row]
+    elif proposal is not None and label in proposal.labels:
+        size = proposal.estimate_sizes(np.array([point]), label)[0]
+    side = session.get_object_side(label)
+    session.apply_edit(edits.add_point(session.annotation, point, label, side, session.proposed, size=size))

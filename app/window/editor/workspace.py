@@ -1,12 +1,11 @@
 """The Annotate workspace: assembles the editor's parts and connects them to the open directory."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 from PySide6.QtCore import QByteArray, QTimer
-from PySide6.QtWidgets import QSplitter, QWidget
+from PySide6.QtWidgets import QSplitter, QStackedWidget, QWidget
 
 from ....annotation.dataset import ImageRecord
 from ....annotation.model import Status, get_user_name
@@ -28,8 +27,10 @@ from .navigator import Navigator
 from .overlays import OverlayController
 from .prompts import Prompts
 from .proposer import Proposer
+from .quick_check_controller import QuickCheckController
 from .session import EditorSession
 from .side_panel import SidePanel
+from .size_dialogs import ScaleDialog
 from .sweep import Sweep
 
 
@@ -39,7 +40,6 @@ class AnnotateWorkspace(QWidget):
         self.context = context
         self._state = state = context.directory_state
         self._is_active = False
-        self._directory: Path | None = None
         self._count_settings: object = None
         self.session = session = EditorSession()
         self.canvas = canvas = EditorCanvas(session)
@@ -57,15 +57,27 @@ class AnnotateWorkspace(QWidget):
         self.sweep = Sweep(session, canvas)
         self.navigator = Navigator(canvas, self.files, self.loader, self.image_list, self.proposer, self.sweep)
         self.open_record = self.navigator.open_record
+        self.checker = QuickCheckController(session, self.loader, self.learning, self.overlays)
         self.notices = NoticeBar()
         self.hint_bar = HintBar(session, self.proposer, self.exemplars, self.sweep)
-        self.side_panel = SidePanel(context, canvas, self.overlays, self.exemplars, self.labels, self.prompts)
+        self.side_panel = SidePanel(
+            context, canvas, self.overlays, self.proposer, self.exemplars, self.labels, self.prompts
+        )
         self.commands = EditorCommands(
-            context, canvas, self.navigator, self.proposer, self.sweep, self.labels, self.side_panel, self.image_list
+            context,
+            canvas,
+            self.navigator,
+            self.proposer,
+            self.sweep,
+            self.labels,
+            self.checker,
+            self.side_panel,
+            self.image_list,
         )
         # Deferred, because a request for a specific image often follows a change of directory.
         self._first_image_timer = QTimer(self, singleShot=True, interval=0)
         self._first_image_timer.timeout.connect(self._open_first_image)
+        self._pages = QStackedWidget()
         self._splitter = QSplitter(childrenCollapsible=True)
         self._lay_out()
         self._connect_signals()
@@ -81,7 +93,9 @@ class AnnotateWorkspace(QWidget):
     def _lay_out(self) -> None:
         column = create_column(self.hint_bar, self.notices, self.canvas, stretched=self.canvas)
         column.setSpacing(0)
-        for widget in (self.image_list, create_panel(column, 0), self.side_panel):
+        self._pages.addWidget(create_panel(column, 0))
+        self._pages.addWidget(self.checker.view)
+        for widget in (self.image_list, self._pages, self.side_panel):
             self._splitter.addWidget(widget)
         self._splitter.setStretchFactor(1, 1)
         self._splitter.setCollapsible(1, False)
@@ -94,12 +108,16 @@ class AnnotateWorkspace(QWidget):
     def _connect_signals(self) -> None:
         state, canvas = self._state, self.canvas
         self.context.closing.connect(self._close)
-        state.opened.connect(self._load_directory)
-        for signal in (state.project_changed, state.model_changed, state.summaries_changed):
+        state.replaced.connect(self._leave_directory)
+        state.opened.connect(self._list_records)
+        self.files.image_renamed.connect(self.open_record)
+        for signal in (state.project_changed, state.summaries_changed):
             signal.connect(self._load_project)
         for signal in (canvas.pointer_moved, canvas.view_changed):
             signal.connect(state.postpone_scan)
         canvas.comment_requested.connect(self.prompts.add_comment)
+        canvas.line_drawn.connect(lambda start, end: ScaleDialog(state, self.session, (start, end), self).open())
+        self.checker.toggled.connect(self._show_quick_check)
         self.files.conflict_found.connect(partial(self.notices.set_notice, "conflict"))
         self.labels.rewrite_started.connect(self._suspend_for_rewrite)
         self.labels.rewrite_ended.connect(self._resume_after_rewrite)
@@ -124,9 +142,28 @@ class AnnotateWorkspace(QWidget):
             self._first_image_timer.start()
         else:
             self.return_to_origin = None
+            self.checker.stop()
+            self._set_queue(())
             self._state.flush_edits()
             self.files.suspend()
             self.proposer.cancel_request()
+
+    def open_check_queue(self, records: Sequence[ImageRecord]) -> None:
+        """Show only what is needed to check counts by eye. Finishing an image opens the next of `records`."""
+        self._set_queue(records)
+        self.open_record(records[0])
+
+    def _set_queue(self, records: Sequence[ImageRecord]) -> None:
+        if records or self.image_list.queue:
+            self.image_list.queue = records
+            self.image_list.arrange_rows()
+            self.image_list.setVisible(not records)
+            self.side_panel.set_simplified(bool(records))
+            self.commands.set_simplified(bool(records))
+
+    def _show_quick_check(self, is_shown: bool) -> None:
+        self._pages.setCurrentIndex(int(is_shown))
+        (self.checker.view if is_shown else self.canvas).setFocus()
 
     def _close(self) -> None:
         self.context.settings.setValue("editor/splitter", self._splitter.saveState())
@@ -140,7 +177,7 @@ class AnnotateWorkspace(QWidget):
     def _load_project(self) -> None:
         state, project = self._state, self._state.project
         self.session.set_project(project, state.labels)
-        settings = state.model_path, project.match, project.background_words, project.size_ranges, project.scale_line
+        settings = project.match, project.background_words, project.size_ranges, project.scale_line
         if settings != self._count_settings:
             self._count_settings = settings
             self._count_again()
@@ -149,14 +186,13 @@ class AnnotateWorkspace(QWidget):
         self.session.forget_snapshots()
         self.proposer.request_if_incomplete()
 
-    def _load_directory(self) -> None:
-        if self._state.path != self._directory:
-            self._directory = self._state.path
-            self.navigator.close_image()
-            self.image_list.reset()
-            self.exemplars.clear()
-            self.exemplars.reload_pins()
-        self._load_project()
+    def _leave_directory(self) -> None:
+        self.navigator.close_image()
+        self.image_list.reset()
+        self.exemplars.clear()
+        self.exemplars.reload_pins()
+
+    def _list_records(self) -> None:
         self.image_list.arrange_rows()
         self._first_image_timer.start()
 
@@ -177,11 +213,9 @@ class AnnotateWorkspace(QWidget):
 
     def _resume_after_rewrite(self, outcome: str) -> None:
         self.setEnabled(True)
-        self._state.refresh()
         self.exemplars.clear()
         self.exemplars.reload_pins()
         self._open_first_image()
-        self.labels.rename_record = self.session.record
         self.session.message_posted.emit(outcome)
 
     def _answer_completeness(self, is_complete: bool) -> None:
@@ -204,7 +238,7 @@ class AnnotateWorkspace(QWidget):
         # The question stays until it is answered, so that the canvas does not move during an edit.
         if session.project.external_files_complete is not None or session.record is None:
             notices.set_notice("external", "")
-        elif session.annotation.status is Status.EXTERNAL and not session.annotation.finished_labels:
+        elif session.annotation.status is Status.EXTERNAL and not session.annotation.is_imported_complete:
             question = "This directory has files from another tool. Do they mark every object?"
             if session.project.get_completeness(session.annotation) is Completeness.HINTS:
                 question += " This one may hold only hints."

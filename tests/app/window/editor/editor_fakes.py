@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 
 from maskcount.annotation.errors import DownloadError, OperationCancelledError
-from maskcount.annotation.proposal import Proposal
+from maskcount.annotation.proposal import Match, Proposal
 from maskcount.inference.config import ModelConfig
 
 IMAGE_SIZE = (640, 480)
@@ -32,6 +32,7 @@ class DiscCounter:
     """Scores 0.9 for discs of an exemplar's color and 0.3 for the others.
 
     While the file `control` exists beside the data directory, its text selects a fault: pause, crash or offline.
+    With the text `kind`, all discs score 0.9 under Match.KIND.
     """
 
     config, device, exemplars, needs_exemplars = ModelConfig(), SimpleNamespace(type="cpu"), (), True
@@ -45,10 +46,6 @@ class DiscCounter:
             return self._control_path.read_text()
         except FileNotFoundError:
             return ""
-
-    def prepare_image(self, pixels, key, carried_exemplars=(), *, is_cancelled=None):
-        with self._control_path.with_name("prepared").open("a") as file:
-            print(key[0].image_path.name, file=file)
 
     def propose(self, pixels, exemplars, carried_exemplars=(), *, on_progress=None, is_cancelled=None, **options):
         if self._read_control() == "crash":
@@ -65,6 +62,10 @@ class DiscCounter:
         channels = pixels[points[:, 1].astype(int), points[:, 0].astype(int)].argmax(axis=1)
         matches = channels[:, None] == list(colors.values())
         scores = np.where(matches.any(axis=1), 0.9, 0.3)
+        match, other_scores = options.get("match", Match.KIND), None
+        if self._read_control() == "kind":
+            kind_scores = np.full(len(points), 0.9)
+            scores, other_scores = (kind_scores, scores) if match is Match.KIND else (scores, kind_scores)
         proposal = Proposal(
             image_size=pixels.shape[1::-1],
             labels=tuple(colors),
@@ -78,10 +79,12 @@ class DiscCounter:
             density_maps=np.zeros((len(colors), 30, 40)),
             background_mask=np.full((30, 40), 0.8),
             background_word=(*options.get("background_words", ()), "leaves")[0],
+            match=match,
+            other_match_scores=other_scores,
         )
-        if self._read_control() == "pause":
+        if on_progress and self._read_control() == "pause":
             on_progress(replace(proposal, scores=scores * (points[:, 1] < 100), progress=0.25))
-        while self._read_control() == "pause":
+        while on_progress and self._read_control() == "pause":
             if is_cancelled():
                 raise OperationCancelledError
             time.sleep(0.01)

@@ -1,7 +1,6 @@
 """Proposals through the real worker process, with a counter that finds colored discs."""
 
 import multiprocessing
-from dataclasses import replace
 
 import numpy as np
 from PySide6.QtCore import QPoint, Qt
@@ -11,50 +10,44 @@ from maskcount.annotation.model import Status
 from maskcount.annotation.objects import Origin
 from maskcount.app.window.editor.background_words_dialog import BackgroundWordsDialog
 from maskcount.app.window.editor.image_list import PRIORITY_ORDER
-from maskcount.inference import rescoring
-
-
-def get_proposed(driver):
-    driver.session.update_proposed()
-    return {tuple(point) for point in driver.session.proposed.centers.round().tolist()}
 
 
 def test_new_proposal_respects_the_edits_and_only_finishing_saves_it(counted_driver, fakes, control_path):
     driver, centers = counted_driver, fakes.RED_CENTERS
     assert driver.displayed_counts == {"object": 18}
+    assert driver.editor.image_list.get_row_state(driver.session.record).count == 18
     assert "(1 of 3)" in driver.hint
     driver.right_click(centers[5])
     driver.click(centers[6])
     driver.click((110, 330))
     driver.draw_box(centers[1])
     driver.wait_for_proposal()
-    assert get_proposed(driver) == set(centers) - {centers[index] for index in (0, 1, 5, 6)}
+    assert driver.get_proposed() == set(centers) - {centers[index] for index in (0, 1, 5, 6)}
     assert driver.read_saved().counts == {"object": 4}
     driver.wait_until(lambda: driver.editor.side_panel.count_display.rows[0][2].startswith("("))
 
     record = driver.session.record
     driver.press("Return")
     driver.wait_for_proposal()
-    driver.context.flush_edits()
+    driver.state.flush_edits()
     finished = record.read_annotation()
     assert (finished.status, finished.counts) == (Status.FINISHED, {"object": 18})
     assert finished.editing_seconds > 0
-    assert "b.png" in control_path.with_name("prepared").read_text()
 
     # The exemplars carry over, and finishing estimates three boxes.
     record = driver.session.record
-    assert (record.image_path.name, len(driver.annotation.objects), len(get_proposed(driver))) == ("b.png", 0, 18)
+    assert (record.image_path.name, len(driver.annotation.objects), len(driver.get_proposed())) == ("b.png", 0, 18)
     assert not record.annotation_path.exists()
     driver.press("Return")
-    driver.context.flush_edits()
+    driver.state.flush_edits()
     objects = record.read_annotation().objects
     assert objects.origins[objects.is_box].tolist() == [Origin.MODEL] * 3
 
 
-def test_two_labels_a_negative_box_and_a_named_set(driver, fakes, set_dialog_answer):
+def test_two_labels_a_negative_box_and_a_named_set(driver, fakes, tmp_path):
     for name, center in (("ripe", fakes.RED_CENTERS[0]), ("unripe", fakes.BLUE_CENTERS[0])):
-        set_dialog_answer(name)
         driver.press("Ctrl+L")
+        driver.answer(name)
         driver.draw_box(center)
     driver.press("N")
     driver.draw_box(fakes.BLUE_CENTERS[3])
@@ -68,13 +61,15 @@ def test_two_labels_a_negative_box_and_a_named_set(driver, fakes, set_dialog_ans
         menu.aboutToShow.emit()
         next(action for action in menu.actions() if title in action.text()).trigger()
 
-    set_dialog_answer("Row 3/4")
+    driver.wait_until(lambda: len(driver.editor.exemplars.own) == 3)
     trigger_entry("Save These")
-    driver.press("D")
-    trigger_entry("Forget")
+    driver.answer("Row 3/4")
+    (tmp_path / "other").mkdir()
+    fakes.write_disc_image(tmp_path / "other" / "a.png")
+    driver.window.open_path(tmp_path / "other" / "a.png")
     assert (driver.editor.proposer.is_running, driver.session.proposal) == (False, None)
     trigger_entry("Row 3/4")
-    driver.wait_for_proposal()
+    driver.wait_until(lambda: driver.session.has_current_count)
     assert driver.displayed_counts == {"ripe": 18, "unripe": 6}
 
 
@@ -90,6 +85,7 @@ def test_threshold_overlays_background_word_and_uncertain_spots(counted_driver, 
         bare = driver.get_pixel(point)
         driver.press(keys)
         driver.wait_until(lambda point=point, bare=bare: driver.get_pixel(point) != bare)
+    assert [legend.title for legend in driver.canvas.legends] == ["Background mask", "Expected errors"]
 
     visited = set()
     for _ in range(3):
@@ -98,7 +94,7 @@ def test_threshold_overlays_background_word_and_uncertain_spots(counted_driver, 
     assert len(visited) == 3
     assert all(y > 380 for _, y in visited)
 
-    driver.editor.prompts.edit_background_words()
+    driver.editor.side_panel.edit_background_words()
     dialog = driver.editor.findChild(BackgroundWordsDialog)
     assert dialog.word_field.toPlainText().startswith("leaves")
     dialog.word_field.setPlainText("straw\n\nsoil")
@@ -107,30 +103,12 @@ def test_threshold_overlays_background_word_and_uncertain_spots(counted_driver, 
 
 
 def test_word_suggestion_runs_in_the_worker_and_reports_its_failure(driver):
-    driver.editor.prompts.edit_background_words()
+    driver.editor.side_panel.edit_background_words()
     dialog = driver.editor.findChild(BackgroundWordsDialog)
     driver.session.record.image_path.unlink()
     dialog.suggest_button.click()
     driver.wait_until(dialog.suggest_button.isEnabled)
     assert "a.png" in dialog.status_label.text()
-
-
-def test_rescoring_spares_the_cursor_and_is_undone_with_its_edit(counted_driver, fakes, monkeypatch):
-    driver, centers = counted_driver, fakes.RED_CENTERS
-
-    def reject_everything(original, annotation, *, current, protected_boxes):
-        return replace(original, scores=np.zeros(len(original)))
-
-    monkeypatch.setattr(rescoring, "rescore_proposal", reject_everything)
-    driver.right_click(centers[5])
-    driver.hover(centers[12])
-    driver.wait_for_proposal()
-    assert get_proposed(driver) == {centers[12]}
-    assert "15 removed" in driver.window.statusBar().currentMessage()
-    driver.press("Ctrl+Z")
-    assert get_proposed(driver) == set(centers[1:])
-    driver.press("Ctrl+Y")
-    assert get_proposed(driver) == {centers[12]}
 
 
 def test_sweep_confirms_cell_by_cell_and_resumes(counted_driver):
@@ -142,25 +120,31 @@ def test_sweep_confirms_cell_by_cell_and_resumes(counted_driver):
     assert (driver.read_saved().counts, sweep.index) == ({"object": 6}, 1)
     driver.press("Ctrl+Z")
     assert (driver.annotation.counts, sweep.index) == ({"object": 1}, 0)
-    for keys in ("Space", "Esc", "W"):
+    for keys in ("Space", "Esc", "Esc", "Return"):
         driver.press(keys)
+    assert "Only 1 of 4 cells" in driver.dialog.text()
+    driver.press_in_dialog("Return")
+    assert not driver.annotation.is_finished
+    driver.press("W")
     assert (sweep.cells, sweep.index) == (cells, 1)
     for _ in range(3):
         driver.press("Space")
-    assert (driver.annotation.counts, get_proposed(driver), sweep.cells) == ({"object": 18}, set(), [])
+    assert (driver.annotation.counts, driver.get_proposed(), sweep.cells) == ({"object": 18}, set(), [])
 
 
 def test_editing_during_a_slow_proposal_cancel_and_close(driver, fakes, control_path):
     control_path.write_text("pause")
     driver.draw_box(fakes.RED_CENTERS[0])
-    driver.wait_until(lambda: len(get_proposed(driver)) == 5)
+    driver.wait_until(lambda: len(driver.get_proposed()) == 5)
+    assert driver.editor.side_panel.count_display.rows == [("object", "", "counting…")]
     assert driver.editor.hint_bar.progress_bar.value() == 25
     driver.click((110, 330))
     driver.press("Return")
     assert "Still counting" in driver.hint
     driver.press("Esc")
     driver.press("Return")
-    assert "Only part" in driver.hint
+    assert "did not complete" in driver.dialog.text()
+    driver.press_in_dialog("Esc")
 
     driver.press("F5")
     driver.wait_until(lambda: driver.editor.proposer.progress > 0)
@@ -175,6 +159,10 @@ def test_worker_failures_are_reported_and_recoverable(driver, fakes, control_pat
     control_path.write_text("crash")
     driver.draw_box(fakes.RED_CENTERS[0])
     driver.wait_until(lambda: "stopped unexpectedly" in notices.get("proposal", ""))
+    driver.press("Return")
+    assert "did not complete" in driver.dialog.text()
+    driver.press_in_dialog("Return")
+    assert not driver.annotation.is_finished
     control_path.write_text("offline")
     driver.press("F5")
     driver.wait_until(lambda: notices.get("proposal") == "cannot download the backbone")
@@ -190,14 +178,14 @@ def test_list_is_ranked_by_what_is_worth_labelling(counted_driver, fakes, image_
     image_list.sort_box.setCurrentText(PRIORITY_ORDER)
     counted_driver.wait_until(lambda: "3 ranked" in image_list.progress_label.text())
     # The box in a.png settles one object, so fewer errors are expected there.
-    assert [entry.name for entry in image_list.model.rows] == ["b.png", "c.png", "a.png"]
+    assert [record.image_path.name for record in image_list.model.items] == ["b.png", "c.png", "a.png"]
 
 
 def test_jobs_deliver_values_failures_and_nothing_after_cancel(driver, fakes):
     worker, values, failures = driver.context.worker, [], []
-    cancelled = worker.run_job(fakes.count_upward, 10**9)
+    cancelled = worker.run_pipeline_job(fakes.count_upward, 10**9)
     cancelled.value_received.connect(lambda value: (values.append(value), cancelled.cancel()))
-    worker.run_job(fakes.count_upward, 3).value_received.connect(values.append)
-    worker.run_job(fakes.raise_unexpected_error).failed.connect(failures.append)
+    worker.run_pipeline_job(fakes.count_upward, 3).value_received.connect(values.append)
+    worker.run_pipeline_job(fakes.raise_unexpected_error).failed.connect(failures.append)
     driver.wait_until(lambda: failures)
     assert (values, failures) == ([0, 0, 1, 2], ["ZeroDivisionError: division by zero"])

@@ -17,6 +17,8 @@ def test_three_boxes_a_correction_each_way_and_labelme_reads_the_count(open_wind
     ripe = berries[berries.labels == "ripe"]
     for box in ripe.boxes[np.argsort(np.abs(ripe.sides - np.median(ripe.sides)))[:3]]:
         driver.drag(box[:2], box[2:])
+        if driver.dialog:
+            driver.answer("berry")
     driver.wait_for_proposal(timeout_seconds=300)
     assert driver.annotation.objects.is_box.tolist() == [True] * 3
     matches = count_matches(driver.session.proposed.centers, berries.centers, berries.sides.mean() / 2)
@@ -28,7 +30,7 @@ def test_three_boxes_a_correction_each_way_and_labelme_reads_the_count(open_wind
     driver.click(leaf_point)
     driver.wait_for_proposal()
     expected_count = 3 + 1 + len(driver.session.proposed)
-    assert driver.displayed_counts == {"object": expected_count}
+    assert driver.displayed_counts == {"berry": expected_count}
     driver.press("Return")
     driver.press("Ctrl+S")
 

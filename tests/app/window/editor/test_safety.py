@@ -4,6 +4,7 @@ import errno
 import shutil
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 from PySide6.QtCore import QTimer
@@ -16,7 +17,7 @@ from maskcount.annotation.labelme import read_labelme_annotation
 from maskcount.annotation.locks import ImageLock
 from maskcount.annotation.model import Annotation, Status
 from maskcount.annotation.objects import Objects, Origin
-from maskcount.annotation.project import read_project
+from maskcount.annotation.project import Completeness, read_project
 from maskcount.app.window.exception_log import ExceptionLog
 
 # Starts the real command, clicks once, and stays open.
@@ -28,7 +29,7 @@ from maskcount.app.cli.main import run_command_line
 from maskcount.app.window.main_window import MainWindow
 
 def click_canvas(window):
-    window.context.annotation_saved.connect(lambda: print("saved", "torch" in sys.modules, flush=True))
+    window.context.directory_state.annotation_saved.connect(lambda: print("saved", "torch" in sys.modules, flush=True))
     QTest.mouseClick(window.editor.canvas, Qt.MouseButton.LeftButton)
 
 MainWindow.preload_model = click_canvas
@@ -50,6 +51,7 @@ def test_second_window_is_read_only_until_the_first_is_killed_and_then_has_its_e
         try:
             assert process.stdout.readline() == "saved False\n"
             driver = open_window(image_directory)
+            driver.wait_until(lambda: driver.session.read_only_reason)
             driver.click((50, 50))
             assert "read-only" in driver.editor.notices.texts["read-only"]
         finally:
@@ -61,16 +63,56 @@ def test_second_window_is_read_only_until_the_first_is_killed_and_then_has_its_e
 
 
 def test_lock_follows_the_image_and_the_workspace(driver):
-    first, second = (ImageLock(record, "bob") for record in driver.context.records[:2])
-    assert not first.acquire()
+    first, second = (ImageLock(record, "bob") for record in driver.state.records[:2])
+    driver.wait_until(first.get_holder_name)
     assert second.acquire()
     driver.press("D")
-    assert driver.session.read_only_reason.startswith("bob ")
+    driver.wait_until(lambda: driver.session.read_only_reason.startswith("bob "))
     driver.wait_until(first.acquire)
     second.release()
     driver.wait_until(lambda: not driver.session.read_only_reason)
     driver.editor.set_active(False)
     driver.wait_until(second.acquire)
+
+
+def test_blocked_lock_does_not_freeze_navigation_or_editing(driver, monkeypatch):
+    is_unblocked, acquire = threading.Event(), ImageLock.acquire
+    monkeypatch.setattr(ImageLock, "acquire", lambda lock: is_unblocked.wait(20) and acquire(lock))
+    try:
+        driver.press("D")
+        driver.press("D")
+        driver.click((100, 100))
+        assert (driver.session.record.image_path.name, driver.read_saved().counts) == ("c.png", {"object": 1})
+    finally:
+        is_unblocked.set()
+
+
+def test_edits_follow_an_image_that_is_renamed_while_open(driver, image_directory):
+    driver.click((100, 100))
+    driver.state.flush_edits()
+    for suffix in (".png", ".json"):
+        (image_directory / f"a{suffix}").rename(image_directory / f"row 1{suffix}")
+    driver.click((200, 100))
+    driver.state.flush_edits()
+    driver.wait_until(lambda: driver.session.record.image_path.name == "row 1.png")
+    assert driver.read_saved().counts == {"object": 2}
+    driver.wait_until(lambda: driver.session.record in driver.editor.image_list.model.items)
+    assert not driver.window.notices.texts
+    driver.press("Ctrl+Z")
+    assert driver.read_saved().counts == {"object": 1}
+    assert [path.name for path in image_directory.glob("*.json*")] == ["row 1.json"]
+
+
+def test_imported_files_are_named_as_such_and_stay_complete_when_corrected(open_window, image_directory):
+    records = find_image_records(image_directory)
+    write_points(records[0], [(100, 100), (200, 100)], Status.EXTERNAL)
+    write_points(records[1], [], Status.EXTERNAL)
+    driver = open_window(image_directory)
+    titles = [driver.editor.image_list.get_row_state(record).title for record in records]
+    assert titles == ["Imported", "May be incomplete", "New"]
+    assert "imported, not checked" in driver.hint
+    driver.click((300, 100))
+    assert read_project(image_directory).get_completeness(driver.read_saved()) is Completeness.IMPORTED
 
 
 def test_browsing_other_tools_files_changes_nothing(open_window, shared_directory, tmp_path):
@@ -79,7 +121,7 @@ def test_browsing_other_tools_files_changes_nothing(open_window, shared_director
         path.chmod(0o755)
     before = read_files(directory)
     driver = open_window(directory)
-    for _ in driver.context.records:
+    for _ in driver.state.records:
         driver.press("D")
     driver.window.close()
     assert read_files(directory) == before
@@ -92,7 +134,7 @@ def test_change_by_another_program_keeps_both_versions(driver, image_directory):
     driver.wait_until(lambda: "theirs" in driver.annotation.counts)
     [copy_path] = image_directory.glob("*.conflict-*")
     assert read_labelme_annotation(copy_path).counts == {"object": 1}
-    assert copy_path.name in driver.window.notices.texts["conflict"]
+    assert copy_path.name in driver.editor.notices.texts["conflict"]
     driver.press("Ctrl+Z")
     assert driver.read_saved().counts == {"object": 1}
 
@@ -101,7 +143,7 @@ def test_pulled_card_is_reported_and_written_on_its_return(open_window, image_di
     monkeypatch.setattr(document_store, "RETRY_INTERVAL_SECONDS", 0.05)
     driver = open_window(image_directory)
     driver.click((100, 100))
-    driver.context.flush_edits()
+    driver.state.flush_edits()
     image_directory.rename(tmp_path / "pulled")
     driver.click((200, 100))
     driver.wait_until(lambda: "Your edits are safe" in driver.window.notices.texts.get("storage", ""))
@@ -134,7 +176,7 @@ def test_broken_files_are_named_and_left_untouched(open_window, image_directory)
     driver = open_window(image_directory)
     for name in ("a.json", "b.png"):
         assert name in driver.editor.notices.texts["read-only"]
-        for keys in ("W", "Return", "Return", "U"):
+        for keys in ("W", "Return", "Return", "U", "V", "O"):
             driver.press(keys)
         driver.click((100, 100))
         driver.press("D")
@@ -151,7 +193,7 @@ def test_unreviewed_points_stay_unconfirmed_until_finished(open_window, image_di
     saved = driver.read_saved()
     assert (saved.status, mask_unconfirmed_objects(saved).tolist()) == (Status.UNREVIEWED, [False, True, True])
     driver.press("Return")
-    driver.context.flush_edits()
+    driver.state.flush_edits()
     assert (record.read_annotation().status, record.read_annotation().counts) == (Status.FINISHED, {"berry": 3})
 
 
@@ -162,7 +204,7 @@ def test_completeness_of_other_tools_files_is_asked_once(open_window, image_dire
     next(button for button in driver.editor.notices.findChildren(QPushButton) if "Yes" in button.text()).click()
     assert read_project(image_directory).external_files_complete is True
     driver.click((200, 200))
-    assert driver.read_saved().is_ground_truth()
+    assert read_project(image_directory).is_complete(driver.read_saved())
     driver.window.close()
     assert not open_window(image_directory).editor.notices.texts
 
@@ -170,7 +212,7 @@ def test_completeness_of_other_tools_files_is_asked_once(open_window, image_dire
 def test_rework_reason_is_shown_after_another_workspace_writes_the_file(driver):
     record = driver.session.record
     record.write_annotation(driver.annotation.record_status(Status.NEEDS_REWORK, author="ann", reason="top row"))
-    driver.context.reload_annotation(record)
+    driver.state.announce_annotations([record])
     assert driver.editor.notices.texts["review"] == "Needs rework: top row (ann)"
 
 

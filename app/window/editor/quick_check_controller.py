@@ -1,0 +1,138 @@
+"""Feeds the Quick check view with the current image's questions, and applies its answers as edits."""
+
+from typing import cast
+
+import numpy as np
+from PySide6.QtCore import QObject, QTimer, Signal
+
+from ....annotation.images import Raster
+from ....annotation.model import Annotation
+from ....annotation.objects import FloatArray
+from ....annotation.proposal import Proposal
+from ....inference.questions import answer_question, is_worth_asking, rank_questions
+from ..tasks import BackgroundTask
+from .image_loader import ImageLoader
+from .learning import LearningController
+from .overlays import OverlayController
+from .quick_check import Question, QuickCheck, crop_question
+from .session import EditorSession, compute_extents
+
+_QUESTION_COUNT = 40
+"""More than a grid holds, since the user may skip some."""
+
+
+def _create_questions(
+    raster: Raster, annotation: Annotation, proposal: Proposal, counted_points: FloatArray
+) -> tuple[list[Question], bool]:
+    """Return the questions, keyed by their row in `proposal`, and whether answering them is worthwhile."""
+    rows = rank_questions(annotation, proposal, _QUESTION_COUNT)
+    candidates = proposal.select_objects(rows)
+    questions = [
+        crop_question(
+            raster,
+            annotation.image_size,
+            box,
+            row,
+            label,
+            bool(proposal.scores[row] >= proposal.threshold),
+            counted_points,
+        )
+        for row, label, box in zip(rows.tolist(), candidates.labels, compute_extents(candidates).tolist(), strict=True)
+    ]
+    return questions, is_worth_asking(annotation, proposal)
+
+
+class QuickCheckController(QObject):
+    toggled = Signal(bool)
+
+    def __init__(
+        self, session: EditorSession, loader: ImageLoader, learning: LearningController, overlays: OverlayController
+    ) -> None:
+        super().__init__()
+        self._session = session
+        self._loader = loader
+        self._learning = learning
+        self._overlays = overlays
+        self.is_active = False
+        self._first_revision = 0
+        self._asked_proposal: Proposal | None = None
+        self._is_worthwhile = True
+        self._task = BackgroundTask("questions")
+        self._timer = QTimer(self, singleShot=True, interval=10)
+        self._timer.timeout.connect(self._rank_questions)
+        self.view = QuickCheck()
+        self.view.answered.connect(self._apply_answers)
+        self.view.undo_requested.connect(self._undo_answer)
+        self.view.close_requested.connect(self.stop)
+        session.changed.connect(self._schedule_ranking)
+        session.image_opened.connect(self.stop)
+        overlays.margins_changed.connect(self._show_status)
+
+    def start(self, *, is_grid: bool) -> None:
+        session = self._session
+        if not session.has_current_count or session.is_complete:
+            session.message_posted.emit("Quick check needs a count of an unfinished image.")
+        elif session.check_editable():
+            if not self.is_active:
+                self._first_revision = session.document.revision
+            self.is_active = True
+            self.view.set_labels({label: session.get_color(label) for label in session.labels})
+            self.view.set_grid_shown(is_grid)
+            self.toggled.emit(True)
+            self._rank_questions()
+
+    def stop(self) -> None:
+        if self.is_active:
+            self.is_active = False
+            self._task.cancel()
+            self.view.clear()
+            self.toggled.emit(False)
+
+    def _schedule_ranking(self) -> None:
+        if self.is_active:
+            self._task.cancel()
+            self._timer.start()
+
+    def _rank_questions(self) -> None:
+        session, raster = self._session, self._loader.raster
+        annotation, proposal = session.annotation, session.proposal
+        if proposal is None or session.is_complete:
+            self.stop()
+        elif self.is_active and (self._learning.is_running or raster is None):
+            self._timer.start()
+        elif self.is_active and raster is not None:
+            session.update_proposed()
+            points = np.concatenate([annotation.counted_objects.centers, session.proposed.centers])
+            self._task.submit(
+                lambda: _create_questions(raster, annotation, proposal, points),
+                lambda result: self._show_questions(proposal, *result),
+            )
+
+    def _show_questions(self, proposal: Proposal, questions: list[Question], is_worthwhile: bool) -> None:
+        self._asked_proposal = proposal
+        self._is_worthwhile = is_worthwhile
+        self.view.set_questions(questions)
+        self._show_status()
+
+    def _show_status(self) -> None:
+        if self.is_active:
+            counts = self._session.counts.items()
+            texts = [
+                f"{count:,} {label} {self._overlays.format_interval(label, count)}".strip() for label, count in counts
+            ]
+            self.view.set_status(", ".join(texts), is_worthwhile=self._is_worthwhile)
+
+    def _apply_answers(self, answers: list[tuple[Question, str | None]]) -> None:
+        """All answers of a grid are one undo step."""
+        assert self._asked_proposal is not None
+        annotation = self._session.annotation
+        for question, label in answers:
+            annotation = answer_question(annotation, self._asked_proposal, cast("int", question.key), label)
+        self._session.apply_edit(annotation)
+        self._schedule_ranking()
+
+    def _undo_answer(self) -> None:
+        """Edits from before the Quick check are not visible here, so they are not undone."""
+        if self._session.document.revision != self._first_revision:
+            self._session.undo_edit()
+        self._schedule_ranking()
