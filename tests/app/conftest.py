@@ -1,5 +1,4 @@
 import csv
-import importlib
 from collections import Counter
 from pathlib import Path
 from tempfile import mkdtemp
@@ -8,16 +7,7 @@ import pytest
 
 
 @pytest.fixture
-def fakes(monkeypatch):
-    """Images of disks, and a counter that finds them in place of the network."""
-    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "inference" / "survey")
-    module = importlib.import_module("count_fakes")
-    monkeypatch.setattr("maskcount.app.counting.load_counter", module.FakeCounter)
-    return module
-
-
-@pytest.fixture
-def read_table(run_maskcount, fakes, tmp_path):
+def read_table(run_maskcount, tmp_path):
     """Return a function that runs a command with a CSV file as its `--output`, and returns that file's rows."""
 
     def run_command(*arguments):

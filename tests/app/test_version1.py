@@ -1,6 +1,7 @@
 """MaskCount 0.1 wrote every file under `version1/`, for generated images in /tmp/farm/orchard."""
 
 import hashlib
+import importlib
 import json
 import os
 import shutil
@@ -29,6 +30,15 @@ def hash_path(path):
 
 def read_files(directory):
     return {path: path.read_bytes() for path in directory.rglob("*") if path.is_file()}
+
+
+@pytest.fixture
+def fakes(monkeypatch):
+    """Images of disks, and a counter that finds them in place of the network."""
+    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "inference" / "survey")
+    module = importlib.import_module("count_fakes")
+    monkeypatch.setattr("maskcount.app.counting.load_counter", module.FakeCounter)
+    return module
 
 
 @pytest.fixture
