@@ -14,12 +14,12 @@ _GESTURES = {
     "Add a point, or confirm a proposed one": "Click",
     "Delete a point or a box": "Right-click",
     "Draw an exemplar box": "Drag",
-    "Move a point, or resize a box by a corner": "Drag it",
+    "Move a point, or resize a box by a corner or (O) an edge": "Drag it",
     "Select in a box": "Shift+drag",
     "Pan": "Right-drag, two fingers, arrows",
     "Zoom": "Wheel, pinch",
     "Hide the markers": "Hold H",
-    "Choose a label, or relabel the selection": "1 to 9",
+    "Choose a label, and give it to the hovered object or the selection": "1 to 9",
 }
 
 

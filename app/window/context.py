@@ -28,50 +28,6 @@ class WindowContext(QObject):
     closing = Signal()
     """The window is about to write its last edits and end its background tasks."""
     closed = Signal()
-    # BEGIN transition
-    directory_changed = Signal()
-    annotation_saved = Signal(object)
-    model_changed = Signal()
-    active_exemplars_changed = Signal()
-    flush_requested = Signal()
-    reload_requested = Signal(object)
-    active_exemplars: tuple[Exemplar, ...] = ()
-
-    @property
-    def directory(self) -> Path | None:
-        return self.directory_state.path
-
-    @property
-    def records(self) -> list[ImageRecord]:
-        return self.directory_state.records
-
-    @property
-    def model_path(self) -> Path | None:
-        return self.directory_state.model_path
-
-    def set_model_path(self, model_path: Path | None) -> None:
-        if model_path != self.model_path:
-            self.directory_state.set_model_path(model_path)
-
-    def set_active_exemplars(self, exemplars: Sequence[Exemplar]) -> None:
-        if tuple(exemplars) != self.active_exemplars:
-            self.active_exemplars = tuple(exemplars)
-            self.active_exemplars_changed.emit()
-
-    def open_path(self, path: Path) -> ImageRecord | None:
-        return self.directory_state.open_path(path)
-
-    def set_records(self, directory: Path, records: list[ImageRecord]) -> None:
-        self.directory_state.open_path(directory)
-
-    def flush_edits(self) -> None:
-        self.directory_state.flush_edits()
-
-    def reload_annotation(self, record: ImageRecord) -> None:
-        self.reload_requested.emit(record)
-        self.annotation_saved.emit(record)
-
-    # END transition
 
     def __init__(
         self,
@@ -92,10 +48,6 @@ class WindowContext(QObject):
         self.directory_state.replaced.connect(self.thumbnails.clear)
         self.directory_state.replaced.connect(self._remember_directory)
         self.directory_state.replaced.connect(self._migrate_model_choice)
-        self.directory_state.replaced.connect(lambda: self.set_active_exemplars(()))  # transition
-        self.directory_state.replaced.connect(self.directory_changed)  # transition
-        self.directory_state.model_changed.connect(self.model_changed)  # transition
-        self.directory_state.flush_requested.connect(self.flush_requested)  # transition
 
     def list_recent_directories(self) -> list[Path]:
         return [Path(name) for name in self.read_list_setting("recent_directories")]

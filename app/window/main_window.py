@@ -350,7 +350,4 @@ class MainWindow(QMainWindow):
         self.context.settings.setValue("workspace", WORKSPACE_NAMES[self._tabs.currentIndex()])
         for dialog in self.findChildren(QDialog):
             dialog.reject()
-        for workspace in self.workspaces.values():
-            if shut_down := getattr(workspace, "shut_down", None):
-                shut_down()
         self.context.shut_down()

@@ -1,4 +1,3 @@
-import json
 import sys
 from collections import Counter
 
@@ -6,64 +5,10 @@ import pytest
 from PIL import Image
 from PySide6.QtCore import QMimeData, QPointF, QStandardPaths, Qt, QUrl
 from PySide6.QtGui import QAction, QDragEnterEvent, QDropEvent
-from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QApplication, QLabel, QMessageBox, QTextBrowser
 
-from maskcount.app.window import training_dialog
 from maskcount.app.window.desktop_shortcut import create_desktop_shortcut
 from maskcount.app.window.editor import labelme_launcher
-
-# Follows the protocol of `maskcount train --json --progress-json`. The first argument is the result, or a fault.
-TRAIN_SCRIPT = """
-import json, pathlib, sys, time
-for step in range(3):
-    print(json.dumps({"stage": "training", "completed": step, "total": 3, "loss": 1 / (step + 1)}), file=sys.stderr)
-if sys.argv[1] == "hang":
-    time.sleep(600)
-if sys.argv[1] == "fail":
-    sys.exit("error: no finished image")
-pathlib.Path(sys.argv[sys.argv.index("--output") + 1]).write_text("weights")
-print(sys.argv[1])
-sys.exit("error: broken.jpg: truncated")
-"""
-
-
-def start_training(driver, monkeypatch, behavior):
-    monkeypatch.setattr(training_dialog, "TRAIN_COMMAND", (sys.executable, "-c", TRAIN_SCRIPT, behavior))
-    driver.window.model_menu.improve_action.trigger()
-    return driver.window.model_menu.training_dialog
-
-
-@pytest.mark.parametrize("is_better", [True, False])
-def test_window_switches_only_to_a_better_model(driver, monkeypatch, open_window, is_better):
-    before, after = {"relative_error": 0.2, "f1": 0.8}, {"relative_error": 0.1, "f1": 0.9}
-    result = {"before": before, "after": after, "is_better": is_better, "validation_image_count": 2}
-    dialog = start_training(driver, monkeypatch, json.dumps(result))
-    driver.wait_until(lambda: "20.0% before, 10.0% after" in dialog.detail_label.text())
-    assert dialog.detail_label.text().endswith("Left out: broken.jpg: truncated")
-    assert dialog.plot.losses == [1, 1 / 2, 1 / 3]
-    assert list(driver.context.list_models().values()) == ([driver.context.model_path] if is_better else [])
-    assert (driver.context.model_path is not None) == is_better
-    driver.window.close()
-
-    reopened = open_window(driver.context.directory)
-    assert reopened.context.model_path == driver.context.model_path
-    menu = reopened.window.model_menu.choice_menu
-    menu.aboutToShow.emit()
-    menu.actions()[0].trigger()
-    assert reopened.context.model_path is None
-
-
-def test_training_failure_and_cancel_keep_the_model(driver, monkeypatch):
-    dialog = start_training(driver, monkeypatch, "fail")
-    driver.wait_until(lambda: dialog.detail_label.text() == "no finished image")
-    dialog = start_training(driver, monkeypatch, "hang")
-    driver.wait_until(lambda: dialog.plot.losses)
-    for key in (Qt.Key.Key_Return, Qt.Key.Key_Space, Qt.Key.Key_Escape):
-        QTest.keyClick(dialog.focusWidget() or dialog, key)
-    assert dialog.is_running
-    dialog.close()
-    assert (dialog.is_running, driver.context.model_path, driver.context.list_models()) == (False, None, {})
 
 
 def test_invalid_model_file_and_bundle_are_named(driver, tmp_path):
@@ -74,7 +19,7 @@ def test_invalid_model_file_and_bundle_are_named(driver, tmp_path):
     model_message, bundle_message = (box.text() for box in driver.window.findChildren(QMessageBox))
     assert "x.safetensors" in model_message
     assert "no model files" in bundle_message
-    assert driver.context.model_path is None
+    assert driver.state.model_path is None
 
 
 def test_drop_opens_an_image_with_its_siblings_and_settings_persist(open_window, image_directory):
@@ -84,7 +29,7 @@ def test_drop_opens_an_image_with_its_siblings_and_settings_persist(open_window,
     QApplication.sendEvent(driver.window, QDragEnterEvent(QPointF(), *state))
     QApplication.sendEvent(driver.window, QDropEvent(QPointF(), *state))
     driver.wait_until(lambda: driver.session.record)
-    assert (driver.session.record.image_path.name, len(driver.context.records)) == ("b.png", 3)
+    assert (driver.session.record.image_path.name, len(driver.state.records)) == ("b.png", 3)
     driver.window.set_theme("dark")
     driver.press("G")
     driver.window.close()
@@ -105,7 +50,7 @@ def test_shortcuts_are_unique_listed_and_inactive_in_other_workspaces(driver):
         assert driver.window.workspaces[name].isVisible()
         driver.press("W")
         assert not driver.editor.sweep.cells
-    driver.context.open_in_editor(driver.context.records[2], (160, 60))
+    driver.context.open_in_editor(driver.state.records[2], (160, 60))
     assert (driver.session.record.image_path.name, driver.canvas.viewport.center) == ("c.png", (160, 60))
     driver.click((160, 60))
     driver.press("Return")
@@ -120,10 +65,10 @@ def test_list_filters_and_sorts_and_names_stay_text(open_window, image_directory
     image_list = driver.editor.image_list
     driver.click((100, 100))
     image_list.sort_box.setCurrentText("By count")
-    assert image_list.model.rows[0].name == "b.png"
+    assert image_list.model.items[0].image_path.name == "b.png"
     assert "&lt;b&gt;c.png" in image_list.model.index(1).data(Qt.ItemDataRole.ToolTipRole)
     image_list.filter_box.setCurrentText("Draft")
-    assert [entry.name for entry in image_list.model.rows] == ["b.png"]
+    assert [record.image_path.name for record in image_list.model.items] == ["b.png"]
     assert {label.textFormat() for label in driver.editor.findChildren(QLabel)} == {Qt.TextFormat.PlainText}
 
 

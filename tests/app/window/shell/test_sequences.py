@@ -1,0 +1,115 @@
+"""Work that passes through several workspaces of one main window."""
+
+import random
+from functools import partial
+
+import pytest
+from PySide6.QtCore import Qt
+from PySide6.QtTest import QTest
+from PySide6.QtWidgets import QInputDialog
+
+from maskcount.annotation.model import Status
+from maskcount.app import counting
+from maskcount.inference.model_info import SHIPPED_MODEL_PATH
+
+
+@pytest.fixture(autouse=True)
+def answer_review_prompts(monkeypatch):
+    for name in ("getText", "getItem"):
+        monkeypatch.setattr(QInputDialog, name, lambda *arguments, **options: ("a reason", True))
+
+
+def show_in_editor(driver, record):
+    driver.window.show_workspace("Annotate")
+    driver.editor.open_record(record)
+    driver.wait_for_proposal()
+
+
+def show_in_queue(driver, record):
+    driver.window.show_workspace("Review")
+    page = driver.window.workspaces["Review"].queue_page
+    page.filter_box.setCurrentIndex(page.filter_box.findData("All images"))
+    page.select_record(record)
+    driver.wait_until(lambda: page.view.record == record and page.view.annotation)
+    return page
+
+
+def show_counts(driver):
+    driver.window.show_workspace("Counts")
+    workspace = driver.window.workspaces["Counts"]
+    driver.wait_until(lambda: not workspace.session.is_busy)
+    workspace.count_button.click()
+    driver.wait_until(lambda: not workspace.session.is_busy)
+    return workspace
+
+
+def test_point_that_a_reviewer_deletes_stays_deleted_after_rework(counted_driver, fakes):
+    driver, record = counted_driver, counted_driver.session.record
+    driver.press("Return")
+    page = show_in_queue(driver, record)
+    page.view.canvas.clicked.emit(*fakes.RED_CENTERS[5])
+    driver.press("Del")
+    driver.press("R")
+    assert record.read_annotation().status is Status.NEEDS_REWORK
+    show_in_editor(driver, record)
+    driver.press("Return")
+    driver.state.flush_edits()
+    assert (record.read_annotation().status, record.read_annotation().counts) == (Status.FINISHED, {"object": 17})
+
+
+def test_image_opened_from_counts_keeps_the_model_and_returns_checked(counted_driver):
+    driver = counted_driver
+    driver.state.set_model_path(SHIPPED_MODEL_PATH)
+    model_path = driver.state.model_path
+    workspace = show_counts(driver)
+    gallery = workspace.results_view.gallery
+    position = gallery.visualRect(gallery.model().index(len(gallery.items) - 1)).center()
+    QTest.mouseClick(gallery.viewport(), Qt.MouseButton.LeftButton, pos=position)
+    record = driver.session.record
+    driver.wait_for_proposal()
+    assert driver.editor.isVisible()
+    driver.press("Return")
+    driver.wait_until(lambda: driver.state.summaries[record].status is Status.FINISHED)
+    assert driver.state.summaries[record].counts == {"object": 18}
+    assert driver.state.model_path == driver.state.project.model_path == model_path
+
+
+def test_window_and_commands_agree_after_random_edits(counted_driver, fakes, run_maskcount, monkeypatch, tmp_path):
+    driver, generator = counted_driver, random.Random(0)
+    monkeypatch.setattr(counting, "load_counter", lambda *_: fakes.DiscCounter(None, "cpu", 0, on_download=None))
+
+    def edit_in_editor(edit, record):
+        show_in_editor(driver, record)
+        edit()
+        driver.wait_for_proposal()
+
+    def edit_in_review(key, record):
+        show_in_queue(driver, record).view.canvas.clicked.emit(*generator.choice(fakes.RED_CENTERS[1:]))
+        driver.press(key)
+
+    def rename_directory(_record):
+        driver.state.flush_edits()
+        driver.window.show_workspace("Counts")
+        driver.window.open_path(driver.state.path.rename(tmp_path / f"renamed {generator.random()}"))
+        driver.wait_until(lambda: driver.state.is_loaded)
+
+    operations = [
+        partial(edit_in_editor, lambda: driver.click(generator.choice(fakes.BLUE_CENTERS))),
+        partial(edit_in_editor, lambda: driver.right_click(generator.choice(fakes.RED_CENTERS[1:]))),
+        partial(edit_in_editor, lambda: driver.press("Return")),
+        *(partial(edit_in_review, key) for key in ("Del", "Return", "Ctrl+Z")),
+        rename_directory,
+    ]
+    for operation in generator.sample(2 * operations, 2 * len(operations)):
+        operation(generator.choice(driver.state.records[:2]))
+        if driver.dialog:
+            driver.close_dialog(lambda dialog: dialog.reject())
+    editor_counts = []
+    for record in driver.state.records:
+        show_in_editor(driver, record)
+        editor_counts.append(sum(driver.displayed_counts.values()))
+    survey, directory = show_counts(driver).survey, driver.state.path
+    assert len(set(editor_counts)) > 1
+    assert [row["count"] for row in run_maskcount("count", directory)[1]] == editor_counts
+    assert run_maskcount("report", directory)[1][0]["total"] == sum(editor_counts)
+    assert [entry.object_count for entry in survey.entries] == editor_counts
