@@ -78,7 +78,10 @@ def list_operations(root):
     yield "check --no-model", partial(run_subcommand, "check", first, "--no-model")
     for suffix in ("html", "csv"):
         yield f"report .{suffix}", partial(run_subcommand, "report", first, "--output", root / f"report.{suffix}")
+    yield "export --preview", partial(run_subcommand, "export", first, "--format", "coco", "--preview")
     for name in ExportFormat:
+        if name is ExportFormat.GEOJSON:
+            continue  # These images are not georeferenced.
         yield f"export {name}", partial(run_subcommand, "export", first, "--format", name, "--output", output / name)
         if name in list(ImportFormat):
             arguments = ("import", output / name, "--format", name, "--output", output / "import")

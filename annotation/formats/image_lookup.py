@@ -20,6 +20,7 @@ type Parts = tuple[str, ...]
 _IMAGE_DIRECTORY_NAMES = ("images", "images_384_VarV2", "")
 # The directories of an absolute or `..` path are those of another machine, so only its file name has to agree.
 _FOREIGN_PATH = re.compile(r"[\\/]|\w+:|\.\.[\\/]")
+_PLAIN_NAME = re.compile(r"(?!\.)[^\\/:]+")
 
 
 @dataclass(frozen=True)
@@ -49,9 +50,9 @@ class ImageLookup:
     def find_image(self, declared_name: str, annotation_path: Path, subset: str = "") -> ImageMatch:
         """Raises FileError if no image has that name, or if several match equally well."""
         parts = tuple(part for part in re.split(r"[\\/]", declared_name) if part.strip(". ") and not part.endswith(":"))
-        if parts and is_image_name(parts[-1]) and not any(part[0] == "." or ":" in part for part in parts):
+        if parts and is_image_name(parts[-1]) and all(map(_PLAIN_NAME.fullmatch, parts)):
             prefixes = self._list_prefixes(annotation_path)
-            if subset and subset in self._directory_names:
+            if _PLAIN_NAME.fullmatch(subset):
                 prefixes = [*((*prefix, subset) for prefix in prefixes), *prefixes]
             for prefix in prefixes:
                 if os.path.isfile(path := self.root.joinpath(*prefix, *parts)):  # noqa: PTH113 (never raises)

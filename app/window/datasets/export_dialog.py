@@ -62,7 +62,7 @@ class ExportDialog(TransferDialog):
         self._split_row = create_row(*self.split_boxes, self.seed_box, None)
         self._tile_row = create_row(self.tile_box, self.tile_size_box, None)
         self.form.addRow("F&rom", self.source_field)
-        self.form.addRow("&To", self.output_field)
+        self.form.addRow("&Output", self.output_field)
         self.form.addRow("Images", create_row(self.selection_box, self.assume_finished_box, None))
         self.form.addRow("&Boxes", self.fit_box)
         self.form.addRow("Split", self._split_row)
@@ -74,7 +74,7 @@ class ExportDialog(TransferDialog):
         self.crop_grid = ItemGrid(_paint_crop, cell_size, get_text=_describe_crop)
         self.crop_grid.setAccessibleName("Sample crops")
         self.column.insertLayout(2, create_row(self.total_table, self.crop_grid, stretched=self.crop_grid), 3)
-        self.resize(980, 720)
+        self.resize(980, 760)
 
         self._preview_timer.timeout.connect(self._start_preview)
         self.finished.connect(self._preview_timer.stop)

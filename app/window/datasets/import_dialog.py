@@ -40,7 +40,7 @@ class ImportDialog(TransferDialog):
         self._imported_directory = Path()
         self.form.addRow("&Dataset", self.source_field)
         self.form.addRow("&Images", self.image_field)
-        self.form.addRow("&To", self.output_field)
+        self.form.addRow("&Output", self.output_field)
         self.buttons.insertWidget(0, self.open_button)
         self.report.setPlaceholderText("What could not be imported is listed here.")
         self.source_field.edit.textChanged.connect(self._suggest_values)
@@ -71,7 +71,8 @@ class ImportDialog(TransferDialog):
             with suppress(FileError):  # The path may be half typed.
                 if format_name := guess_import_format(source):
                     self.format_box.setCurrentText(_FORMATS[format_name][0])
-            self.output_field.suggest_path(source.parent / f"{source.stem}-imported")
+            dataset = source.parent if source.stem in ("data", "annotations") else source  # These name no dataset.
+            self.output_field.suggest_path(dataset.parent / f"{dataset.stem}-imported")
 
     def _offer_directory(self, result: TransferResult) -> None:
         self._imported_directory = result.output
