@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
@@ -137,6 +138,7 @@ def parse_image_size(width: Any, height: Any) -> tuple[int, int]:
     return round(float(width or 0)), round(float(height or 0))
 
 
+@cache
 def parse_extent_origin(word: Any) -> ExtentOrigin:
     """Return the origin that an export names in `box_source`."""
     if str(word).upper() not in ExtentOrigin.__members__:

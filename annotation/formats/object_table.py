@@ -21,7 +21,6 @@ from .entries import (
     parse_extent_origin,
     parse_image_size,
     read_annotation_files,
-    translate_errors,
 )
 from .samples import SIZE_COLUMNS, Sample
 from .spreadsheet import encode_spreadsheet, unescape_cell
@@ -131,8 +130,10 @@ def _parse_image_title(cell: str) -> str:
 def _parse_image(path: Path, name: str, rows: Mapping[int, dict[str, str]]) -> Entry:
     object_rows = []
     for line_number, cells in rows.items():
-        with translate_errors(path, f"line {line_number}"):
+        try:
             object_rows += _parse_row(cells)
+        except ValueError as error:
+            raise FileError(path, f"line {line_number}: {error!s:.200}") from error
     objects = create_objects(object_rows)
     if len(objects) and objects.boxes.max() <= 1 and (objects.boxes % 1).any():
         raise ValueError("no coordinate exceeds 1; expected pixels instead of fractions of the image size")

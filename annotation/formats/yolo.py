@@ -120,8 +120,10 @@ def _parse_label_file(entry: Entry, pair: FilePair, layout: YoloLayout, sidecar:
     rows = []
     for number, line in enumerate(text.splitlines(), 1):
         if fields := line.split():
-            with translate_errors(entry.path, f"line {number}"):
+            try:
                 rows.append(_parse_row(fields, names, has_keypoints=layout.has_keypoints))
+            except ValueError as error:
+                raise FileError(entry.path, f"line {number}: {error!s:.200}") from error
     description = sidecar.get(entry.path, {})
     # The row numbers hold only while the file is as it was exported.
     if description.get("sha256") == hashlib.sha256(text.replace("\r\n", "\n").encode()).hexdigest():

@@ -4,16 +4,18 @@ import threading
 import numpy as np
 import pytest
 from PIL import Image
-from PySide6.QtCore import Qt
+from PySide6.QtCore import Qt, QTimer
 from PySide6.QtWidgets import QWidget
 
 from maskcount.annotation.dataset import get_image_record
+from maskcount.annotation.edits import set_predicted_sizes
 from maskcount.annotation.formats import export_plan
 from maskcount.annotation.model import Annotation, Status
 from maskcount.annotation.objects import Objects
 from maskcount.app.window.context import WindowContext
 from maskcount.app.window.datasets.export_dialog import ExportDialog
 from maskcount.app.window.datasets.import_dialog import ImportDialog
+from maskcount.app.window.worker.client import WorkerRequest
 
 
 @pytest.fixture
@@ -76,6 +78,26 @@ def test_preview_follows_the_form_and_writes_nothing(qtbot, context, parent, tmp
     assert [crop.image_name for crop in dialog.crop_grid.items] == ["b.png"] * 2
     dialog.reject()
     assert set(tmp_path.rglob("*")) == paths
+
+
+@pytest.mark.parametrize("has_failure", [False, True])
+def test_boxes_are_fitted_by_the_worker(qtbot, context, parent, monkeypatch, has_failure):
+    def answer_request(job, record, annotation):
+        request = WorkerRequest(0, lambda request_id: None)
+        fitted = set_predicted_sizes(annotation, np.arange(2), np.full((2, 2), 6))
+        signal, value = (request.failed, "no memory") if has_failure else (request.value_received, fitted)
+        QTimer.singleShot(0, lambda request=request: signal.emit(value))
+        return request
+
+    monkeypatch.setattr(context.worker, "run_pipeline_job", answer_request)
+    dialog = ExportDialog(context, parent)
+    dialog.fit_box.setChecked(True)
+    run_transfer(qtbot, dialog, "YOLO")
+    if has_failure:
+        assert (dialog.progress.label.text(), dialog.output_field.get_path().exists()) == ("no memory", False)
+    else:
+        assert "Boxes: 0 drawn, 4 predicted, 0 assumed." in dialog.report.toPlainText()
+    dialog.reject()
 
 
 def test_form_options_reach_the_export(qtbot, context, parent, tmp_path):
