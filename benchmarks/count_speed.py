@@ -9,6 +9,7 @@ on the same device. Its weights are random, which does not change its speed.
 import argparse
 import json
 import math
+import os
 import subprocess
 import sys
 import tempfile
@@ -27,14 +28,16 @@ from maskcount.annotation.dataset import get_image_record
 from maskcount.annotation.exemplars import crop_boxes
 from maskcount.annotation.model import Annotation
 from maskcount.annotation.objects import Objects
-from maskcount.inference.batch import count_images
+from maskcount.inference.count_settings import read_count_settings
 from maskcount.inference.counter import Counter
+from maskcount.inference.pipeline import Pipeline
 from maskcount.inference.tiling import crop_with_padding, resize_pixels
 from maskcount.training.synthetic.demo import generate_berry_bush
 
 # Name: image size and object side.
 CASES = {
     "small_image": ((640, 480), 32),
+    "orchard": ((640, 640), 18),
     "1mp": ((1200, 840), 32),
     "12mp_large_objects": ((4000, 3000), 100),
     "hard": ((4000, 3000), 32),
@@ -56,6 +59,12 @@ def write_case(directory, name, seed=1):
     record = get_image_record(directory / f"{name}.jpg")
     record.write_annotation(Annotation((width, height), Objects.from_boxes(boxes[:3], "berry")))
     return record, Objects.from_boxes(boxes, "berry")
+
+
+def count_images(counter, records):
+    """Count each image from its own boxes, without the disk cache of proposals."""
+    settings = read_count_settings(records[0].image_path, model_path=counter.model_path, use_learning=False)
+    return Pipeline(settings, lambda: counter, use_cache=False).count_all(records)
 
 
 def measure_seconds(function, device):
@@ -89,12 +98,11 @@ def time_baseline(record, device, dtype, repeat_count):
 
 
 def time_stages(counter, record):
-    """Return the seconds of one file in the backbone, the head and the mask, and in total."""
+    """Return the seconds of one file in the backbone and the head, and in total."""
     seconds, originals = defaultdict(float), []
     stages = {
         "backbone": (counter.encoder, "_encode_pixels"),
         "head": (counter.network.head, "forward"),
-        "mask": (counter, "find_background"),
     }
     for stage, (owner, name) in stages.items():
         function = getattr(owner, name)
@@ -117,7 +125,6 @@ def time_interaction(counter, record, boxes):
     """Return the seconds from the first box to the first points, and from a further box to its update."""
     pixels, key, times = record.read_pixels(), object(), []
     counter.encoder.cache.clear()
-    counter.prepare_image(pixels, key)
     start = time.perf_counter()
     counter.propose(
         pixels, crop_boxes(pixels, boxes[:1]), key=key, on_progress=lambda _: times.append(time.perf_counter())
@@ -136,8 +143,9 @@ def time_process(record, arguments):
     )
     command = [sys.executable, "-m", "maskcount", "count", str(record.image_path), "--device", arguments.device]
     command += ["--model", str(arguments.model)] if arguments.model else []
+    environment = os.environ | {"MASKCOUNT_CACHE_DIRECTORY": str(record.image_path.with_suffix(".cache"))}
     start = time.perf_counter()
-    kibibytes = int(subprocess.run([sys.executable, "-c", script, *command], check=True, capture_output=True).stdout)
+    kibibytes = int(subprocess.check_output([sys.executable, "-c", script, *command], env=environment))
     return {"process": time.perf_counter() - start, "process_peak_gb": kibibytes * 1024 / 1e9}
 
 

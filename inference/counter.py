@@ -83,21 +83,6 @@ class Counter:
         self._decoder = TileDecoder(self.network.head, self.encoder, self.device, self.seed)
 
     @torch.no_grad()
-    def prepare_image(
-        self,
-        pixels: Pixels,
-        key: Hashable,
-        carried_exemplars: Sequence[Exemplar] = (),
-        *,
-        is_cancelled: CancellationCheck = None,
-    ) -> None:
-        """Fill the cache for an image that will be counted later."""
-        if self.config.needs_clip:
-            self.encoder.encode_scene(SourceImage(pixels, key))
-        if not all(exemplar.is_negative for exemplar in carried_exemplars):
-            self.propose(pixels, (), carried_exemplars, key=key, is_cancelled=is_cancelled)
-
-    @torch.no_grad()
     def propose(
         self,
         pixels: Pixels | SourceImage,

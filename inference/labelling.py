@@ -36,20 +36,13 @@ def _compute_affinity(descriptors: FloatArray, examples: FloatArray, weights: Fl
     return np.asarray(-(distances.min(axis=1) + distances.mean(axis=1)) / 2)
 
 
-class _DistanceComparison:
-    """Fixed distances between descriptors, for a model without a trained matcher."""
-
-    def __init__(self, descriptors: FloatArray, positives: Sequence[FloatArray]) -> None:
-        self._descriptors = descriptors
-        self._weights = _fit_part_weights(positives)
-        self._affinities = np.stack([_compute_affinity(descriptors, group, self._weights) for group in positives], 1)
-
-    def score_labels(self, detection_logits: FloatArray) -> FloatArray:
-        return np.asarray(detection_logits.clip(max=1) + self._affinities)
-
-    def apply_negatives(self, logits: FloatArray, label_index: int, negatives: FloatArray) -> FloatArray:
-        margins = _compute_affinity(self._descriptors, negatives, self._weights) - self._affinities[:, label_index]
-        return np.asarray(logits - np.logaddexp(0, 2 * margins)[:, None])
+def _score_labels_by_distance(
+    descriptors: FloatArray, positives: Sequence[FloatArray], detection_logits: FloatArray
+) -> FloatArray:
+    """Return log likelihoods (N, labels) from fixed distances, for a model without a trained matcher."""
+    weights = _fit_part_weights(positives)
+    affinities: FloatArray = np.stack([_compute_affinity(descriptors, group, weights) for group in positives], 1)
+    return affinities + detection_logits.clip(max=1)
 
 
 class _MatcherComparison:
@@ -74,7 +67,9 @@ class _MatcherComparison:
     def apply_negatives(self, logits: FloatArray, label_index: int, negatives: FloatArray) -> FloatArray:
         sets = self._positives[label_index], self._convert_array(negatives)
         retention = self._matcher.score_against_negatives(self._objects, *sets)[0].sigmoid().cpu().numpy()
-        return np.asarray(logit((expit(logits) * retention[:, None]).clip(1e-6, 1 - 1e-6)))
+        scores: FloatArray = expit(logits) * retention[:, None]
+        retained_logits: FloatArray = logit(scores.clip(1e-6, 1 - 1e-6))
+        return retained_logits
 
     def score_appearance(self, label_indices: IntArray) -> FloatArray:
         logits = torch.cat([self._matcher.score_appearance(self._objects, group) for group in self._positives])
@@ -90,20 +85,19 @@ def assign_labels(
 ) -> tuple[Candidates, FloatArray | None]:
     """Merge the candidates that `owners` groups, label each by its detections and appearance, and apply negatives.
 
-    `positives` and `negatives` hold the exemplars' descriptors (K, D) per label. With a `matcher`, the second result
-    is the log odds that each candidate looks like its label's exemplars.
+    `positives` and `negatives` hold the exemplars' descriptors (K, D) per label. Only a `matcher` applies negatives,
+    and gives the second result: the log odds that each candidate looks like its label's exemplars.
     """
     is_kept = owners == np.arange(len(owners))
     kept = candidates[is_kept]
-    comparison: _DistanceComparison | _MatcherComparison
-    if matcher is not None:
-        comparison = _MatcherComparison(kept.descriptors, positives, matcher)
-    elif len(positives) > 1 or len(negatives[0]):
-        comparison = _DistanceComparison(kept.descriptors, positives)
-    else:
-        return kept, None
     detection_logits = np.full((len(owners), len(positives)), _UNDETECTED_LOGIT)
     np.maximum.at(detection_logits, (owners, candidates.label_indices), candidates.logits)
+    if matcher is None:
+        if len(positives) > 1:
+            scores = _score_labels_by_distance(kept.descriptors, positives, detection_logits[is_kept])
+            kept = replace(kept, label_indices=scores.argmax(axis=1))
+        return kept, None
+    comparison = _MatcherComparison(kept.descriptors, positives, matcher)
     label_indices = comparison.score_labels(detection_logits[is_kept]).argmax(axis=1)
     logits = np.column_stack([kept.logits, kept.logit_samples])
     for index, examples in enumerate(negatives):
@@ -111,4 +105,4 @@ def assign_labels(
             rows = label_indices == index
             logits[rows] = comparison.apply_negatives(logits, index, examples)[rows]
     kept = replace(kept, label_indices=label_indices, logits=logits[:, 0], logit_samples=logits[:, 1:])
-    return kept, comparison.score_appearance(label_indices) if isinstance(comparison, _MatcherComparison) else None
+    return kept, comparison.score_appearance(label_indices)

@@ -85,6 +85,7 @@ def run_command(
         if as_json:
             summary = {
                 "is_better": result.is_better,
+                "summary": result.summary,
                 "validation_image_count": result.after.image_count if result.after else 0,
             }
             printer.print_row({"output": str(output), **metrics, **summary})
@@ -92,8 +93,8 @@ def run_command(
         for name, values in metrics.items():
             if values:
                 printer.print_row({"output": str(output), "model": name, **values})
-        if result.before and not result.is_better:
-            print_note("The new model is not better on the validation images. Finish more images and train again.")
+        if result.before:
+            print_note(result.summary)
 
 
 @contextmanager

@@ -147,6 +147,18 @@ def test_out_of_memory_shrinks_the_batch(counter, crop_bush, monkeypatch):
     assert counter.batch_size == 8
 
 
+def test_batch_size_of_a_gpu_changes_neither_the_adopted_exemplars_nor_the_first_tile(counter, crop_bush, monkeypatch):
+    reference, objects = crop_bush(1)
+    pixels, carried = crop_bush(size=(1000, 200))[0], crop_boxes(reference, objects[:3])
+    expected, partial = counter.propose(pixels, [], carried, key="strip"), []
+    monkeypatch.setattr(counter, "batch_size", 40)
+    actual = counter.propose(pixels, [], carried, key="strip")
+    np.testing.assert_allclose(get_visible_points(actual), get_visible_points(expected), atol=0.11)
+    monkeypatch.setattr(counter, "batch_size", 2)
+    counter.propose(pixels, [], carried, key="strip", viewport=(950, 0, 1000, 200), on_progress=partial.append)
+    assert partial[0].points[:, 0].max() > 800
+
+
 def test_warns_about_blur_and_tiny_objects(counter, crop_bush):
     pixels, objects = crop_bush(size=(200, 160))
     assert counter.propose(pixels, crop_boxes(pixels, objects[:3])).warnings == ()
