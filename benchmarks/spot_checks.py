@@ -74,10 +74,18 @@ def create_entries(results: dict[ImageRecord, ImageResult]) -> list[ImageEntry]:
     ]
 
 
-def check_squares(image_set: ImageSet, action_budget: int, seed: int) -> tuple[dict[ImageRecord, ImageResult], int]:
-    """Return the results after the squares that fit into `action_budget`, and the number of those squares."""
-    results, square_count = dict(image_set.results), 0
+def check_squares(
+    image_set: ImageSet, action_budget: int, seed: int
+) -> tuple[dict[ImageRecord, ImageResult], list[int]]:
+    """Return the results and the number of actions per square.
+
+    The checker stops when an average square no longer fits into `action_budget`. Dropping a started square instead
+    would select against those with many errors.
+    """
+    results, action_counts = dict(image_set.results), list[int]()
     for drawn in draw_squares(create_entries(results), seed):
+        if action_counts and sum(action_counts) + statistics.fmean(action_counts) > action_budget:
+            break
         record, square = drawn.entry.record, Square(drawn.box, tuple(drawn.entry.counts))
         result, truth = results[record], image_set.truths[record]
         marks = result.counted_annotation.counted_objects
@@ -86,14 +94,11 @@ def check_squares(image_set: ImageSet, action_budget: int, seed: int) -> tuple[d
         kept_rows = np.union1d(mark_rows, np.flatnonzero(marks.is_box))
         missed = truth.remove(np.union1d(truth_rows, np.flatnonzero(truth.is_box)))
         clicked = missed.append(marks.remove(kept_rows))
-        action_budget -= 1 + int(square.mask_points(clicked.centers, clicked.labels).sum())
-        if action_budget < 0:
-            break
+        action_counts.append(1 + int(square.mask_points(clicked.centers, clicked.labels).sum()))
         results[record] = result.update(
             confirm_square(result.annotation, square, result, marks[kept_rows].append(missed))
         )
-        square_count += 1
-    return results, square_count
+    return results, action_counts
 
 
 def apply_learning(image_set: ImageSet, results: dict[ImageRecord, ImageResult]) -> dict[ImageRecord, ImageResult]:
@@ -139,9 +144,9 @@ def measure_run(image_set: ImageSet, results: dict[ImageRecord, ImageResult], se
 def measure_set(image_set: ImageSet, run_count: int, action_budget: int, *, use_learning: bool) -> dict[str, float]:
     runs = []
     for seed in range(run_count):
-        results, square_count = check_squares(image_set, action_budget, seed)
+        results, action_counts = check_squares(image_set, action_budget, seed)
         results = apply_learning(image_set, results) if use_learning else results
-        runs.append({"squares": square_count, **measure_run(image_set, results, seed)})
+        runs.append({"squares": len(action_counts), "actions": sum(action_counts), **measure_run(image_set, results, seed)})
     return {"error_before": measure_run(image_set, image_set.results, 0)["error"], **average_rows(runs)}
 
 

@@ -19,13 +19,12 @@ from scipy.special import softmax
 from ...annotation.objects import FloatArray, IntArray
 from .model import LabelCount
 
-AREA_WEIGHT = 0.2
+AREA_WEIGHT = 0.4
 """The share of an exposure that follows the area, not the model's count, because "empty" areas hide objects too."""
 
-# Equally likely standard deviations of the shared, stratum and image effects, and factors on the noise's variance.
-_GRID = np.array(
-    list(itertools.product((0.06, 0.12, 0.3), (0.03, 0.07, 0.15), (0.04, 0.08, 0.16, 0.32), (0.7, 1, 1.4)))
-)
+# Equally likely standard deviations of the shared, stratum and image effects, and factors on the noise's variance,
+# which exceed 1 because errors cluster.
+_GRID = np.array(list(itertools.product((0.06, 0.15, 0.5), (0.03, 0.07, 0.15), (0.05, 0.1, 0.2, 0.5), (1, 1.5, 2.5))))
 _SHARED_VARIANCE, _STRATUM_VARIANCE, _IMAGE_VARIANCE = (_GRID[:, :3] ** 2).T[:, :, None]
 _NOISE_FACTOR = _GRID[:, 3:]
 # The error rate starts from this many errors in this many objects.
