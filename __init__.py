@@ -15,7 +15,9 @@ _MODULE_NAMES = {
     "Counter": "inference.counter",
     "ExportOptions": "annotation.formats.options",
     "FileError": "annotation.errors",
+    "ImageResult": "inference.result",
     "MaskCountError": "annotation.errors",
+    "Match": "annotation.proposal",
     "ModelConfig": "inference.config",
     "Objects": "annotation.objects",
     "Survey": "app.reports.report",
@@ -23,11 +25,13 @@ _MODULE_NAMES = {
     "compare_directories": "inference.review.comparison",
     "count_image": "app.counting",
     "count_paths": "app.counting",
+    "create_box_fitter": "app.exporting",
     "download_models": "inference.pretrained",
     "evaluate_directory": "training.directory_evaluation",
     "export_dataset": "app.exporting",
     "find_image_records": "annotation.dataset",
     "import_dataset": "annotation.formats.importing",
+    "preview_export": "app.exporting",
     "read_labelme_annotation": "annotation.labelme",
     "train_model": "training.run",
     "write_labelme_annotation": "annotation.labelme",
@@ -44,14 +48,18 @@ if TYPE_CHECKING:
     from .annotation.labelme import write_labelme_annotation as write_labelme_annotation
     from .annotation.model import Annotation as Annotation
     from .annotation.objects import Objects as Objects
+    from .annotation.proposal import Match as Match
     from .app.counting import count_image as count_image
     from .app.counting import count_paths as count_paths
+    from .app.exporting import create_box_fitter as create_box_fitter
     from .app.exporting import export_dataset as export_dataset
+    from .app.exporting import preview_export as preview_export
     from .app.reports.report import Survey as Survey
     from .app.reports.report import write_report as write_report
     from .inference.config import ModelConfig as ModelConfig
     from .inference.counter import Counter as Counter
     from .inference.pretrained import download_models as download_models
+    from .inference.result import ImageResult as ImageResult
     from .inference.review.check import check_directory as check_directory
     from .inference.review.comparison import compare_directories as compare_directories
     from .training.directory_evaluation import evaluate_directory as evaluate_directory

@@ -10,9 +10,11 @@ MaskCount's cache, so a second run takes seconds. The settings:
     rescaled    the same, as if those images were taken at half or twice the size
     answers     three boxes and 20 answers
     learned     five finished images and no boxes on the rest
-    fine_tuned  the same after fine-tuning on those five
+    learned_own five finished images, and three boxes on each of the rest
+    fine_tuned  `learned` after fine-tuning on those five
     clicks      the clicks to label the directory in order, with and without learning
     negative    the share of true points that a "not this" box on the background costs
+    latency     the time to update a result that has 2,000 confirmed points and 4,000 candidates
 """
 
 import argparse
@@ -29,13 +31,15 @@ from scipy.stats import mannwhitneyu
 from maskcount.annotation.edits import add_box
 from maskcount.annotation.exemplars import crop_boxes
 from maskcount.annotation.matching import match_points
-from maskcount.annotation.objects import build_point_tree, make_boxes, measure_box_overlaps
+from maskcount.annotation.model import Annotation
+from maskcount.annotation.objects import Objects, build_point_tree, make_boxes, measure_box_overlaps
 from maskcount.annotation.proposal import Calibration, Match, accept_candidates, mask_visible_candidates
 from maskcount.inference.count_settings import CountSettings
 from maskcount.inference.counter import Counter
 from maskcount.inference.exemplar_selection import select_exemplar_boxes
 from maskcount.inference.pipeline import Pipeline
 from maskcount.inference.questions import QUESTION_COUNT, find_other_match_candidates
+from maskcount.inference.result import ImageResult
 from maskcount.inference.uncertainty import rank_uncertain_spots
 from maskcount.training.evaluation import Prediction, predict_samples, summarize_predictions
 from maskcount.training.fine_tuning import fine_tune_model
@@ -43,7 +47,18 @@ from maskcount.training.samples import load_samples
 from maskcount.training.simulation import find_errors, simulate_answers, simulate_corrections
 
 FINISHED_COUNT = 5
-SETTINGS = ["own", "carried", "rescaled", "answers", "learned", "fine_tuned", "clicks", "negative"]
+SETTINGS = [
+    "own",
+    "carried",
+    "rescaled",
+    "answers",
+    "learned",
+    "learned_own",
+    "fine_tuned",
+    "clicks",
+    "negative",
+    "latency",
+]
 
 
 def summarize(predictions):
@@ -159,13 +174,13 @@ class DirectoryBenchmark:
         self.finished, self.later = self.samples[:FINISHED_COUNT], self.samples[FINISHED_COUNT:]
         self.settings = CountSettings(model_path=arguments.model, match=arguments.match)
 
-    def predict(self, samples, *, counter=None, exemplars=(), training_samples=()):
+    def predict(self, samples, *, counter=None, exemplars=(), training_samples=(), use_own_boxes=False):
         outcomes = predict_samples(
             counter or self.counter,
             samples,
             replace(self.settings, exemplars=tuple(exemplars), selects_exemplars=not exemplars),
             training_samples=training_samples,
-            use_own_boxes=not exemplars and not training_samples,
+            use_own_boxes=use_own_boxes or not (exemplars or training_samples),
             use_cache=True,
         )
         predictions = list(outcomes)
@@ -218,6 +233,11 @@ class DirectoryBenchmark:
     def measure_learned(self):
         return summarize(self.predict(self.later, training_samples=self.finished))
 
+    def measure_learned_own(self):
+        values = summarize(self.predict(self.later, training_samples=self.finished, use_own_boxes=True))
+        plain = summarize(self.predict(self.later))
+        return values | {f"{key}_without": plain[key] for key in ("relative_error", "f1", "relative_interval_width")}
+
     def measure_fine_tuned(self):
         """The fine-tuned model is used only if cross-validation prefers it, as in the window."""
         with tempfile.TemporaryDirectory() as directory:
@@ -252,6 +272,23 @@ class DirectoryBenchmark:
                     Prediction(prediction.truth, result.annotation, result.proposal).count_matches().matched_count
                 )
         return {"lost_share": 1 - after_count / max(before_count, 1)}
+
+    def measure_latency(self):
+        """The directory's size has no effect, since its learner is applied once, when the image is counted."""
+        [prediction], rng = self.predict(self.samples[:1]), np.random.default_rng(0)
+        proposal, rows = prediction.proposal, rng.integers(len(prediction.proposal), size=4000)
+        names = ("scores", "label_indices", "sizes", "descriptors", "score_samples", "other_match_scores")
+        columns = {name: getattr(proposal, name)[rows] for name in names if getattr(proposal, name) is not None}
+        points = rng.random((len(rows), 2)) * 100 * proposal.object_sides[0]
+        size = (round(points.max()) + 1,) * 2
+        proposal = replace(proposal, image_size=size, points=points, **columns)
+        result, durations = ImageResult(None, Annotation(size), proposal, proposal), []
+        for point_count in range(2000, 2009):
+            annotation = Annotation(size, Objects.from_points(points[:point_count] + 1, proposal.labels[0]))
+            start = time.process_time()
+            result.update(annotation).estimate_count(proposal.labels[0])
+            durations.append(time.process_time() - start)
+        return {"cpu_milliseconds": 1000 * np.median(durations)}
 
 
 def print_row(directory, setting, values):

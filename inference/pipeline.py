@@ -15,7 +15,7 @@ import numpy as np
 from ..annotation.cache import LruCache
 from ..annotation.dataset import ImageRecord
 from ..annotation.edits import remove_unconfirmed_objects, set_predicted_sizes
-from ..annotation.errors import ExemplarError, FileError
+from ..annotation.errors import ExemplarError, FileError, MaskCountError
 from ..annotation.index import ImageSummary
 from ..annotation.model import Annotation, compute_json_hash
 from ..annotation.objects import Box, ExtentOrigin, Objects
@@ -28,7 +28,7 @@ from .directory_exemplars import DirectoryExemplars
 from .directory_images import AnnotatedImage, DirectoryImages, list_labels, list_training_summaries
 from .directory_model import DirectoryModel
 from .exemplar_selection import select_exemplar_boxes
-from .model_info import SHIPPED_MODEL_PATH
+from .model_info import SHIPPED_MODEL_PATH, read_model_info
 from .proposer import DecodedRequest, ProposalRequest, Proposer
 from .proposer import NotCachedError as NotCachedError
 from .reliability import describe_count_problems
@@ -268,6 +268,8 @@ def fit_boxes(pipeline: Pipeline, record: ImageRecord, annotation: Annotation) -
     rows = np.flatnonzero(~objects.is_box & (objects.extent_origins == ExtentOrigin.ASSUMED))
     if not len(rows):
         return annotation
+    if not read_model_info(pipeline.settings.model_path).config.has_extents:
+        raise MaskCountError("this model predicts no boxes; use one of the default preset")
     points, drawn_boxes = objects[rows], select_exemplar_boxes(annotation)
     # Without a drawn box, the first exemplars have a guessed size, and each round's sizes give better ones.
     for _ in range(1 if set(points.label_names) <= set(drawn_boxes.label_names) else _BOX_FITTING_ROUND_COUNT):

@@ -82,7 +82,7 @@ def encode_samples(
     return views
 
 
-def _augment_sample(sample: Sample, view_index: int, rng: Generator) -> tuple[Pixels, Sample]:
+def augment_sample(sample: Sample, view_index: int, rng: Generator) -> tuple[Pixels, Sample]:
     """Odd views are mirrored, and views after the second have another exposure and sharpness."""
     pixels, annotation = sample.read_pixels(), sample.annotation
     if view_index % 2:
@@ -98,7 +98,7 @@ def _encode_view(
     counter: Counter, sample: Sample, view_index: int, encoded: Sequence[LabelledView], tile_budget: int, rng: Generator
 ) -> Iterator[LabelledView]:
     """Yield each complete label. One with no box in this image borrows the exemplars of an `encoded` view."""
-    pixels, view = _augment_sample(sample, view_index, rng)
+    pixels, view = augment_sample(sample, view_index, rng)
     image = SourceImage(pixels)
     scale_factor = math.exp(rng.uniform(-_MAX_LOG_SCALE_JITTER, _MAX_LOG_SCALE_JITTER)) if view_index else 1.0
     own = crop_exemplars(image.pixels, Annotation(image.size, select_exemplar_boxes(view.annotation)))
