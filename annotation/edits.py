@@ -28,7 +28,6 @@ from .objects import (
     make_square_boxes,
 )
 from .project import Completeness, Project
-from .regions import mask_points_in_boxes
 
 
 def _create_empty_rows() -> IntArray:
@@ -174,9 +173,6 @@ def resize_selection(annotation: Annotation, selection: Selection, box: ArrayLik
     return replace(annotation, objects=objects, rejected=rejected)
 
 
-resize_box = resize_selection
-
-
 def set_predicted_sizes(annotation: Annotation, rows: IntArray, sizes: FloatArray) -> Annotation:
     """Give the points among `rows` (N,) the widths and heights `sizes` (N, 2), unless their extent is drawn."""
     objects = annotation.objects
@@ -306,20 +302,3 @@ def _remove_covered_point(table: Objects, box: Objects) -> Objects:
     """Remove the point of any label that marks the same object as `box`. Another tool's outline stays."""
     rows = np.flatnonzero(~table.is_box & ~table.is_outline)
     return table.remove(rows[find_central_points(box.boxes, table.centers[rows])[1][:1]])
-
-
-def check_cell(annotation: Annotation, cell: tuple[float, float, float, float], proposed: Objects) -> Annotation:
-    """Confirm the `proposed` points in `cell`, and record that it is complete."""
-    if cell in annotation.checked_cells:
-        return annotation
-    objects = annotation.objects.append(proposed[mask_points_in_boxes(proposed.centers, [cell])])
-    return replace(annotation, objects=objects, checked_cells=(*annotation.checked_cells, cell))
-
-
-def update_status(previous: Annotation, edited: Annotation, *, is_external_complete: bool) -> Annotation:
-    """Return `edited` with the status that the edit implies, unless the edit itself set one."""
-    if edited.status is not previous.status:
-        return edited
-    if edited.status is Status.NEW or (edited.status is Status.EXTERNAL and not is_external_complete):
-        return replace(edited, status=Status.DRAFT)
-    return edited.void_stale_approval()

@@ -14,10 +14,8 @@ from .labelme_compatibility import JsonObject, get_original_values, repair_flags
 from .labelme_extension import EXTENTS_KEY, decode_extension, encode_extension
 from .labelme_shapes import adopt_outlines, encode_objects, split_shapes
 from .labels import LabelSet, get_label_key
-from .labels import normalize_label as normalize_label
 from .limits import MAX_COORDINATE, MAX_SHAPE_COUNT
 from .model import EXTENSION_KEY, Annotation, Status
-from .objects import Objects
 from .storage import read_json, write_atomically
 
 LABELME_VERSION = "7.9.1"
@@ -110,10 +108,6 @@ def encode_labelme_annotation(annotation: Annotation, image_path: str) -> bytes:
         for key, value in document.items()
     ]
     return ("{\n" + ",\n".join(members) + "\n}\n").encode(errors="backslashreplace")
-
-
-def normalize_labels(objects: Objects) -> Objects:
-    return LabelSet(objects.label_names).respell(Annotation((0, 0), objects)).objects
 
 
 def _encode_in_batches(value: object, depth: int = 3) -> str:

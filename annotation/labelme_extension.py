@@ -13,8 +13,7 @@ import numpy as np
 
 from .labelme_shapes import OUTLINE_LABELS_KEY
 from .limits import MAX_COORDINATE
-from .model import EXTENSION_KEY as EXTENSION_KEY
-from .model import Annotation, Status
+from .model import EXTENSION_KEY, Annotation, Status
 from .objects import BoolArray, ExtentOrigin, FloatArray, IntArray, Objects, Origin, Point
 from .serialization import decode_value, encode_value
 

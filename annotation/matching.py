@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .objects import FloatArray, IntArray, Objects
-from .objects import build_point_tree as build_point_tree
+from .objects import FloatArray, IntArray, Objects, build_point_tree
 
 
 def match_points(first: FloatArray, second: FloatArray, radius: float) -> tuple[IntArray, IntArray]:

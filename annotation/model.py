@@ -251,16 +251,6 @@ class Annotation:
     def is_finished(self) -> bool:
         return self.status in (Status.FINISHED, Status.APPROVED)
 
-    def is_ground_truth(self, *, assume_finished: bool = False) -> bool:
-        """Return whether training, evaluation and export may take the objects as complete.
-
-        A file from another tool is complete when it has points or no shapes. Rectangles alone may be just exemplars.
-        """
-        if self.status is Status.EXTERNAL:
-            is_empty = not len(self.objects) and not self.other_shapes
-            return assume_finished or is_empty or not self.objects.is_box.all()
-        return self.is_finished
-
     def record_status(
         self, status: Status, *, author: str | None = None, reason: str = "", finished_labels: Iterable[str] = ()
     ) -> Annotation:

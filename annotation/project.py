@@ -14,8 +14,7 @@ from typing import Any, get_type_hints
 
 import numpy as np
 
-from .dataset import PROJECT_FILE_NAME, ImageRecord
-from .dataset import get_relative_name as get_relative_name
+from .dataset import PROJECT_FILE_NAME, ImageRecord, get_relative_name
 from .errors import FileError
 from .labels import LabelSet, get_label_key
 from .locks import FileLock

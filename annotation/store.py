@@ -18,8 +18,7 @@ from pathlib import Path
 from . import recovery
 from .dataset import ImageRecord
 from .edits import apply_edit
-from .errors import FileError
-from .errors import StaleFileError as StaleFileError
+from .errors import FileError, StaleFileError
 from .labelme import decode_labelme_annotation
 from .labels import get_label_key
 from .locks import ImageLock
@@ -37,8 +36,7 @@ from .recovery import (
     read_stored_content,
     replace_content,
 )
-from .signatures import compute_content_digest
-from .signatures import get_file_signature as get_file_signature
+from .signatures import compute_content_digest, get_file_signature
 from .storage import parse_json
 
 type Edit = Callable[[Annotation], Annotation]
