@@ -45,23 +45,25 @@ class ImageRecord:
         """Return the stored annotation, checked against the image's size, or an empty one with status `new`."""
         return self.decode_annotation(read_latest_content(self.annotation_path))
 
-    def decode_annotation(self, content: bytes | None) -> Annotation:
-        """Like `read_annotation`, for the `content` of the annotation file. None stands for no file."""
+    def decode_annotation(self, content: bytes | None, *, with_scale: bool = True) -> Annotation:
+        """Like `read_annotation`, for the `content` of the annotation file. None stands for no file.
+
+        Without `with_scale`, the image's georeference is not looked for.
+        """
 
         def align_to_image(annotation: Annotation) -> Annotation:
             if is_bound_to_other_picture(annotation, self.image_path):
-                return self.decode_annotation(None).set_extension(SUPERSEDED_KEY, document)
-            header = read_image_header(*self.get_image_source(annotation))
-            return replace(align_annotation(annotation, header), image_scale=self._read_scale())
+                return Annotation(read_image_header(self.image_path).size).set_extension(SUPERSEDED_KEY, document)
+            return align_annotation(annotation, read_image_header(*self.get_image_source(annotation)))
 
         if content is None:
-            return Annotation(read_image_header(self.image_path).size, image_scale=self._read_scale())
-        document = parse_json(content, self.annotation_path)
-        return decode_labelme_annotation(document, self.annotation_path, align_to_image)
-
-    def _read_scale(self) -> Scale | None:
-        georeference = read_georeference(self.image_path)
-        return Scale(georeference.pixel_size, "m") if georeference and georeference.pixel_size else None
+            annotation = Annotation(read_image_header(self.image_path).size)
+        else:
+            document = parse_json(content, self.annotation_path)
+            annotation = decode_labelme_annotation(document, self.annotation_path, align_to_image)
+        if with_scale and (georeference := read_georeference(self.image_path)) and georeference.pixel_size:
+            return replace(annotation, image_scale=Scale(georeference.pixel_size, "m"))
+        return annotation
 
     def open_raster(self, annotation: Annotation | None = None) -> Raster:
         """Like `read_pixels`, but an orthomosaic is read only where it is sliced."""

@@ -9,7 +9,6 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import cache
 from itertools import batched
 from pathlib import Path
 from typing import Any
@@ -108,10 +107,10 @@ class DirectoryIndex:
         self.summaries: dict[ImageRecord, ImageSummary] = {}
         self.failures: dict[ImageRecord, FileError] = {}
         """A record that has been refreshed is in either `summaries` or `failures`."""
-        self._records_by_name: dict[str, ImageRecord] = {}
         self._has_fixed_records = records is not None
-        self._set_records(find_image_records(directory) if records is None else records)
+        self.records = find_image_records(directory) if records is None else list(records)
         self._entries: dict[ImageRecord, tuple[str, ImageSummary | FileError]] = {}
+        self._projects: dict[Path, Project] = {}
         self._pictures: dict[str, Picture] = {}
         self._decoding_failures: dict[str, str] = {}
         self._mutex = threading.RLock()
@@ -124,17 +123,12 @@ class DirectoryIndex:
         suffix = record.image_path.suffix
         return get_relative_name(record.annotation_path.with_suffix(""), self.directory).removesuffix(suffix) + suffix
 
-    def get_record(self, name: str) -> ImageRecord | None:
-        if not self._records_by_name:
-            self._records_by_name = {self.get_name(record): record for record in self.records}
-        return self._records_by_name.get(name)
-
     def get_project(self, record: ImageRecord) -> Project:
-        """Return the project that is nearest to `record`. A subdirectory may have its own."""
-        return read_project(record.annotation_path.parent, assume_finished=self.assume_finished)
-
-    def list_records(self, *states: Completeness) -> list[ImageRecord]:
-        return [record for record, summary in self.summaries.items() if summary.completeness in states]
+        """Return the project that is nearest to `record`, as of the last refresh. A subdirectory may have its own."""
+        directory, projects = record.annotation_path.parent, self._projects
+        if directory not in projects:
+            projects[directory] = read_project(directory, assume_finished=self.assume_finished)
+        return projects[directory]
 
     def read_annotation(self, record: ImageRecord) -> Annotation:
         """Return the annotation with the directory's spellings and the project's view of its status."""
@@ -149,15 +143,15 @@ class DirectoryIndex:
         Returns the records whose summary or failure is new, different or gone.
         """
         if records is None and self._entries and not self._has_fixed_records:
-            self._set_records(find_image_records(self.directory))
+            self.records = find_image_records(self.directory)
         old_project = self.project
         self.project = read_project(self.directory, assume_finished=self.assume_finished)
         selected = self.records if records is None else list(records)
-        get_project = cache(lambda directory: read_project(directory, assume_finished=self.assume_finished))
+        self._projects = {}
         try:
             for batch in _batch_with_progress(selected, on_progress):
                 with self._mutex:
-                    self._read_batch(batch, get_project)
+                    self._read_batch(batch)
         finally:
             changed_records = self._publish(None if records is None or self.project != old_project else selected)
         return changed_records
@@ -207,16 +201,12 @@ class DirectoryIndex:
                 kept.append(summary)
         return duplicates
 
-    def _set_records(self, records: Sequence[ImageRecord]) -> None:
-        self.records = list(records)
-        self._records_by_name = {}
-
-    def _read_batch(self, records: Sequence[ImageRecord], get_project: Callable[[Path], Project]) -> None:
+    def _read_batch(self, records: Sequence[ImageRecord]) -> None:
         has_deferred_writes = any(get_recovery_directory().glob("*.json"))
         stale: dict[ImageRecord, tuple[str, Project]] = {}
         for record in records:
             try:
-                project = get_project(record.annotation_path.parent)
+                project = self.get_project(record)
             except FileError as error:
                 self._entries[record] = "", error
                 continue
@@ -301,7 +291,7 @@ def _batch_with_progress[T](items: Sequence[T], on_progress: ProgressCallback | 
 
 def _summarize_image(record: ImageRecord, project: Project) -> _ContentSummary:
     content = read_latest_content(record.annotation_path)
-    annotation = record.decode_annotation(content)
+    annotation = record.decode_annotation(content, with_scale=False)
     embedded_image = record.get_image_source(annotation)[1]
     image_digest = compute_content_digest(embedded_image) or compute_image_digest(record.image_path)
     return _summarize_annotation(annotation, project, image_digest, compute_content_digest(content))

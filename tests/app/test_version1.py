@@ -138,4 +138,4 @@ def test_state_is_imported_only_once(directory):
     open_directory(directory)
     (directory / "west/dropped.json").unlink()
     index = open_directory(directory)
-    assert index.summaries[index.get_record("west/dropped.jpg")].status is Status.NEW
+    assert index.summaries[get_image_record(directory / "west/dropped.jpg")].status is Status.NEW

@@ -167,7 +167,10 @@ def test_work_in_a_read_only_directory_is_read_back_and_written_later(tmp_path, 
     update_project_data(project, "notes", lambda _: [1])
     index = DirectoryIndex(tmp_path)
     index.refresh()
-    assert index.list_records(Completeness.EXCLUDED, Completeness.HINTS) == [records[1], records[3]]
+    assert [index.summaries[record].completeness for record in records[1::2]] == [
+        Completeness.HINTS,
+        Completeness.EXCLUDED,
+    ]
     assert (FARM_SECTION.read(index.project), read_project_data(project, "notes")) == (Farm("Elm"), [1])
     assert read_files(tmp_path) == original_files
     for write in list_deferred_writes():

@@ -101,7 +101,7 @@ def test_refresh_reports_what_changed(tmp_path, write_image):
     (tmp_path / "b.jpg").unlink()
     write_image(tmp_path / "added/d.jpg")
     assert sorted(record.image_path.stem for record in index.refresh()) == ["a", "b", "d"]
-    assert index.summaries[index.get_record("a.jpg")].counts == {"pear": 2}
+    assert index.summaries[index.records[0]].counts == {"pear": 2}
 
 
 def test_renamed_directory_is_not_read_again_and_a_copy_has_the_same_keys(tmp_path, write_image, monkeypatch):
@@ -204,6 +204,6 @@ def test_restored_image_has_its_former_completeness(tmp_path, write_image, write
     record = get_image_record(write_labelme(tmp_path / "a.json", [[[5, 5]], [[25, 5]]]))
     edit_annotation_file(record, lambda annotation: add_point(annotation, (50, 50), "berry"))
     edit_annotation_file(record, lambda annotation: exclude_annotation(annotation, "blurred"))
-    assert load_index(tmp_path).list_records(Completeness.EXCLUDED) == [record]
+    assert load_index(tmp_path).summaries[record].completeness is Completeness.EXCLUDED
     edit_annotation_file(record, restore_annotation)
-    assert load_index(tmp_path).list_records(Completeness.IMPORTED) == [record]
+    assert load_index(tmp_path).summaries[record].completeness is Completeness.IMPORTED
