@@ -15,8 +15,7 @@ from numpy.typing import NDArray
 
 from ..annotation.errors import FileError, OperationCancelledError
 from ..annotation.exemplars import Exemplar
-from ..annotation.matching import build_point_tree
-from ..annotation.objects import BoolArray, FloatArray, IntArray
+from ..annotation.objects import BoolArray, FloatArray, IntArray, build_point_tree
 from ..annotation.proposal import Proposal
 from ..annotation.tiff import TiffImage
 

@@ -7,7 +7,7 @@ import typer
 
 from ...inference.pretrained import download_models, import_bundle
 from .downloads import show_downloads
-from .options import Device, DeviceOption, JsonOption, ModelOption, SeedOption
+from .options import DeviceOption, JsonOption, ModelOption, SeedOption
 from .output import ResultPrinter
 
 
@@ -18,7 +18,7 @@ def run_command(
         bool, typer.Option("--all", help="Also fetch what training from scratch and custom background words need.")
     ] = False,
     model: ModelOption = None,
-    device: DeviceOption = Device.AUTO,
+    device: DeviceOption = "auto",
     seed: SeedOption = 0,
     as_json: JsonOption = False,
 ) -> None:
