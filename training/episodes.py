@@ -8,7 +8,7 @@ import numpy as np
 from numpy.random import Generator
 
 from ..annotation.images import Pixels
-from ..annotation.objects import BoolArray, FloatArray, compute_box_centers, compute_box_sides
+from ..annotation.objects import BoolArray, FloatArray, IntArray, compute_box_centers, compute_box_sides
 from ..inference.config import EXEMPLAR_CROP_SIZE, OUTPUT_STRIDE
 from .augmentation import select_item
 from .samples import Sample
@@ -143,11 +143,13 @@ def _select_boxes(rng: Generator, sample: Sample, label: str, count: int) -> Flo
 
 def _select_background_positions(rng: Generator, sample: Sample, exemplars: FloatArray, count: int) -> FloatArray:
     """Return the `count` of several random positions (count, 2) that lie in the fewest boxes."""
-    positions = rng.uniform(0, sample.annotation.image_size, (8 * count, 2))
-    margin = compute_box_sides(exemplars).mean() / 4
-    boxes = sample.annotation.objects.boxes
-    is_inside = ((positions[:, None] > boxes[:, :2] - margin) & (positions[:, None] < boxes[:, 2:] + margin)).all(2)
-    return np.asarray(positions[np.argsort(is_inside.sum(1), kind="stable")[:count]])
+    positions: FloatArray = rng.uniform(0, sample.annotation.image_size, (8 * count, 2))
+    margin = float(compute_box_sides(exemplars).mean()) / 4
+    starts: FloatArray = sample.annotation.objects.boxes[:, :2] - margin
+    stops: FloatArray = sample.annotation.objects.boxes[:, 2:] + margin
+    is_inside: BoolArray = (positions[:, None] > starts) & (positions[:, None] < stops)
+    box_counts: IntArray = is_inside.all(2).sum(1)
+    return positions[box_counts.argsort(kind="stable")[:count]]
 
 
 def _center_boxes(sizes: FloatArray) -> FloatArray:

@@ -85,6 +85,7 @@ def run_command(
         if as_json:
             summary = {
                 "is_better": result.is_better,
+                "is_written": result.is_written,
                 "summary": result.summary,
                 "validation_image_count": result.after.image_count if result.after else 0,
             }

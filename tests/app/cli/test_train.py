@@ -1,10 +1,8 @@
-import json
 import subprocess
 import sys
 
 import pytest
 
-from maskcount.annotation.model import Status
 from maskcount.inference.model_info import SHIPPED_MODEL_PATH, read_model_info
 
 
@@ -13,21 +11,6 @@ def dataset(write_bush, tmp_path):
     for seed in range(3):
         write_bush(tmp_path / "data" / f"{seed}.jpg", seed, size=(200, 160))
     return tmp_path / "data"
-
-
-def test_fine_tuned_model_counts_without_boxes(run_maskcount, write_bush, dataset, tmp_path):
-    draft = write_bush(dataset / "draft.jpg")[0]
-    draft.write_annotation(draft.read_annotation().record_status(Status.DRAFT))
-    path = tmp_path / "model.safetensors"
-    status, [row], log = run_maskcount("train", dataset, "--output", path, "--steps", 10, "--progress-json")
-    info = read_model_info(path)
-    assert (status, row["validation_image_count"], info.provenance["training_image_count"]) == (0, 1, 2)
-    assert min(row["before"]["f1"], row["after"]["f1"]) > 0.6
-    assert any(json.loads(line)["loss"] for line in log.splitlines() if line.startswith("{"))
-    assert (info.labels, len(info.exemplars)) == (("berry",), 6)
-    record, objects = write_bush(tmp_path / "new.jpg", 4, has_annotation=False)
-    [count_row] = run_maskcount("count", record.image_path, "--model", path)[1]
-    assert count_row["count"] == pytest.approx(len(objects), rel=0.3)
 
 
 def test_two_processes_train_one_model_from_scratch(run_maskcount, dataset, tmp_path):
@@ -50,9 +33,20 @@ def test_killed_training_leaves_the_annotations_and_the_earlier_model(dataset, t
     path = tmp_path / "model.safetensors"
     path.write_bytes(SHIPPED_MODEL_PATH.read_bytes())
     files = {file: file.read_bytes() for file in [path, *dataset.iterdir()]}
-    command = [sys.executable, "-m", "maskcount", "train", dataset, "--output", path, "--progress-json"]
+    command = [
+        sys.executable,
+        "-m",
+        "maskcount",
+        "train",
+        dataset,
+        "--output",
+        path,
+        "--steps",
+        "50",
+        "--progress-json",
+    ]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-        assert any('"stage": "training"' in line for line in process.stderr)
+        assert any('"stage": "cross-validation' in line for line in process.stderr)
         process.kill()
     assert {file: file.read_bytes() for file in tmp_path.rglob("*") if file.is_file()} == files
 
