@@ -16,8 +16,8 @@ from ....annotation.errors import FileError
 from ....annotation.images import read_image_header
 from ....annotation.locks import REFRESH_INTERVAL_SECONDS, ImageLock
 from ....annotation.model import Annotation, Status
+from ....annotation.recovery import write_conflict_copy
 from ....annotation.signatures import get_file_signature
-from ....annotation.store import write_conflict_copy
 from ..directory import DirectoryState
 from ..tasks import BackgroundTask
 from .session import EditorSession
@@ -200,7 +200,7 @@ class FileController(QObject):
             if record != self._session.record or not self._state.store.is_changed_on_disk(record):
                 return
             if self._has_own_edits:
-                path = write_conflict_copy(record, record.encode_annotation(self._session.annotation))
+                path = write_conflict_copy(record.annotation_path, record.encode_annotation(self._session.annotation))
                 text = f"Another program or person changed {record.annotation_path.name}. Their version is shown; "
                 self.conflict_found.emit(f"{text}yours is one undo away, and is kept as {path.name}.")
             self._state.announce_annotations([record])

@@ -3,8 +3,9 @@
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import override
+from typing import cast, override
 
+import cv2
 import numpy as np
 from PySide6.QtCore import QEvent, QRect, QRectF, QSize, Qt, Signal
 from PySide6.QtGui import QColor, QImage, QKeyEvent, QKeySequence, QPainter, QPen
@@ -12,6 +13,7 @@ from PySide6.QtWidgets import QPushButton, QStackedWidget, QStyleOptionViewItem,
 
 from ....annotation.images import Pixels, Raster
 from ....annotation.objects import FloatArray
+from ....inference.questions import QUESTION_COUNT
 from ..canvas import BoxLayer, ImageCanvas, MarkerLayer, MarkerShape
 from ..canvas.markers import Layer
 from ..canvas.pyramid import convert_to_qimage
@@ -21,12 +23,12 @@ from ..widgets.controls import create_button
 from ..widgets.grid import ItemGrid
 from ..widgets.layout import create_column, create_row, set_panel_layout
 
-_CROP_SIDES = 14
+_CROP_SIDES = 10
+_MAX_CROP_LENGTH = 1000
 _VIEW_SIDES = 6
-_CELL_SIDES = 3.2
+_CELL_SIDES = 2.5
 _CELL_SIZE = QSize(164, 184)
-_GRID_QUESTION_COUNT = 20
-_REJECTED_COLOR = "#ff5f6d"
+_REJECTED_COLOR = "#aab0b8"
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,16 +81,20 @@ def crop_question(
     center, radius = corners.mean(axis=0), _CROP_SIDES / 2 * max(np.ptp(corners, axis=0).max(), 4)
     start, stop = (center + np.array([[-radius], [radius]])).round().clip(0, size).astype(int)
     points = np.zeros((0, 2)) if counted_points is None else counted_points * size / image_size
-    distances = np.abs(points - center).max(axis=1)
-    x1, y1, x2, y2 = (corners - start).ravel().tolist()
-    crop = pixels[start[1] : stop[1], start[0] : stop[0]].copy()
-    neighbors = points[(distances > 0.5) & (distances < radius)] - start
+    offsets: FloatArray = points - center
+    distances = np.abs(offsets).max(axis=1)
+    scale = min(1.0, _MAX_CROP_LENGTH / (2 * radius))
+    x1, y1, x2, y2 = ((corners - start) * scale).ravel().tolist()
+    crop_size = np.ceil((stop - start) * scale).astype(int).tolist()
+    crop = cast("Pixels", cv2.resize(pixels[start[1] : stop[1], start[0] : stop[0]], crop_size))
+    neighbors = (points[(distances > 0.5) & (distances < radius)] - start) * scale
     return Question(key, crop, (x1, y1, x2, y2), label, is_proposed, neighbors)
 
 
 class QuickCheck(QWidget):
     answered = Signal(object)
     """A list of (Question, label), where the label None means “not an object”. Call `set_questions` afterwards."""
+    skipped = Signal()
     undo_requested = Signal()
     close_requested = Signal()
 
@@ -97,7 +103,7 @@ class QuickCheck(QWidget):
         self.questions: list[Question] = []
         """The first is the one that the single view shows."""
         self._colors: Mapping[str, str] = {}
-        self._skipped_keys: set[Hashable] = set()
+        self.skipped_keys: set[Hashable] = set()
         self._grid_answers: dict[Hashable, str | None] = {}
         self.canvas = ImageCanvas()
         self.grid = ItemGrid(self._paint_cell, _CELL_SIZE, follows_pointer=True)
@@ -143,7 +149,7 @@ class QuickCheck(QWidget):
     def set_questions(self, questions: Sequence[Question]) -> None:
         """The most informative comes first. One that is on screen and still listed stays there until it is answered."""
         ranks = {question.key: rank for rank, question in enumerate(self.questions)}
-        unskipped = [question for question in questions if question.key not in self._skipped_keys]
+        unskipped = [question for question in questions if question.key not in self.skipped_keys]
         self.questions = sorted(unskipped, key=lambda question: ranks.get(question.key, len(ranks)))
         self._show_questions()
 
@@ -153,7 +159,7 @@ class QuickCheck(QWidget):
 
     def clear(self) -> None:
         """Forget the questions, including which ones were skipped."""
-        self._skipped_keys.clear()
+        self.skipped_keys.clear()
         self._grid_answers.clear()
         self.set_questions([])
 
@@ -163,7 +169,7 @@ class QuickCheck(QWidget):
         for button in (*self._single_buttons, self._grid_button):
             button.setVisible(is_grid == (button is self._grid_button))
             button.setEnabled(bool(self.questions))
-        self.grid.set_items(self.questions[:_GRID_QUESTION_COUNT] if is_grid else [])
+        self.grid.set_items(self.questions[:QUESTION_COUNT] if is_grid else [])
         if not self.questions:
             self.prompt_label.setText("There is nothing to ask.")
             self.canvas.set_image(None)
@@ -172,7 +178,7 @@ class QuickCheck(QWidget):
         if is_grid:
             prompt = "Click each wrong answer to change it. A plus marks an object that is already counted."
         else:
-            prompt = f"Does the box mark one {question.label}? A plus marks an object that is already counted."
+            prompt = f"Is the box on one {question.label} that has no plus? A plus marks what is already counted."
             self.canvas.set_image(question.pixels, keep_view=True)
             self.canvas.set_layers(question.create_layers())
             self.canvas.fit_box(question.get_view_box(_VIEW_SIDES))
@@ -223,7 +229,7 @@ class QuickCheck(QWidget):
 
     def _accept(self) -> None:
         if self.is_grid_shown:
-            shown = self.questions[:_GRID_QUESTION_COUNT]
+            shown = self.questions[:QUESTION_COUNT]
             self._send_answers([(question, self._get_grid_answer(question)) for question in shown])
         elif self.questions:
             self._choose_label(self.questions[0].label)
@@ -233,8 +239,9 @@ class QuickCheck(QWidget):
 
     def _skip(self) -> None:
         if self.questions and not self.is_grid_shown:
-            self._skipped_keys.add(self.questions[0].key)
+            self.skipped_keys.add(self.questions[0].key)
             self.set_questions(self.questions)
+            self.skipped.emit()
 
     def _undo(self) -> None:
         self.questions = []

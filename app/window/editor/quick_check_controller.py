@@ -9,7 +9,7 @@ from ....annotation.images import Raster
 from ....annotation.model import Annotation
 from ....annotation.objects import FloatArray
 from ....annotation.proposal import Proposal
-from ....inference.questions import answer_question, is_worth_asking, rank_questions
+from ....inference.questions import QUESTION_COUNT, answer_question, is_worth_asking, rank_questions
 from ..tasks import BackgroundTask
 from .image_loader import ImageLoader
 from .learning import LearningController
@@ -17,15 +17,12 @@ from .overlays import OverlayController
 from .quick_check import Question, QuickCheck, crop_question
 from .session import EditorSession, compute_extents
 
-_QUESTION_COUNT = 40
-"""More than a grid holds, since the user may skip some."""
-
 
 def _create_questions(
-    raster: Raster, annotation: Annotation, proposal: Proposal, counted_points: FloatArray
+    raster: Raster, annotation: Annotation, proposal: Proposal, counted_points: FloatArray, question_count: int
 ) -> tuple[list[Question], bool]:
     """Return the questions, keyed by their row in `proposal`, and whether answering them is worthwhile."""
-    rows = rank_questions(annotation, proposal, _QUESTION_COUNT)
+    rows = rank_questions(annotation, proposal, question_count)
     candidates = proposal.select_objects(rows)
     questions = [
         crop_question(
@@ -63,6 +60,7 @@ class QuickCheckController(QObject):
         self.view = QuickCheck()
         self.view.answered.connect(self._apply_answers)
         self.view.undo_requested.connect(self._undo_answer)
+        self.view.skipped.connect(self._schedule_ranking)
         self.view.close_requested.connect(self.stop)
         session.changed.connect(self._schedule_ranking)
         session.image_opened.connect(self.stop)
@@ -103,8 +101,9 @@ class QuickCheckController(QObject):
         elif self.is_active and raster is not None:
             session.update_proposed()
             points = np.concatenate([annotation.counted_objects.centers, session.proposed.centers])
+            question_count = QUESTION_COUNT + len(self.view.skipped_keys)
             self._task.submit(
-                lambda: _create_questions(raster, annotation, proposal, points),
+                lambda: _create_questions(raster, annotation, proposal, points, question_count),
                 lambda result: self._show_questions(proposal, *result),
             )
 

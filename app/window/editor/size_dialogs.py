@@ -9,6 +9,8 @@ from PySide6.QtWidgets import QDialog, QDoubleSpinBox, QWidget
 
 from ....annotation.objects import FloatArray
 from ....annotation.sizes import PIXEL_UNIT, SCALE_CAVEAT, UNITS, Scale, ScaleLine, SizeRange
+from ....inference.survey.sizes import SizeDistribution
+from ...reports.chart_data import compute_size_histogram
 from ..canvas.viewport import Point
 from ..directory import DirectoryState
 from ..theme import create_label
@@ -16,8 +18,6 @@ from ..widgets.charts import Chart
 from ..widgets.controls import create_button, create_button_box, create_combo_box, fill_combo_box
 from ..widgets.layout import create_column, create_form, create_row, set_panel_layout
 from .session import EditorSession, Tool
-
-_BIN_COUNT = 24
 
 
 def get_scale(session: EditorSession) -> Scale:
@@ -76,15 +76,17 @@ class ScaleDialog(QDialog):
 
 class _SizeHistogram(Chart):
     def __init__(self) -> None:
-        super().__init__(y_title="Objects")
+        super().__init__(y_title="Objects, %")
         self.sizes: FloatArray = np.zeros(0)
         self.color = "#ffffff"
         self.limits: list[float] = []
 
     @override
     def draw(self, pg: Any, plot: Any) -> None:
-        counts, edges = np.histogram(self.sizes, _BIN_COUNT)
-        plot.addItem(pg.BarGraphItem(x0=edges[:-1], x1=edges[1:], height=counts, brush=self.color, pen="#555555"))
+        if not len(self.sizes):
+            return
+        edges, shares = compute_size_histogram(self.sizes)
+        plot.addItem(pg.BarGraphItem(x0=edges[:-1], x1=edges[1:], height=shares, brush=self.color, pen="#555555"))
         for limit in self.limits:
             plot.addItem(pg.InfiniteLine(limit, pen=pg.mkPen(self.palette().text().color(), width=2)))
 
@@ -128,7 +130,7 @@ class SizeDialog(QDialog):
         sizes, size_range = measure_sizes(session)[label], session.project.size_ranges.get(label)
         summary = "No objects yet."
         if len(sizes):
-            low, median, high = map(format_size, np.quantile(sizes, [0.1, 0.5, 0.9]))
+            low, median, high = map(format_size, SizeDistribution(sizes, scale.unit).percentiles)
             summary = f"Median {median} {scale.unit}; 80% of {len(sizes):,} are between {low} and {high} {scale.unit}."
         self.summary_label.setText(summary)
         limits = (size_range.minimum, size_range.maximum or 0) if size_range else (0, 0)

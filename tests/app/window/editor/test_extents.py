@@ -7,7 +7,7 @@ import pytest
 import tifffile
 from PIL import Image
 
-from maskcount.annotation import images
+from maskcount.annotation import tiff
 from maskcount.annotation.objects import ExtentOrigin
 from maskcount.annotation.project import read_project
 
@@ -75,7 +75,7 @@ def test_large_image_is_decoded_outside_the_main_thread(open_window, tmp_path, m
 
 
 def test_tiled_tiff_shows_its_full_resolution_where_the_view_is(open_window, tmp_path, monkeypatch):
-    monkeypatch.setattr(images, "MAX_DECODED_TIFF_PIXELS", 1_000_000)
+    monkeypatch.setattr(tiff, "MAX_DECODED_TIFF_PIXELS", 1_000_000)
     pixels = np.zeros((4608, 4608, 3), np.uint8)
     pixels[:, ::2] = 255  # An overview averages these stripes to gray.
     tifffile.imwrite(tmp_path / "field.tif", pixels, tile=(512, 512), compression="zlib")

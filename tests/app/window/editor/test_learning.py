@@ -1,6 +1,7 @@
 """The learner, the directory's exemplars and Quick check, as the user sees them."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -20,7 +21,7 @@ def set_learned_score(monkeypatch):
 
     def set_score(score):
         def update(result, annotation):
-            return replace(result, proposal=replace(result.proposal, scores=np.full(len(result.proposal), score)))
+            return SimpleNamespace(proposal=replace(result.proposal, scores=np.full(len(result.proposal), score)))
 
         monkeypatch.setattr(ImageResult, "update", update)
 

@@ -147,7 +147,7 @@ def test_editing_during_a_slow_proposal_cancel_and_close(driver, fakes, control_
     driver.press_in_dialog("Esc")
 
     driver.press("F5")
-    driver.wait_until(lambda: driver.editor.proposer.progress > 0)
+    assert driver.editor.proposer.is_running
     driver.click((210, 330))
     driver.window.close()
     assert driver.session.record.read_annotation().counts == {"object": 3}
