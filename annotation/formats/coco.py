@@ -17,6 +17,7 @@ from ..storage import parse_json, read_bytes
 from .entries import (
     Entry,
     Row,
+    bound_mask,
     bound_vertices,
     create_objects,
     create_other_shape,
@@ -170,7 +171,8 @@ def _parse_annotation(annotation: Any, label: str) -> Row | None:
     if width and height:
         return Row(label, box)
     if isinstance(segmentation := annotation.get("segmentation"), dict):
-        bounds = _bound_mask(segmentation)
+        counts = segmentation["counts"]
+        bounds = bound_mask(_decode_counts(counts) if isinstance(counts, str) else counts, segmentation["size"][0])
         return Row(label, bounds) if bounds else None
     if segmentation and any(segmentation):
         return Row(label, bound_vertices(np.hstack(segmentation).astype(np.float64).reshape(-1, 2)))
@@ -178,21 +180,6 @@ def _parse_annotation(annotation: Any, label: str) -> Row | None:
     if (is_labelled := keypoints[:, 2] > 0).any():
         return Row(label, point=keypoints[is_labelled, :2].mean(axis=0).tolist())
     return Row(label, box) if any(box) else None
-
-
-def _bound_mask(mask: Any) -> list[float] | None:
-    """Return x1, y1, x2, y2 of a mask whose runs of zeros and ones go down the columns, or None if it is empty."""
-    height = int(mask["size"][0])
-    if height <= 0:
-        raise ValueError(f"a mask has the `size` {mask['size']!r:.80}")
-    counts = np.array(_decode_counts(mask["counts"]) if isinstance(mask["counts"], str) else mask["counts"], np.int64)
-    lengths, stops = counts[1::2], np.cumsum(counts)[1::2]
-    if not (lengths > 0).any():
-        return None
-    first_xs, first_ys = np.divmod((stops - lengths)[lengths > 0], height)
-    last_xs, last_ys = np.divmod(stops[lengths > 0] - 1, height)
-    y1, y2 = (0, height) if (first_xs < last_xs).any() else (first_ys.min(), last_ys.max() + 1)
-    return [first_xs.min(), y1, last_xs.max() + 1, y2]
 
 
 def _decode_counts(text: str) -> list[int]:

@@ -20,6 +20,7 @@ from .entries import (
     Entry,
     Row,
     bound_ellipse,
+    bound_mask,
     bound_vertices,
     check_root_tag,
     create_objects,
@@ -157,7 +158,8 @@ def _parse_image(path: Path, image: ElementTree.Element, is_own_export: bool) ->
     omitted_counts["a polyline, which is kept but not counted"] = line_count
     if not rows and len(shapes) == line_count and not is_own_export:
         incomplete_reason = incomplete_reason or NO_SHAPES_REASON
-    finished_labels = image.get("finished_labels")
+    # MaskCount 0.1 did not record them, so only the labels that have objects are known to be finished.
+    finished_labels = image.get("finished_labels", "[]" if is_own_export and rows else None)
     return Entry(
         path,
         image.attrib["name"],
@@ -193,8 +195,11 @@ def _parse_element(element: ElementTree.Element) -> list[Row]:
         x, y, radius_x, radius_y = parse_numbers("cx", "cy", "rx", "ry")
         box = bound_ellipse(x, y, radius_x, radius_y, degrees)
     elif element.tag == "mask":
-        x, y, width, height = parse_numbers("left", "top", "width", "height")
-        box = [x, y, x + width, y + height]
+        x, y, width = parse_numbers("left", "top", "width")
+        # The runs go along the rows of a window, which may be larger than the object.
+        if (bounds := bound_mask(element.attrib["rle"].split(","), width)) is None:
+            return []
+        box = [x + bounds[1], y + bounds[0], x + bounds[3], y + bounds[2]]
     else:
         return []
     point = element.attrib["point"].split(",") if "point" in element.attrib else None

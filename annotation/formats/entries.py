@@ -18,7 +18,7 @@ from numpy.typing import ArrayLike
 
 from ..errors import FileError
 from ..limits import MAX_COORDINATE, MAX_DATASET_FILE_BYTES, MAX_SHAPE_COUNT
-from ..objects import DEFAULT_LABEL, ExtentOrigin, FloatArray, Objects
+from ..objects import DEFAULT_LABEL, ExtentOrigin, FloatArray, IntArray, Objects
 from ..storage import read_bytes, read_text
 from .image_lookup import list_files
 
@@ -164,6 +164,23 @@ def bound_ellipse(x: float, y: float, radius_x: float, radius_y: float, degrees:
     return [x - half_width, y - half_height, x + half_width, y + half_height]
 
 
+def bound_mask(run_lengths: Sequence[Any], height: Any) -> list[float] | None:
+    """Return x1, y1, x2, y2 of a mask whose runs of zeros and ones go down the columns, or None if it is empty."""
+    counts, height = np.array(run_lengths, np.int64), int(height)
+    if height <= 0:
+        raise ValueError(f"a mask has a side of {height}")
+    lengths, stops = counts[1::2], np.cumsum(counts)[1::2]
+    is_run = lengths > 0
+    if not is_run.any():
+        return None
+    first_pixels: IntArray = stops[is_run] - lengths[is_run]
+    last_pixels: IntArray = stops[is_run] - 1
+    first_xs, first_ys = np.divmod(first_pixels, height)
+    last_xs, last_ys = np.divmod(last_pixels, height)
+    y1, y2 = (0, height) if (first_xs < last_xs).any() else (first_ys.min(), last_ys.max() + 1)
+    return [first_xs.min(), y1, last_xs.max() + 1, y2]
+
+
 def create_objects(rows: Sequence[Row]) -> Objects:
     """A box without an area becomes a point. Raises ValueError."""
     labels = [row.label.strip() or DEFAULT_LABEL for row in rows]
@@ -175,12 +192,15 @@ def create_objects(rows: Sequence[Row]) -> Objects:
     is_box = (objects.sides > 0) & ~has_point
     origins = np.where(objects.sides > 0, [row.extent_origin for row in rows], ExtentOrigin.ASSUMED)
     # An extent is centered on its point, and an export clips it to the image.
-    sizes = 2 * np.maximum(centers - objects.boxes[:, :2], objects.boxes[:, 2:] - centers)
+    start_distances: FloatArray = centers - objects.boxes[:, :2]
+    stop_distances: FloatArray = objects.boxes[:, 2:] - centers
+    sizes: FloatArray = 2 * np.maximum(start_distances, stop_distances)
+    is_sizeless = is_box | (origins == ExtentOrigin.ASSUMED)
     return replace(
         objects,
         boxes=np.where(is_box[:, None], objects.boxes, np.tile(centers, 2)),
         is_box=is_box,
-        sizes=np.where((is_box | (origins == ExtentOrigin.ASSUMED))[:, None], 0, sizes),
+        sizes=np.where(is_sizeless[:, None], 0, sizes),
         extent_origins=origins.astype(np.uint8),
     )
 

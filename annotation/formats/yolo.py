@@ -128,7 +128,8 @@ def _parse_label_file(entry: Entry, pair: FilePair, layout: YoloLayout, sidecar:
     # The row numbers hold only while the file is as it was exported.
     if description.get("sha256") == hashlib.sha256(text.replace("\r\n", "\n").encode()).hexdigest():
         rows = _restore_rows(rows, description)
-    finished_labels = description.get("finished_labels")
+    # MaskCount 0.1 did not record them, so only the labels that have objects are known to be finished.
+    finished_labels = description.get("finished_labels", () if description and rows else None)
     return replace(
         entry,
         objects=create_objects(rows),

@@ -23,6 +23,19 @@ FSC147 = {"a.jpg": {"points": [[34, 22]], "box_examples_coordinates": [[[12, 8],
 DOTDOTGOOSE = {"classes": ["berry"], "points": {"a.jpg": {"berry": [{"x": 24, "y": 16}]}}}
 CVAT = """<?xml version="1.0" encoding="utf-8"?><annotations><image id="0" name="a.jpg" width="96" height="64">
 <box label="berry" xtl="12" ytl="8" xbr="36" ybr="24"/>{}</image></annotations>"""
+CVAT_SHAPES = """<points label="Berry" points="1,2;3,4"/><tag label="sunny"/><polyline label="row" points="1,1;9,9"/>
+<box label="berry" source="auto" xtl="50" ytl="20" xbr="70" ybr="30" rotation="90"/>
+<ellipse label="berry" cx="80" cy="20" rx="8" ry="4" rotation="90"/>
+<mask label="berry" rle="11, 5, 5, 5, 5, 4, 6, 3, 16" left="39" top="39" width="10" height="6"/>
+<skeleton label="berry"><points label="tip" points="0,0" outside="1"/>
+<points label="stem" points="9,50"/></skeleton>
+<polygon label="leaf" points="60,40;70,42;64,50"/>"""
+COCO_WITH_MASK_AND_KEYPOINTS = COCO | {
+    "annotations": [
+        {"image_id": 7, "category_id": 3, "segmentation": {"counts": "R43l12ji5", "size": [64, 96]}},
+        {"image_id": 7, "category_id": 3, "keypoints": [20, 30, 2]},
+    ]
+}
 GWHD_2020 = 'image_id,width,height,bbox,source\na,96,64,"[12.0, 8.0, 24.0, 16.0]",usask_1\n'
 GWHD_2021 = "image_name,BoxesString,domain\na.jpg,12 8 36 24,0\n"
 YOLO = "0 0.25 0.25 0.25 0.25\n"
@@ -214,14 +227,7 @@ def test_dotdotgoose_points_on_a_rotated_tiff_are_already_upright(
 
 
 def test_cvat_shapes_are_objects_with_their_extents(import_annotation):
-    elements = """<points label="Berry" points="1,2;3,4"/><tag label="sunny"/><polyline label="row" points="1,1;9,9"/>
-    <box label="berry" source="auto" xtl="50" ytl="20" xbr="70" ybr="30" rotation="90"/>
-    <ellipse label="berry" cx="80" cy="20" rx="8" ry="4" rotation="90"/>
-    <mask label="berry" rle="0, 20" left="40" top="40" width="5" height="4"/>
-    <skeleton label="berry"><points label="tip" points="0,0" outside="1"/>
-    <points label="stem" points="9,50"/></skeleton>
-    <polygon label="leaf" points="60,40;70,42;64,50"/>"""
-    annotation = import_annotation("cvat", CVAT.format(elements))
+    annotation = import_annotation("cvat", CVAT.format(CVAT_SHAPES))
     assert (annotation.counts, len(annotation.other_shapes)) == ({"berry": 7, "leaf": 1}, 1)
     origins = annotation.objects.extent_origins
     assert annotation.extents[origins == ExtentOrigin.PREDICTED].tolist() == [[55, 15, 65, 35]]
@@ -359,7 +365,10 @@ def test_bad_entry_and_truncated_image_fail_alone(tmp_path, run_import):
     assert (result.image_count, [failure.path.name for failure in result.failures]) == (1, ["train.csv", "c.jpg"])
 
 
-@pytest.mark.parametrize(("dataset_format", "content"), SAMPLES)
+@pytest.mark.parametrize(
+    ("dataset_format", "content"),
+    [*SAMPLES, ("cvat", CVAT.format(CVAT_SHAPES)), ("coco", COCO_WITH_MASK_AND_KEYPOINTS)],
+)
 @settings(max_examples=30, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(data=st.data())
 def test_mutated_dataset_gives_a_result_or_a_file_error(

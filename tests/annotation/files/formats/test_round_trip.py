@@ -139,6 +139,17 @@ def test_each_label_keeps_its_count_or_stays_unknown(tmp_path, add_image, read_d
     assert not read_project(tmp_path / "import").is_label_complete(annotations["unknown.jpg"], "unripe")
 
 
+@pytest.mark.parametrize(("dataset_format", "name"), [("yolo", "estimated-boxes.json"), ("cvat", "annotations.xml")])
+def test_label_is_unknown_where_an_export_does_not_record_it(tmp_path, add_image, read_directory, dataset_format, name):
+    for label in ("ripe", "unripe"):
+        add_image(f"{label}.jpg", Objects.from_points([9, 9], label))
+    export_dataset(tmp_path / "source", dataset_format, tmp_path / "export")
+    path = tmp_path / "export" / name
+    path.write_text(path.read_text().replace("finished_labels", "other"))
+    import_dataset(tmp_path / "export", dataset_format, tmp_path / "import")
+    assert read_directory(tmp_path / "import")["ripe.jpg"].counts == {"ripe": 1}
+
+
 @pytest.mark.parametrize("dataset_format", ["coco", "yolo", "cvat", "csv"])
 def test_version_1_export_is_imported_with_its_points(tmp_path, write_image, read_directory, dataset_format):
     directory = shutil.copytree(Path(__file__).parent / "version1" / dataset_format, tmp_path / "source/export")

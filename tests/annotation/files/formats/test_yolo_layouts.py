@@ -1,6 +1,10 @@
 """YOLO datasets as Ultralytics, Roboflow, CVAT, Darknet and labelImg lay them out."""
 
+import shutil
+
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 
 from maskcount import FileError, import_dataset
 
@@ -25,6 +29,7 @@ def import_files(tmp_path, write_image, read_directory):
                 write_image(file_path, seed=seed)
             else:
                 file_path.write_text(text.replace("ROOT", (tmp_path / "dataset").as_posix()))
+        shutil.rmtree(tmp_path / "out", ignore_errors=True)
         (tmp_path / "out").mkdir()
         result = import_dataset(tmp_path / "dataset" / path, "yolo", tmp_path / "out")
         labels = {name: " ".join(item.objects.labels) for name, item in read_directory(tmp_path / "out").items()}
@@ -102,3 +107,20 @@ def test_photographs_outside_the_dataset_are_not_copied(import_files):
     files = PEARS | {"private/images/c.jpg": None, "pears/data.yaml": "train: images/train\nval: ROOT/private"}
     labels, causes = import_files(files, "pears")
     assert (labels, len(causes)) == ({"a.jpg": "class 0"}, 1)
+
+
+@settings(max_examples=30, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(
+    st.integers(0, 60), st.integers(0, 8), st.sampled_from(["", "\0", "\n", "[", "- ", ": ", "*", "{a: b}", "x" * 300])
+)
+def test_mutated_yaml_gives_a_result_or_a_file_error(import_files, start, length, insertion):
+    text = "path: pears\ntrain: [images/train]\nval: val.txt\nnames:\n  0: pear"
+    files = PEARS | {
+        "data.yaml": text[:start] + insertion + text[start + length :],
+        "pears/val.txt": "images/train/a.jpg",
+    }
+    try:
+        labels, causes = import_files(files)
+    except FileError:
+        return
+    assert list(labels) == ["a.jpg"] or causes
