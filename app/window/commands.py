@@ -62,7 +62,9 @@ def show_shortcut_sheet(parent: QWidget, menus: Iterable[QMenu]) -> QDialog:
     sections = {"Mouse and trackpad": _GESTURES}
     for menu in menus:
         sections[menu.title().replace("&", "")] = {
-            action.iconText().rstrip("…"): ", ".join(dict.fromkeys(map(_format_shortcut, action.shortcuts()[:2])))
+            action.text().replace("&", "").rstrip("…"): ", ".join(
+                dict.fromkeys(map(_format_shortcut, action.shortcuts()[:2]))
+            )
             for action in menu.actions()
             if action.shortcuts()
         }

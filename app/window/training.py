@@ -250,7 +250,6 @@ class Trainer(QObject):
 
     def _save_model(self, run: TrainingRun) -> None:
         write_atomically(run.model_path, read_bytes(run.output_path), create_parents=True)
-        self._context.library_changed.emit()
 
     def _end_run(self, run: TrainingRun) -> None:
         if run.result and run.failure:

@@ -17,9 +17,8 @@ from ...annotation.dataset import ImageRecord
 from ...annotation.edits import ObjectReference
 from ...annotation.errors import EditError
 from ...annotation.labels import get_label_key
-from ...annotation.matching import build_point_tree
 from ...annotation.model import Annotation
-from ...annotation.objects import Objects
+from ...annotation.objects import Objects, build_point_tree
 from ...annotation.proposal import add_exemplar_boxes
 from .workflow import request_rework
 

@@ -8,9 +8,8 @@ from dataclasses import replace
 import numpy as np
 
 from ...annotation.dataset import ImageRecord
-from ...annotation.matching import build_point_tree
 from ...annotation.model import Annotation, Status
-from ...annotation.objects import Origin
+from ...annotation.objects import Origin, build_point_tree
 from ...annotation.project import Project
 from ...annotation.proposal import EXEMPLAR_COUNT
 from .findings import Finding, FindingKind, create_object_finding

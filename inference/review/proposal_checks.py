@@ -12,9 +12,8 @@ import numpy as np
 from scipy.special import expit
 
 from ...annotation.dataset import ImageRecord
-from ...annotation.matching import build_point_tree
 from ...annotation.model import Annotation, Status
-from ...annotation.objects import BoolArray, FloatArray, IntArray
+from ...annotation.objects import BoolArray, FloatArray, IntArray, build_point_tree
 from ...annotation.proposal import EXEMPLAR_COUNT, Proposal, find_claimed_candidates, mask_open_candidates
 from .evidence import measure_support, predict_marked_log_odds
 from .findings import Finding, FindingKind, create_object_finding, remove_dismissed

@@ -1,6 +1,5 @@
 """A sortable table of Python values."""
 
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -10,6 +9,7 @@ from PySide6.QtCore import QAbstractTableModel, QModelIndex, QPersistentModelInd
 from PySide6.QtGui import QColor, QFont, QPainter, QPixmap
 from PySide6.QtWidgets import QHeaderView, QTableView
 
+from ....annotation.dataset import compute_natural_sort_key
 from ..theme import escape_tooltip
 from .controls import add_shortcut
 
@@ -54,11 +54,7 @@ class Column[T]:
     def get_sort_key(self, row: T) -> tuple[Any, ...]:
         """Empty cells sort last."""
         value = self.get_value(row)
-        return (1,) if value is None else (0, get_natural_key(value) if isinstance(value, str) else value)
-
-
-def get_natural_key(text: str) -> list[str | int]:
-    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", text.casefold()))]
+        return (1,) if value is None else (0, compute_natural_sort_key(value) if isinstance(value, str) else value)
 
 
 @cache

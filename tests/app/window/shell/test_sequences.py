@@ -4,6 +4,7 @@ import random
 from functools import partial
 
 import pytest
+from PIL import Image
 from PySide6.QtCore import Qt
 from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QInputDialog
@@ -17,6 +18,16 @@ from maskcount.inference.model_info import SHIPPED_MODEL_PATH
 def answer_review_prompts(monkeypatch):
     for name in ("getText", "getItem"):
         monkeypatch.setattr(QInputDialog, name, lambda *arguments, **options: ("a reason", True))
+
+
+@pytest.fixture
+def image_directory(image_directory):
+    """Counts would leave out identical images."""
+    for index, path in enumerate(sorted(image_directory.iterdir())):
+        image = Image.open(path)
+        image.putpixel((index, 0), (0, 0, 0))
+        image.save(path)
+    return image_directory
 
 
 def show_in_editor(driver, record):
@@ -111,5 +122,5 @@ def test_window_and_commands_agree_after_random_edits(counted_driver, fakes, run
     survey, directory = show_counts(driver).survey, driver.state.path
     assert len(set(editor_counts)) > 1
     assert [row["count"] for row in run_maskcount("count", directory)[1]] == editor_counts
-    assert run_maskcount("report", directory)[1][0]["total"] == sum(editor_counts)
+    assert run_maskcount("report", directory, "--output", tmp_path / "report.csv")[1][0]["total"] == sum(editor_counts)
     assert [entry.object_count for entry in survey.entries] == editor_counts

@@ -149,9 +149,12 @@ def test_light_model_is_timed_and_used_only_on_request(open_window, finished_dir
     assert driver.state.model_path.name == menu.trainer.run.model_path.name
 
 
-def test_model_choice_of_version_1_moves_into_the_project(driver, image_directory):
-    driver.context.settings.setValue(driver.context.get_directory_key("model"), os.fspath(SHIPPED_MODEL_PATH))
-    driver.window.open_path(image_directory)
-    assert read_project(image_directory).model_path == driver.state.model_path
-    assert driver.state.model_path.is_relative_to(image_directory)
-    assert not driver.context.settings.contains(driver.context.get_directory_key("model"))
+def test_preferences_of_version_1_move_into_the_project(driver, open_window, image_directory):
+    settings, model_key = driver.context.settings, driver.context.get_directory_key("model")
+    settings.setValue(model_key, os.fspath(SHIPPED_MODEL_PATH))
+    settings.setValue("background_words", ["net", "soil"])
+    driver.window.close()
+    state, project = open_window(image_directory).state, read_project(image_directory)
+    assert (project.model_path, project.background_words) == (state.model_path, ("net", "soil"))
+    assert state.model_path.is_relative_to(image_directory)
+    assert not [key for key in settings.allKeys() if key.endswith(("/model", "background_words"))]
