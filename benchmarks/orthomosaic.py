@@ -25,6 +25,7 @@ from maskcount.annotation.model import Annotation, Status
 from maskcount.annotation.objects import Objects, make_square_boxes
 from maskcount.annotation.platforms import IS_MACOS
 from maskcount.annotation.proposal import Proposal
+from maskcount.inference.config import ModelConfig
 from maskcount.inference.windowed import propose_in_blocks
 
 TILE_SIDE = 512
@@ -77,6 +78,7 @@ def write_mosaic(path, megapixels, arguments):
 class StubCounter:
     """Finds green blobs, and adds as many weak candidates. It isolates the cost of reading and merging."""
 
+    config = ModelConfig()
     exemplars = ()
 
     def propose(self, pixels, exemplars, carried_exemplars, **options):

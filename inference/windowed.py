@@ -65,8 +65,8 @@ def propose_in_blocks(
         _MIN_READ_OBJECT_SIDE
     ]
     # The size of the objects is only a guess unless one was drawn in this image.
-    has_own_exemplar = not all(exemplar.is_negative for exemplar in exemplars)
-    scale = 0.5 ** max(math.floor(math.log2(min(sides) / _MIN_READ_OBJECT_SIDE)), 0) if has_own_exemplar else 1.0
+    can_reduce = counter.config.rescales_to_exemplars and not all(exemplar.is_negative for exemplar in exemplars)
+    scale = 0.5 ** max(math.floor(math.log2(min(sides) / _MIN_READ_OBJECT_SIDE)), 0) if can_reduce else 1.0
     block_side = min(_BLOCK_OBJECT_SIDES * min(sides), _MAX_BLOCK_SIDE / scale)
     blocks = _divide_into_blocks(image.size, block_side, min(_MARGIN_SIDES * max(sides), block_side / 4))
     focus = np.reshape(viewport or (0, 0, *image.size), (2, 2))

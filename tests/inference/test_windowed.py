@@ -1,3 +1,5 @@
+import json
+
 import cv2
 import numpy as np
 import pytest
@@ -5,18 +7,22 @@ import tifffile
 from scipy.spatial import KDTree
 
 from maskcount.annotation import tiff
+from maskcount.annotation.dataset import get_image_record
 from maskcount.annotation.errors import FileError, OperationCancelledError
 from maskcount.annotation.exemplars import crop_boxes
 from maskcount.annotation.images import open_raster
+from maskcount.annotation.model import Annotation, Status
 from maskcount.annotation.objects import Objects, make_square_boxes
 from maskcount.annotation.proposal import Proposal
 from maskcount.inference import windowed
+from maskcount.inference.config import ModelConfig
 from maskcount.inference.windowed import propose_in_blocks
 
 
 class BlobCounter:
     """Finds the white blobs of a block, with position noise that differs between blocks."""
 
+    config = ModelConfig()
     exemplars = ()
 
     def __init__(self):
@@ -111,3 +117,23 @@ def test_image_without_data_is_refused(write_field, tmp_path):
     tifffile.imwrite(tmp_path / "empty.tif", np.full((200, 200, 3), (9, 8, 7), np.uint8), tile=(64, 64))
     with pytest.raises(FileError, match="has no data"):
         propose_in_blocks(BlobCounter(), open_raster(tmp_path / "empty.tif"), exemplars)
+
+
+def test_count_command_writes_the_points_of_an_orthomosaic_in_map_coordinates(
+    tmp_path, monkeypatch, crop_bush, run_maskcount
+):
+    monkeypatch.setattr(tiff, "MAX_DECODED_TIFF_PIXELS", 1000)
+    pixels, objects = crop_bush()
+    tags = [
+        (34735, "H", 8, (1, 1, 0, 1, 3072, 0, 1, 32633)),
+        (33550, "d", 3, (0.01, 0.01, 0)),
+        (33922, "d", 6, (0, 0, 0, 500_000, 5_000_000, 0)),
+    ]
+    tifffile.imwrite(tmp_path / "a.tif", pixels.astype(np.uint16) * 16, tile=(64, 64), extratags=tags)
+    record = get_image_record(tmp_path / "a.tif")
+    record.write_annotation(Annotation((320, 240), objects[:3], status=Status.DRAFT))
+    status, [row], _ = run_maskcount("count", record.image_path, "--output-directory", tmp_path / "out")
+    assert (status, row["count"]) == (0, pytest.approx(len(objects), rel=0.3))
+    features = json.loads((tmp_path / "out/a.geojson").read_bytes())["features"]
+    map_points = [(feature["properties"]["map_x"], feature["properties"]["map_y"]) for feature in features]
+    assert map_points == pytest.approx(np.multiply(row["points"], (0.01, -0.01)) + np.array([5e5, 5e6]), abs=1e-3)
