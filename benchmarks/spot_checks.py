@@ -146,7 +146,9 @@ def measure_set(image_set: ImageSet, run_count: int, action_budget: int, *, use_
     for seed in range(run_count):
         results, action_counts = check_squares(image_set, action_budget, seed)
         results = apply_learning(image_set, results) if use_learning else results
-        runs.append({"squares": len(action_counts), "actions": sum(action_counts), **measure_run(image_set, results, seed)})
+        runs.append(
+            {"squares": len(action_counts), "actions": sum(action_counts), **measure_run(image_set, results, seed)}
+        )
     return {"error_before": measure_run(image_set, image_set.results, 0)["error"], **average_rows(runs)}
 
 

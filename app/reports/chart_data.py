@@ -108,8 +108,9 @@ def create_count_map(summaries: Sequence[GroupSummary]) -> CountMap | None:
     )
 
 
-def compute_size_histogram(sizes: FloatArray, bin_count: int = 24) -> tuple[FloatArray, FloatArray]:
-    """Return the (bin_count + 1,) edges and each bin's percentage. The outer bins include the extreme 1% of sizes."""
+def compute_size_histogram(sizes: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """Return the bins' edges and percentages. The outer bins include the extreme 1% of sizes."""
+    bin_count = min(2 + math.isqrt(len(sizes)), 24)
     low, high = np.percentile(sizes, [0.5, 99.5]).tolist()
     margin = max(0.05 * high - (high - low), 0) / 2
     counts, edges = np.histogram(sizes.clip(low, high), bin_count, (low - margin, high + margin))

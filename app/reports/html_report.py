@@ -16,6 +16,7 @@ from ...inference.batch import map_ahead
 from ...inference.survey.groups import interleave_groups
 from ...inference.survey.model import ImageEntry, ImageState
 from ...inference.survey.snapshot import SurveySnapshot
+from ...inference.survey.statistics import list_yields
 from . import chart_data, messages, svg_geometry
 from .marked_images import THREAD_COUNT, draw_entry, encode_jpeg, read_reduced_pixels
 
@@ -46,6 +47,7 @@ def write_html_report(survey: SurveySnapshot, path: Path) -> None:
         created=f"{datetime.now():%Y-%m-%d %H:%M}",
         version=VERSION,
         label_colors=[format_hex_color(get_label_color(index)) for index in range(len(survey.labels))],
+        yields=list_yields(survey.summaries),
         counted=counted,
         state_counts=Counter(entry.state for entry in survey.entries),
         pending=[entry for entry in survey.entries if entry.state is ImageState.PENDING],

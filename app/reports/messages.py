@@ -69,7 +69,7 @@ def format_yield(estimate: Estimate | None) -> str:
         return ""
     value, *bounds = (f"{float(f'{number:.3g}'):,.12g}" for number in (estimate.value, *(estimate.interval or ())))
     if not bounds:
-        return f"{value} (range needs 2 plants)"
+        return f"{value} (needs 2 plants)"
     return value if bounds[0] == bounds[1] else f"{value} ({bounds[0]}–{bounds[1]})"
 
 

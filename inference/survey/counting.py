@@ -13,8 +13,9 @@ from ...annotation.model import Annotation
 from ...annotation.project import read_project
 from ..pipeline import MissingExemplarsError, Pipeline
 from .groups import interleave_groups
+from .inventory import needs_model
 from .measuring import measure_result
-from .model import ImageState, Measurement
+from .model import Measurement
 from .snapshot import SurveySnapshot
 
 MAX_COMPARED_IMAGE_COUNT = 100
@@ -46,7 +47,8 @@ def plan_counts(survey: SurveySnapshot, seed: int = 0) -> list[CountRequest]:
     as most of the others are: with their own boxes, or without.
     """
     inventory = survey.inventory
-    pending = interleave_groups((entry for entry in survey.entries if entry.state is ImageState.PENDING), seed)
+    included = (entry for entry in survey.entries if not entry.state.is_left_out)
+    pending = interleave_groups((entry for entry in included if needs_model(inventory.summaries[entry.record])), seed)
     complete = sorted((entry for entry in survey.entries if entry.state.is_complete), key=lambda entry: entry.digest)
     lack_boxes = 2 * sum(not inventory.summaries[entry.record].exemplar_counts for entry in pending) > len(pending)
     return [

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, datetime
 
 import numpy as np
@@ -19,6 +19,7 @@ from .totals import CorrectedCounts, Estimate, estimate_mean
 from .yields import PickedCalibration, YieldEstimate, calibrate_picked_plants, estimate_yield
 
 ALL_GROUPS_TITLE = "All groups"
+ALL_LABELS_TITLE = "All objects"
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,6 +117,27 @@ def summarize_groups(
             if len(counted_groups) > 1:
                 summaries.append(summarize_group(label, None, members))
     return summaries
+
+
+def list_yields(summaries: Sequence[GroupSummary]) -> list[GroupSummary]:
+    """Return the summaries that have a yield, by group and visit.
+
+    Labels that are counted in the same images are preceded by their sum, of which only the yield is meaningful.
+    """
+    parts_by_visit: dict[tuple[str | None, date | None], list[GroupSummary]] = {}
+    for summary in summaries:
+        parts_by_visit.setdefault((summary.group, summary.visit), []).append(summary)
+    rows = []
+    for first, *others in parts_by_visit.values():
+        if (estimate := first.yield_estimate) is None:
+            continue
+        if others and all(other.entries == first.entries for other in others):
+            counts = sum((other.counts for other in others), first.counts)
+            total = sum_estimates(part.total for part in (first, *others))
+            combined = estimate_yield(counts, total, estimate.planting, estimate.calibration, first.visit)
+            rows.append(replace(first, label=ALL_LABELS_TITLE, yield_estimate=combined))
+        rows += [first, *others]
+    return rows
 
 
 def _calibrate_groups(

@@ -13,7 +13,7 @@ from ...reports import chart_data, messages
 from ..theme import create_label
 from ..widgets.charts import Chart, LineChart, ScatterChart, Series
 from ..widgets.layout import create_column, create_row, set_panel_layout
-from .results_table import SIZE_COLUMNS, create_summary_table
+from .results_table import SIZE_COLUMNS, SummaryTable
 
 
 class ChartPage(QWidget):
@@ -102,7 +102,7 @@ class MapPage(ChartPage):
         legend = dict(count_map.legend if count_map else ())
         for legend_label, color in zip(self._legend_labels, chart_data.COUNT_COLORS, strict=True):
             legend_label.setText(legend.get(color, ""))
-            legend_label.setStyleSheet(f"border-left: 14px solid {color}; padding: 0 4px;")
+            legend_label.setStyleSheet(f"border: none; border-left: 14px solid {color}; padding: 0 4px;")
             legend_label.setVisible(color in legend)
         if count_map is None:
             self.chart.set_points([], [])
@@ -117,7 +117,7 @@ class MapPage(ChartPage):
 class SizesPage(ChartPage):
     def __init__(self) -> None:
         super().__init__()
-        self.table = create_summary_table(SIZE_COLUMNS, "Sizes")
+        self.table = SummaryTable(SIZE_COLUMNS, "Sizes")
         self.chart = LineChart("Size", "Percent of the objects")
         layout = create_column(self.caption_label)
         layout.addLayout(create_row(self.table, self.chart), 1)

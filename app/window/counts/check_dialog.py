@@ -1,14 +1,19 @@
 """What the spot check and the quick check share: a scope, and a survey that follows their edits."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from datetime import date
+from functools import partial
 
 from PySide6.QtWidgets import QDialog, QWidget
 
 from ....annotation.cache import LruCache
 from ....annotation.dataset import ImageRecord
+from ....annotation.edits import remove_unconfirmed_objects
 from ....annotation.images import Raster
-from ....inference.result import ImageResult
+from ....annotation.model import Annotation, Status
+from ....annotation.proposal import Proposal, accept_candidates
+from ....annotation.store import Edit
 from ....inference.survey.groups import split_by_group, split_by_visit
 from ....inference.survey.measuring import measure_result
 from ....inference.survey.model import ImageEntry
@@ -61,6 +66,13 @@ class CheckDialog(QDialog):
         self.error_label.setText(message)
         self.error_label.setVisible(bool(message))
 
+    def store_checks(self, checks: Mapping[ImageRecord, tuple[Proposal | None, Edit]]) -> list[ImageRecord]:
+        """Write each edit, which was made on the given proposal. Returns the records that were written."""
+        edits = {record: partial(_apply_check, *check) for record, check in checks.items()}
+        step = self.session.edit_annotations(edits, self.windowTitle())
+        self.show_error(f"Not saved: {step.errors[0]}" if step.errors else "")
+        return list(step.records)
+
     def list_entries(self, scope: Scope) -> list[ImageEntry]:
         group, visit = scope
         return [entry for entry in self.survey.entries if entry.visit == visit and group in (None, entry.group)]
@@ -68,9 +80,15 @@ class CheckDialog(QDialog):
     def open_raster(self, record: ImageRecord) -> Raster:
         return self._rasters.get_or_compute(record, lambda: record.open_raster(record.read_annotation()))
 
-    def update_result(self, record: ImageRecord) -> ImageResult:
+    def update_result(self, record: ImageRecord) -> None:
         """Read the image's result again and put it into `survey`. The other images learn from it on closing."""
         result = self.session.read_result(record)
         measurement = measure_result(result, self.survey.inventory.project)
         self.survey = replace(self.survey, measurements={**self.survey.measurements, record: measurement})
-        return result
+
+
+def _apply_check(proposal: Proposal | None, edit: Edit, annotation: Annotation) -> Annotation:
+    """In a file that `maskcount count` wrote, the points of `proposal` replace the unchecked ones."""
+    if proposal is None or annotation.status is not Status.UNREVIEWED:
+        return edit(annotation)
+    return accept_candidates(edit(remove_unconfirmed_objects(annotation)), proposal)

@@ -65,14 +65,12 @@ class QuickCheckDialog(CheckDialog):
                 annotation = answer_question(annotation, self._proposals[record], row, label)
             return annotation
 
-        edits = {record: partial(apply_answers, record) for record in labels_by_record}
-        step = self.session.edit_annotations(edits, "Quick check")
-        self.show_error(f"Not saved: {step.errors[0]}" if step.errors else "")
-        if step.records:
-            self._answered_records.append(list(step.records))
+        checks = {record: (self._proposals[record], partial(apply_answers, record)) for record in labels_by_record}
+        if written_records := self.store_checks(checks):
+            self._answered_records.append(written_records)
         answered = {question for question, _ in answers}
         self.view.set_questions([question for question in self.view.questions if question not in answered])
-        self._load_questions(list(edits))
+        self._load_questions(written_records)
 
     def _undo_answers(self) -> None:
         if self._answered_records:

@@ -1,6 +1,7 @@
 """Tables with one row per group, visit and label: the totals, the yields and the sizes."""
 
 from collections.abc import Callable, Sequence
+from typing import override
 
 from PySide6.QtGui import QFont
 
@@ -68,7 +69,7 @@ YIELD_COLUMNS: Sequence[_Column] = (
     *_TITLE_COLUMNS,
     _create_number_column(
         "Number (likely range)",
-        "8,888,000 (8,888,000–8,888,000)",
+        "888,000 (888,000–8,888,000)",
         lambda row: row.yield_estimate and row.yield_estimate.object_count.value,
         _describe_yield(lambda estimate: messages.format_yield(estimate.object_count)),
         is_bold=True,
@@ -96,9 +97,17 @@ SIZE_COLUMNS: Sequence[_Column] = (
 )
 
 
-def create_summary_table(columns: Sequence[_Column], accessible_name: str) -> RowTable[GroupSummary]:
-    table = RowTable(columns, has_shortcuts=False)
-    table.setSelectionMode(RowTable.SelectionMode.NoSelection)
-    table.setAlternatingRowColors(True)
-    table.setAccessibleName(accessible_name)
-    return table
+class SummaryTable(RowTable[GroupSummary]):
+    def __init__(self, columns: Sequence[_Column], accessible_name: str) -> None:
+        super().__init__(columns, has_shortcuts=False)
+        self.setSelectionMode(RowTable.SelectionMode.NoSelection)
+        self.setAlternatingRowColors(True)
+        self.setAccessibleName(accessible_name)
+
+    @override
+    def set_rows(self, rows: Sequence[GroupSummary]) -> None:
+        """The latest visit comes first, led by its rows for all groups, where they are visible without scrolling."""
+        super().set_rows(
+            sorted(rows, key=lambda row: (-row.visit.toordinal() if row.visit else 0, row.group is not None))
+        )
+        self.clearSelection()

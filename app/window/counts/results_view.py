@@ -1,6 +1,6 @@
 """A survey's results for the selected group, visit and label: the totals above the images and the charts."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QSizePolicy, QTabWidget, QWidget
@@ -8,7 +8,7 @@ from PySide6.QtWidgets import QSizePolicy, QTabWidget, QWidget
 from ....inference.survey.groups import split_by_group, split_by_visit
 from ....inference.survey.model import ImageEntry, ImageState
 from ....inference.survey.snapshot import SurveySnapshot
-from ....inference.survey.statistics import ALL_GROUPS_TITLE, GroupSummary
+from ....inference.survey.statistics import ALL_GROUPS_TITLE, ALL_LABELS_TITLE, GroupSummary, list_yields
 from ...reports import messages
 from ..theme import create_label
 from ..thumbnails import ThumbnailLoader
@@ -16,7 +16,7 @@ from ..widgets.controls import create_button, create_combo_box, fill_combo_box
 from ..widgets.layout import create_column, create_panel, create_row
 from .chart_pages import ChartPage, MapPage, SeasonPage, SizesPage, SpreadPage
 from .gallery import Gallery
-from .results_table import TOTAL_COLUMNS, YIELD_COLUMNS, create_summary_table
+from .results_table import TOTAL_COLUMNS, YIELD_COLUMNS, SummaryTable
 
 _LEFT_OUT_FILTER = "Left out"
 _FILTERS: dict[str, Callable[[ImageEntry], bool]] = {
@@ -44,12 +44,12 @@ class ResultsView(QWidget):
         self.label_box = create_combo_box("Object", on_change=self._show_selection)
         self.filter_box = create_combo_box("Show", on_change=self._show_selection)
         self.left_out_button = create_button("", self._show_left_out)
-        self.table = create_summary_table(TOTAL_COLUMNS, "Results per group")
+        self.table = SummaryTable(TOTAL_COLUMNS, "Results per group")
         self.table.row_clicked.connect(self._select_summary)
         self._explanation_label = create_label(messages.RANGE_EXPLANATION, "muted", is_wrapped=True)
         self.gallery = Gallery(thumbnails)
         self.gallery.item_activated.connect(self.entry_opened)
-        self.yield_table = create_summary_table(YIELD_COLUMNS, "Yield")
+        self.yield_table = SummaryTable(YIELD_COLUMNS, "Yield")
         self.chart_pages: dict[str, ChartPage] = {
             "Compare": SpreadPage(),
             "Season": SeasonPage(),
@@ -84,7 +84,7 @@ class ResultsView(QWidget):
         for box, title, texts in (
             (self.group_box, ALL_GROUPS_TITLE, split_by_group(entries)),
             (self.visit_box, "All visits", visits),
-            (self.label_box, "All objects", survey.labels),
+            (self.label_box, ALL_LABELS_TITLE, survey.labels),
         ):
             fill_combo_box(box, [(title, None), *((text, text) for text in texts)])
             box.setVisible(box.count() > 2)
@@ -106,12 +106,11 @@ class ResultsView(QWidget):
         if survey is None:
             return
         summaries = [row for row in survey.summaries if self._is_selected(row) and label in (None, row.label)]
-        rows = _sort_rows(summaries)
-        self.table.set_rows(rows)
+        self.table.set_rows(summaries)
         self.table.fit_height(_MAX_VISIBLE_ROW_COUNT)
         for widget in (self.table, self._explanation_label):
-            widget.setVisible(bool(rows))
-        self.yield_table.set_rows([row for row in rows if row.yield_estimate])
+            widget.setVisible(bool(summaries))
+        self.yield_table.set_rows(list_yields(summaries))
         page = self.tabs.currentWidget()
         if isinstance(page, SeasonPage):
             summaries = [row for row in survey.summaries if self.group_box.currentData() in (None, row.group)]
@@ -131,8 +130,3 @@ class ResultsView(QWidget):
         for widget in (self.group_box, self.visit_box, self.tabs):
             widget.setCurrentIndex(0)
         self.filter_box.setCurrentIndex(self.filter_box.findData(_LEFT_OUT_FILTER))
-
-
-def _sort_rows(summaries: Sequence[GroupSummary]) -> list[GroupSummary]:
-    """The latest visit comes first, led by its rows for all groups, where they are visible without scrolling."""
-    return sorted(summaries, key=lambda row: (-row.visit.toordinal() if row.visit else 0, row.group is not None))

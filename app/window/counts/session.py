@@ -13,7 +13,7 @@ from ....inference.count_settings import CountSettings, read_count_settings
 from ....inference.pipeline import MissingExemplarsError, NotCachedError, Pipeline
 from ....inference.result import ImageResult
 from ....inference.survey.counting import CountOutcome, CountRequest, add_counts, plan_counts, run_counts
-from ....inference.survey.inventory import has_stored_count, read_inventory, read_stored_result
+from ....inference.survey.inventory import read_inventory, read_stored_result
 from ....inference.survey.model import Measurement
 from ....inference.survey.settings import SURVEY_SECTION, SurveySettings
 from ....inference.survey.snapshot import SurveySnapshot
@@ -74,8 +74,9 @@ class SurveySession(QObject):
     @property
     def lacks_exemplars(self) -> bool:
         """Whether an image is not counted because nothing says what to count."""
+        stored = self.survey.inventory.measurements if self.survey else {}
         return any(
-            isinstance(outcome.value, MissingExemplarsError) and not request.ignores_objects
+            isinstance(outcome.value, MissingExemplarsError) and request.record not in stored
             for request, outcome in self._outcomes.items()
         )
 
@@ -116,9 +117,9 @@ class SurveySession(QObject):
         """Return the current result of a counted image. Call it in one thread, while inactive. Raises FileError."""
         index = self._state.index
         assert index is not None and self._pipeline is not None
-        if has_stored_count(index.summaries[record]):
-            return read_stored_result(index, record)
-        return self._pipeline.count(record)
+        if self.survey and isinstance(self.survey.measurements.get(record), Measurement):
+            return self._pipeline.count(record)
+        return read_stored_result(index, record)
 
     def _reset(self) -> None:
         self._cancel_request()

@@ -10,7 +10,7 @@ from PySide6.QtWidgets import QWidget
 from ....annotation.images import Pixels
 from ....annotation.model import Square
 from ....annotation.objects import Box, Objects
-from ....annotation.regions import mask_included_points
+from ....annotation.regions import mask_included_points, mask_points_in_boxes
 from ....inference.result import ImageResult
 from ....inference.survey import spot_check
 from ....inference.survey.model import ImageEntry
@@ -92,8 +92,8 @@ class SpotCheckDialog(CheckDialog):
         view = self._view
         assert view is not None
         edit = partial(spot_check.confirm_square, square=view.square, result=view.result, marks=self._marks)
-        if errors := self.session.edit_annotations({view.entry.record: edit}, "Spot check").errors:
-            self.show_error(f"Not saved: {errors[0]}")
+        self.store_checks({view.entry.record: (view.result.proposal, edit)})
+        if self.error_label.text():
             return
         self._checked_squares.append((view.entry, view.square.box))
         self.task.submit(partial(self.update_result, view.entry.record), None, self.show_error)
@@ -106,7 +106,6 @@ class SpotCheckDialog(CheckDialog):
             drawn = next(spot_check.draw_squares(self.list_entries(scope), self._seed), None)
             return drawn and self._load_square(drawn.entry, drawn.box)
 
-        self.show_error("")
         self._show_square(None)
         self.task.submit(load_next_square, self._show_square, self.show_error)
         self._update_plan()
@@ -131,7 +130,8 @@ class SpotCheckDialog(CheckDialog):
         if view is None:
             self.canvas.set_image(None)
             return
-        self._marks = view.result.counted_annotation.counted_objects
+        objects, (height, width) = view.result.counted_annotation.counted_objects, view.pixels.shape[:2]
+        self._marks = objects[mask_points_in_boxes(objects.centers - view.origin, [(0, 0, width, height)])]
         self.canvas.show_square(view.pixels, view.origin, view.square.box, view.result.annotation.regions)
         self._show_marks()
 

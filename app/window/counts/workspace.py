@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from pathlib import Path
@@ -181,6 +182,10 @@ class CountsWorkspace(QWidget):
     def _count_with_exemplars(self, exemplars: Sequence[Exemplar]) -> None:
         assert self.survey is not None
         pin_exemplars(self.survey.directory, exemplars, replace_all=True)
+        state = self._context.directory_state
+        if not len(state.labels):  # This fixes their order, and so their colors and keys.
+            labels = tuple(dict.fromkeys(exemplar.label for exemplar in exemplars if not exemplar.is_negative))
+            state.update_project(lambda project: replace(project, labels=project.labels or labels))
         self.session.start_counting()
 
     def _start_counting(self) -> None:

@@ -7,7 +7,7 @@ from scipy import stats
 from maskcount.inference.survey.areas import Areas
 from maskcount.inference.survey.model import ImageState
 from maskcount.inference.survey.settings import Planting, SurveySettings
-from maskcount.inference.survey.statistics import summarize_groups
+from maskcount.inference.survey.statistics import list_yields, summarize_groups
 from maskcount.inference.survey.totals import CorrectedCounts, estimate_mean
 from maskcount.inference.survey.yields import calibrate_picked_plants, estimate_yield
 from maskcount.inference.uncertainty import CountEstimate
@@ -135,6 +135,20 @@ def test_yield_multiplies_out_and_names_each_source_of_error():
     picked = estimate_yield(counts, total, planting, calibrate_picked_plants([50, 70], [24, 36], None), None)
     assert picked.object_count.value == 6000 and picked.relative_errors["hidden objects"] > 0.1
     assert picked.relative_errors["counting"] < visible.relative_errors["counting"]
+
+
+def test_yields_of_labels_are_summed_per_group_and_visit(create_entry):
+    entries = [create_entry(name, np.zeros((count, 2))) for name, count in (("a", 10), ("b", 30))]
+    for entry in entries:
+        entry.counts["unripe"] = entry.counts["berry"]
+    corrections = {label: CorrectedCounts(entries, label) for label in ("berry", "unripe")}
+    rows = list_yields(summarize_groups(entries, corrections, SurveySettings(plantings={"block": Planting(10)})))
+    assert [(row.label, row.yield_estimate.object_count.value) for row in rows] == [
+        ("All objects", 400),
+        ("berry", 200),
+        ("unripe", 200),
+    ]
+    assert rows[1].share == 0.5
 
 
 def test_yield_of_a_group_that_is_photographed_and_checked_in_full_is_exact():

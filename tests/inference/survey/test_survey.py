@@ -17,6 +17,7 @@ from maskcount.annotation.model import Square, Status
 from maskcount.annotation.objects import Objects, Origin
 from maskcount.annotation.project import update_project
 from maskcount.annotation.store import edit_annotation_file
+from maskcount.inference.count_settings import pin_exemplars
 from maskcount.inference.migration import open_directory
 from maskcount.inference.survey.migration import import_counts_database
 from maskcount.inference.survey.model import ImageState
@@ -204,6 +205,14 @@ def test_output_of_count_keeps_its_intervals_and_groups(directory, read_survey, 
     stored = entry.counts["berry"].estimate
     assert (entry.name, entry.group, entry.state, entry.is_open) == ("row 2/0.png", "row 2", ImageState.AUTOMATIC, True)
     assert (stored.count, stored.low, stored.high, stored.variance) == (4, 3, 7, 1.5)
+
+
+def test_output_of_count_beside_its_image_is_counted_again_if_possible(directory, read_survey, fakes):
+    objects = Objects.from_points([(3, 3)], "berry", Origin.MODEL)
+    fakes.write_annotation(directory / "row 1/0.png", [], status=Status.UNREVIEWED, objects=objects)
+    assert get_counts(read_survey(directory))[0] == 1
+    pin_exemplars(directory, fakes.create_exemplars())
+    assert get_counts(read_survey(directory))[0] == 10
 
 
 def test_malformed_estimates_fail_one_image(directory, read_survey, fakes):

@@ -7,6 +7,8 @@ from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QAbstractButton, QComboBox, QLabel, QMessageBox
 
 from maskcount.annotation.dataset import get_image_record
+from maskcount.annotation.model import Status
+from maskcount.annotation.objects import Objects, Origin
 from maskcount.annotation.regions import mask_points_in_boxes
 from maskcount.app.reports.html_report import write_html_report
 from maskcount.app.reports.rows import write_geojson, write_group_csv, write_image_csv
@@ -146,6 +148,18 @@ def test_quick_check_answers_are_stored_and_can_be_undone(qtbot, workspace, wait
     answers = [answer for entry in workspace.survey.entries for answer in entry.record.read_annotation().answers]
     assert [answer.is_object for answer in answers] == [False]
     assert 56 <= read_totals(workspace)[0][1] < 64
+
+
+def test_answer_in_a_file_of_count_leaves_no_second_point(qtbot, open_workspace, directory, fakes):
+    path = directory / "row 3/0.jpg"
+    objects = Objects.from_points(fakes.write_image(path, 9, 5, datetime(2026, 7, 8)), "berry", Origin.MODEL)
+    record = fakes.write_annotation(path, [], status=Status.UNREVIEWED, objects=objects)
+    dialog = open_workspace().open_quick_check()
+    qtbot.waitUntil(lambda: not dialog.task.is_running, timeout=TIMEOUT)
+    qtbot.keyClick(dialog.view, Qt.Key.Key_Y)
+    dialog.accept()
+    annotation = record.read_annotation()
+    assert (annotation.counts, len(annotation.answers)) == ({"berry": 9}, 1)
 
 
 def test_yield_and_details_reach_the_saved_reports(qtbot, workspace, wait_until_idle, tmp_path):
