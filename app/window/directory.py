@@ -155,8 +155,7 @@ class DirectoryState(QObject):
     def discard_edits(self, record: ImageRecord) -> None:
         """Drop the deferred edits of `record`, once they are saved under its image's new name."""
         self.store.discard(record)
-        self._save_failures.pop(record, None)
-        self._show_save_failures()
+        self._save_reported.emit(record, SaveOutcome.SAVED, "")  # It is queued behind the reports of the deferral.
 
     def close(self) -> None:
         self.store.close()

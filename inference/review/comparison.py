@@ -170,15 +170,21 @@ def describe_agreement(comparisons: Sequence[Comparison]) -> str:
 
 def write_overlay(comparison: Comparison, path: Path) -> None:
     """Write the image as JPEG, with a dot on each agreed object, a circle for only A and a square for only B."""
-    overlay = comparison.record.read_pixels(comparison.record.read_annotation()).copy()
-    radius = max(round(comparison.object_side * 0.6), 4)
+    raster = comparison.record.open_raster(comparison.record.read_annotation())
+    overlay = (raster if isinstance(raster, np.ndarray) else raster.read_overview()).copy()
+    scale = overlay.shape[1] / raster.shape[1]
+    agreed, only_a, only_b = (
+        (objects.centers * scale).round().astype(int).tolist()
+        for objects in (comparison.agreed, comparison.only_a, comparison.only_b)
+    )
+    radius = max(round(comparison.object_side * scale * 0.6), 4)
     thickness = max(radius // 6, 1)
     for color, extra_thickness in (((0, 0, 0), 2), (None, 0)):
-        for x, y in comparison.agreed.centers.round().astype(int).tolist():
+        for x, y in agreed:
             cv2.circle(overlay, (x, y), thickness + extra_thickness, color or AGREED_COLOR, cv2.FILLED, cv2.LINE_AA)
-        for x, y in comparison.only_a.centers.round().astype(int).tolist():
+        for x, y in only_a:
             cv2.circle(overlay, (x, y), radius, color or ONLY_A_COLOR, thickness + extra_thickness, cv2.LINE_AA)
-        for x, y in comparison.only_b.centers.round().astype(int).tolist():
+        for x, y in only_b:
             corners = (x - radius, y - radius), (x + radius, y + radius)
             cv2.rectangle(overlay, *corners, color or ONLY_B_COLOR, thickness + extra_thickness)
     with open_atomically(path, create_parents=True) as file:

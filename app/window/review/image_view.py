@@ -186,14 +186,17 @@ class ImageView(QWidget):
         if self.focus_point is None:
             self.canvas.fit_image()
             return
-        widget_size, margin = np.array(self.canvas.size().toTuple()), self.object_side
-        span = widget_size / widget_size.min() * self.object_side * _FOCUS_SIDE_COUNT
-        # The view stays on the image, except for a margin that keeps a point on the border visible.
-        low = np.minimum(np.subtract(self.focus_point, margin), 0)
-        high = np.maximum(np.add(self.focus_point, margin), self.canvas.image_size)
-        span = np.minimum(span, high - low)
-        start = np.clip(self.focus_point - span / 2, low, high - span)
-        self.canvas.fit_box(tuple(np.concatenate([start, start + span]).tolist()))
+        margin, widget_size = self.object_side, (self.canvas.width(), self.canvas.height())
+        starts, stops = [], []
+        for center, widget_length, image_length in zip(
+            self.focus_point, widget_size, self.canvas.image_size, strict=True
+        ):
+            # The view stays on the image, except for a margin that keeps a point on the border visible.
+            low, high = min(center - margin, 0), max(center + margin, image_length)
+            span = min(widget_length / min(widget_size) * margin * _FOCUS_SIDE_COUNT, high - low)
+            starts.append(min(max(center - span / 2, low), high - span))
+            stops.append(starts[-1] + span)
+        self.canvas.fit_box((starts[0], starts[1], stops[0], stops[1]))
 
     def _update_layers(self, annotation: Annotation) -> None:
         layers: dict[str, Layer] = {}

@@ -12,6 +12,7 @@ from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Enum, IntEnum, auto
+from itertools import starmap
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
@@ -103,8 +104,8 @@ class Worker:
             (model_path, model_path and get_file_signature(model_path)), create_counter
         )
 
-    def load_pipeline(self) -> Generator[Progress, None, Pipeline]:
-        """Return the current task's pipeline, once it has learned from the directory as it is now."""
+    def load_pipeline(self) -> Pipeline:
+        """Return the current task's pipeline, which has read the directory as it is now."""
         from ....inference.count_settings import read_count_settings
         from ....inference.pipeline import Pipeline
 
@@ -116,8 +117,7 @@ class Worker:
             (settings.directory, settings.model_path),
             lambda: Pipeline(settings, lambda: self.load_counter(settings.model_path)),
         )
-        for progress in pipeline.refresh(settings, task.unsaved):
-            yield Progress(*progress)
+        pipeline.reload(settings, task.unsaved)
         return pipeline
 
     def is_cancelled(self) -> bool:
@@ -187,16 +187,17 @@ def run_worker(connection: Connection, counter_factory: str, device: str, seed: 
 
 
 def run_pipeline_job(worker: Worker, job: Callable[..., Steps], *arguments: object) -> Steps:
-    pipeline = yield from worker.load_pipeline()
+    pipeline = worker.load_pipeline()
+    # One step per image to learn from lets the editor's counts pass in between.
+    yield from starmap(Progress, pipeline.refresh(unsaved=worker.task.unsaved))
     yield from job(pipeline, *arguments)
 
 
 def count_image(worker: Worker, record: ImageRecord, annotation: Annotation, viewport: Box | None) -> Steps:
     from ....inference.pipeline import MissingExemplarsError
 
-    pipeline = yield from worker.load_pipeline()
     try:
-        result = pipeline.count(
+        result = worker.load_pipeline().count(
             record,
             annotation,
             include_finished=True,
@@ -212,8 +213,8 @@ def count_image(worker: Worker, record: ImageRecord, annotation: Annotation, vie
 
 
 def prefetch_image(worker: Worker, record: ImageRecord) -> Steps:
-    pipeline = yield from worker.load_pipeline()
-    pipeline.count(record, is_cancelled=worker.is_cancelled)
+    worker.load_pipeline().count(record, is_cancelled=worker.is_cancelled)
+    yield None
 
 
 def measure_speeds(worker: Worker, record: ImageRecord, model_paths: Sequence[Path | None]) -> Steps:
