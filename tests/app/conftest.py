@@ -1,9 +1,23 @@
 import csv
+import importlib
 from collections import Counter
 from pathlib import Path
 from tempfile import mkdtemp
 
 import pytest
+
+from maskcount.inference.model_info import ModelInfo
+
+
+@pytest.fixture
+def count_fakes(monkeypatch):
+    """Images of disks, and a counter that finds them in place of the network."""
+    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "inference" / "survey")
+    module = importlib.import_module("count_fakes")
+    counter = module.FakeCounter()
+    vars(counter).update(info=ModelInfo(counter.config), model_path=None, seed=0, background_words=())
+    monkeypatch.setattr("maskcount.app.counting.load_counter", lambda *_, **__: counter)
+    return module
 
 
 @pytest.fixture

@@ -1,7 +1,6 @@
 """MaskCount 0.1 wrote every file under `version1/`, for generated images in /tmp/farm/orchard."""
 
 import hashlib
-import importlib
 import json
 import os
 import shutil
@@ -33,16 +32,7 @@ def read_files(directory):
 
 
 @pytest.fixture
-def fakes(monkeypatch):
-    """Images of disks, and a counter that finds them in place of the network."""
-    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "inference" / "survey")
-    module = importlib.import_module("count_fakes")
-    monkeypatch.setattr("maskcount.app.counting.load_counter", module.FakeCounter)
-    return module
-
-
-@pytest.fixture
-def directory(tmp_path, fakes):
+def directory(tmp_path, count_fakes):
     """The stored files, with the paths and the hashes of paths that they would have had in this location."""
     directory, data_directory = tmp_path.resolve() / "orchard", get_data_directory()
     for name, target in {"orchard": directory, "counted": tmp_path / "counted", "data": data_directory}.items():
@@ -63,7 +53,7 @@ def directory(tmp_path, fakes):
         settings.replace(ORIGINAL_ROOT, data_directory.parent.as_posix()), "utf-8"
     )
     (data_directory / "models").mkdir()
-    fakes.write_model(data_directory / "models/poires, été.safetensors")
+    count_fakes.write_model(data_directory / "models/poires, été.safetensors")
     return directory
 
 
