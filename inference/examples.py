@@ -7,7 +7,6 @@ from dataclasses import dataclass, fields, replace
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import expit, logit
 
 from ..annotation.model import Annotation
 from ..annotation.objects import BoolArray, FloatArray, IntArray
@@ -20,7 +19,16 @@ _MIN_SAMPLING_RATIO = 0.2
 
 
 def compute_logits(scores: FloatArray) -> FloatArray:
-    return np.asarray(logit(scores.astype(np.float64).clip(_MIN_SCORE, 1 - _MIN_SCORE)))
+    clipped: FloatArray = scores.astype(np.float64).clip(_MIN_SCORE, 1 - _MIN_SCORE)
+    odds: FloatArray = clipped / (1 - clipped)
+    return np.log(odds)
+
+
+def compute_probabilities(logits: FloatArray) -> FloatArray:
+    """The logistic function. Importing that of scipy would delay the window's start."""
+    halves: FloatArray = logits / 2
+    probabilities: FloatArray = (1 + np.tanh(halves)) / 2
+    return probabilities
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,10 +50,11 @@ class Examples:
     def from_candidates(cls, proposal: Proposal, rows: IntArray | slice, image_index: int = 0) -> Examples:
         scores = proposal.scores[rows]
         typical_sides = np.array(proposal.object_sides)[proposal.label_indices[rows]]
+        size_ratios: FloatArray = proposal.sides[rows].clip(1e-3) / typical_sides
         return cls(
             descriptors=proposal.descriptors[rows],
             logits=compute_logits(scores),
-            log_sizes=np.log(proposal.sides[rows].clip(1e-3) / typical_sides).clip(-1.5, 1.5),
+            log_sizes=np.log(size_ratios).clip(-1.5, 1.5),
             proposed_labels=proposal.point_labels[rows],
             labels=np.full(len(scores), None),
             is_exemplar=np.zeros(len(scores), bool),
@@ -79,12 +88,15 @@ class Examples:
         if len(self) <= max_count:
             return self
         is_relabelled = self.is_object & (self.labels != self.proposed_labels)
-        priorities = _MIN_SAMPLING_RATIO + np.maximum(np.abs(self.is_object - expit(self.logits)), is_relabelled)
+        errors: FloatArray = self.is_object - compute_probabilities(self.logits)
+        errors[is_relabelled] = 1
+        priorities: FloatArray = _MIN_SAMPLING_RATIO + np.abs(errors)
         # Priority sampling (Duffield et al., 2007), seeded per candidate so that the order of edits has no effect.
-        keys = priorities / (np.abs(self.logits + self.log_sizes) * 1e4 % 1 + 1e-6)
+        uniforms: FloatArray = (self.logits + self.log_sizes) * 1e4 % 1
+        keys: FloatArray = priorities / (uniforms + 1e-6)
         order = np.argsort(-keys, kind="stable")
         rows = np.sort(order[:max_count])
-        weights = np.maximum(keys[order[max_count]] / priorities[rows], 1)
+        weights: FloatArray = (keys[order[max_count]] / priorities[rows]).clip(1)
         return replace(self[rows], weights=weights / weights.min())
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from ..annotation.limits import MAX_EXEMPLAR_ASPECT_RATIO, MIN_EXEMPLAR_SIDE
 from ..annotation.matching import count_matches
 from ..annotation.model import Annotation
-from ..annotation.objects import FloatArray, Objects
+from ..annotation.objects import FloatArray, Objects, build_point_tree
 from ..annotation.proposal import EXEMPLAR_COUNT, Proposal, find_claimed_candidates
 from .examples import Examples
 from .learner import AppearanceKernel
@@ -26,7 +26,9 @@ def _select_typical_boxes(boxes: Objects) -> Objects:
     ]
     if not len(boxes):
         return boxes
-    return boxes[np.sort(np.argsort(np.abs(boxes.sides - np.median(boxes.sides)), kind="stable")[:EXEMPLAR_COUNT])]
+    deviations: FloatArray = boxes.sides - np.median(boxes.sides)
+    order = np.abs(deviations).argsort(kind="stable")
+    return boxes[np.sort(order[:EXEMPLAR_COUNT])]
 
 
 def select_exemplar_boxes(annotation: Annotation, *, use_extents: bool = False) -> Objects:
@@ -65,7 +67,8 @@ def measure_f1(annotation: Annotation, proposal: Proposal, ignored: Objects) -> 
     radius = max(proposal.object_sides) / 2
 
     def remove_ignored(points: FloatArray) -> FloatArray:
-        return points[np.linalg.norm(points[:, None] - ignored.centers, axis=2).min(axis=1) > radius]
+        distances: FloatArray = np.asarray(build_point_tree(ignored.centers).query(points)[0])
+        return points[distances > radius]
 
     predicted = proposal.points[proposal.scores >= proposal.threshold]
     return count_matches(remove_ignored(predicted), remove_ignored(annotation.counted_objects.centers), radius).f1
@@ -81,8 +84,9 @@ def rank_exemplars(descriptors: FloatArray, examples: Examples, label: str) -> l
     is_object = examples.labels == label
     if not is_object.any() or not len(descriptors):
         return list(range(len(descriptors)))
-    weights = np.where(is_object, 1, -0.5) * examples.weights
-    weights /= np.where(is_object, examples.weights[is_object].sum(), max(examples.weights[~is_object].sum(), 1))
+    weights = examples.weights.copy()
+    weights[is_object] /= weights[is_object].sum()
+    weights[~is_object] /= -2 * weights[~is_object].sum()
     similarities = AppearanceKernel(examples.descriptors).compute_similarities(descriptors, examples.descriptors)
     order: list[int] = []
     coverage = np.zeros(len(examples))

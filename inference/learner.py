@@ -10,16 +10,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import expit
 
 from ..annotation.model import Annotation
 from ..annotation.objects import BoolArray, FloatArray, IntArray, Origin, build_point_tree
 from ..annotation.proposal import Proposal, mask_open_candidates
 from .descriptors import COLOR_WIDTH
-from .examples import Examples, collect_examples, compute_logits
+from .examples import Examples, collect_examples, compute_logits, compute_probabilities
 
-_NEWTON_STEP_COUNT = 6
+_MAX_NEWTON_STEP_COUNT = 10
+_MAX_STEP_LOG_ODDS = 3.0
+_TOLERANCE_LOG_ODDS = 0.2
 _MIN_CURVATURE = 0.05
+_MAX_SCORE = 0.999
 _CHUNK_SIZE = 4096
 # Lower bounds on the mean squared distance between descriptors, in features and in color.
 _MIN_SPREADS = (0.05, 0.003)
@@ -65,44 +67,59 @@ class AppearanceKernel:
         self._scales = np.empty(len(variances), np.float32)
         parts = np.s_[:-COLOR_WIDTH], np.s_[-COLOR_WIDTH:]
         for columns, factor, min_spread in zip(parts, sharpness, _MIN_SPREADS, strict=True):
-            self._scales[columns] = np.sqrt(factor / max(2 * variances[columns].sum(), min_spread))
+            spread = 2 * float(variances[columns].sum())
+            self._scales[columns] = math.sqrt(factor / max(spread, min_spread))
 
     def compute_similarities(self, first: FloatArray, second: FloatArray) -> FloatArray:
         """Return the similarities (N, M), from 0 to 1, between the descriptors (N, D) and (M, D)."""
         first, second = first.astype(np.float32) * self._scales, second.astype(np.float32) * self._scales
-        exponents = 2 * first @ second.T
+        exponents: FloatArray = 2 * first @ second.T
         exponents -= np.square(first).sum(axis=1)[:, None]
         exponents -= np.square(second).sum(axis=1)
-        return np.asarray(np.exp(exponents, out=exponents))
+        np.exp(exponents, out=exponents)
+        return exponents
 
 
 class _ScoreModel:
     """Gaussian process classification by Laplace's approximation, with the network's logits as the prior mean."""
 
     def __init__(self, examples: Examples, prior: Prior, kernel: AppearanceKernel) -> None:
-        self.examples, self._prior, self._kernel = examples, prior, kernel
-        self._covariances = self._compute_covariances(examples)
-        self._covariances += prior.image_offset * (examples.image_indices[:, None] == examples.image_indices)
-        self._coefficients = np.zeros(len(examples))
-        targets = examples.is_object
-        for _ in range(_NEWTON_STEP_COUNT):
-            shifts = self._covariances @ self._coefficients
-            probabilities = expit(examples.logits + shifts)
-            curvatures = examples.weights * np.maximum(probabilities * (1 - probabilities), _MIN_CURVATURE)
-            self._system = self._covariances + np.diag(1 / curvatures)
-            gradients = examples.weights * (targets - probabilities)
-            self._coefficients = np.linalg.solve(self._system, shifts + gradients / curvatures)
+        self.examples = examples
+        self._prior = prior
+        self._kernel = kernel
         self._inverse: FloatArray | None = None
+        is_same_image: BoolArray = examples.image_indices[:, None] == examples.image_indices
+        covariances: FloatArray = self._compute_covariances(examples) + prior.image_offset * is_same_image
+        self._coefficients: FloatArray = np.zeros(len(examples))
+        targets = examples.is_object
+        for _ in range(_MAX_NEWTON_STEP_COUNT):
+            shifts: FloatArray = covariances @ self._coefficients
+            probabilities: FloatArray = compute_probabilities(examples.logits + shifts)
+            variances: FloatArray = probabilities * (1 - probabilities)
+            curvatures: FloatArray = examples.weights * variances.clip(_MIN_CURVATURE)
+            gradients: FloatArray = examples.weights * (targets - probabilities)
+            self._system: FloatArray = covariances + np.diag(1 / curvatures)
+            responses: FloatArray = shifts + gradients / curvatures
+            step: FloatArray = np.linalg.solve(self._system, responses) - self._coefficients
+            changes: FloatArray = covariances @ step
+            max_change = float(np.abs(changes).max())
+            # A full step from a confidently wrong score overshoots, and the iteration would oscillate.
+            self._coefficients += step * (_MAX_STEP_LOG_ODDS / max(max_change, _MAX_STEP_LOG_ODDS))
+            if max_change < _TOLERANCE_LOG_ODDS:
+                break
 
     def _compute_linear_features(self, examples: Examples) -> FloatArray:
         prior, log_sizes = self._prior, examples.log_sizes
-        features = np.column_stack([np.ones(len(examples)), examples.logits, log_sizes, log_sizes**2])
-        return np.asarray(features * np.sqrt([prior.offset, prior.slope, prior.size, prior.size]))
+        columns: list[FloatArray] = [np.ones(len(examples)), examples.logits, log_sizes, np.square(log_sizes)]
+        deviations: FloatArray = np.sqrt([prior.offset, prior.slope, prior.size, prior.size])
+        features: FloatArray = np.column_stack(columns) * deviations
+        return features
 
     def _compute_covariances(self, candidates: Examples) -> FloatArray:
         similarities = self._kernel.compute_similarities(candidates.descriptors, self.examples.descriptors)
         linear_part = self._compute_linear_features(candidates) @ self._compute_linear_features(self.examples).T
-        return np.asarray(linear_part + self._prior.appearance * similarities)
+        covariances: FloatArray = linear_part + self._prior.appearance * similarities
+        return covariances
 
     def predict_shifts(self, candidates: Examples, without_image: int | None) -> FloatArray:
         coefficients = self._coefficients
@@ -112,21 +129,25 @@ class _ScoreModel:
             rows = np.flatnonzero(self.examples.image_indices == without_image)
             block = self._inverse[np.ix_(rows, rows)]
             coefficients = coefficients - self._inverse[:, rows] @ np.linalg.solve(block, coefficients[rows])
-        return np.asarray(self._compute_covariances(candidates) @ coefficients)
+        shifts: FloatArray = self._compute_covariances(candidates) @ coefficients
+        return shifts
 
 
 class _LabelModel:
     """Kernel ridge regression of the confirmed labels' indicators, with the proposed label as the prior mean."""
 
     def __init__(self, examples: Examples, labels: tuple[str, ...], prior: Prior, kernel: AppearanceKernel) -> None:
-        self._descriptors, self._kernel, self._weight = examples.descriptors, kernel, prior.label_weight
+        self._descriptors = examples.descriptors
+        self._kernel = kernel
+        self._weight = prior.label_weight
         self._labels = np.array(labels, object)
         residuals = (examples.labels[:, None] == self._labels) - self._compute_prior_means(examples)
         system = kernel.compute_similarities(self._descriptors, self._descriptors).astype(np.float64)
         self._coefficients = np.linalg.solve(system + np.diag(_LABEL_NOISE_VARIANCE / examples.weights), residuals)
 
     def _compute_prior_means(self, examples: Examples) -> FloatArray:
-        return np.asarray(self._weight * (examples.proposed_labels[:, None] == self._labels))
+        means: FloatArray = self._weight * (examples.proposed_labels[:, None] == self._labels)
+        return means
 
     def predict_label_indices(self, candidates: Examples) -> IntArray:
         similarities = self._kernel.compute_similarities(candidates.descriptors, self._descriptors)
@@ -189,9 +210,10 @@ def apply_decisions(proposal: Proposal, annotation: Annotation) -> Proposal:
     shifts, label_indices = Learner(examples, proposal.labels, IMAGE_PRIOR, proposal.descriptors).predict(proposal)
     is_shown = proposal.scores >= proposal.threshold
     margin = _estimate_selection_margin(proposal, annotation, examples, shifts)
-    shifts = np.where(is_shown, shifts - shifts.clip(-margin, 0), shifts - shifts.clip(0, margin))
-    is_worked = _mask_worked_candidates(proposal, annotation)
-    shifts[is_worked & ~is_shown] = shifts[is_worked & ~is_shown].clip(max=0)
+    shifts[is_shown] -= shifts[is_shown].clip(-margin, 0)
+    shifts[~is_shown] -= shifts[~is_shown].clip(0, margin)
+    is_capped = _mask_worked_candidates(proposal, annotation) & ~is_shown
+    shifts[is_capped] = shifts[is_capped].clip(max=0)
     return _shift_proposal(proposal, shifts, label_indices)
 
 
@@ -204,15 +226,16 @@ def _estimate_selection_margin(
     the share q of all errors, the odds that an untouched candidate is an error fall by the factor 1 - q.
     """
     examples = examples[~examples.is_exemplar]
-    is_correction = examples.is_object != (expit(examples.logits) >= proposal.threshold)
+    is_correction = examples.is_object != (compute_probabilities(examples.logits) >= proposal.threshold)
     # A click never hits a candidate exactly, so such a point is an answer. So is a decision that corrects nothing.
     points = annotation.objects[~annotation.objects.is_box & (annotation.objects.origins == Origin.USER)]
     exact_count = int((np.asarray(proposal.point_tree.query(points.centers)[0]) < _ANSWER_TOLERANCE).sum())
     unbiased_count = max(int((~is_correction).sum()), exact_count)
     selected_count = max(int(is_correction.sum()) - _CORRECTIONS_PER_ANSWER * unbiased_count, 0)
-    probabilities = expit(compute_logits(proposal.scores) + shifts)
-    error_probabilities = np.where(proposal.scores >= proposal.threshold, 1 - probabilities, probabilities)
-    remaining_count = error_probabilities[mask_open_candidates(annotation, proposal)].sum()
+    errors: FloatArray = compute_probabilities(compute_logits(proposal.scores) + shifts) - (
+        proposal.scores >= proposal.threshold
+    )
+    remaining_count = float(np.abs(errors)[mask_open_candidates(annotation, proposal)].sum())
     return math.log1p(selected_count / (remaining_count + 1))
 
 
@@ -222,7 +245,8 @@ def _mask_worked_candidates(proposal: Proposal, annotation: Annotation) -> BoolA
     if not len(edits):
         return np.zeros(len(proposal), bool)
     radii = _WORKED_RADIUS * np.array(proposal.object_sides)[proposal.label_indices]
-    return np.asarray(build_point_tree(edits.centers).query(proposal.points)[0] < radii)
+    distances: FloatArray = np.asarray(build_point_tree(edits.centers).query(proposal.points)[0])
+    return distances < radii
 
 
 def _shift_proposal(proposal: Proposal, shifts: FloatArray, label_indices: IntArray) -> Proposal:
@@ -230,8 +254,10 @@ def _shift_proposal(proposal: Proposal, shifts: FloatArray, label_indices: IntAr
     factors = np.exp(shifts.clip(-20, 20))
 
     def shift_scores(scores: FloatArray) -> FloatArray:
-        scores = np.minimum(scores, 0.999)
-        return np.asarray((scores.T * factors / (1 - scores.T + scores.T * factors)).T)
+        clipped: FloatArray = scores.T.clip(max=_MAX_SCORE)
+        odds: FloatArray = clipped / (1 - clipped) * factors
+        shifted: FloatArray = odds / (1 + odds)
+        return shifted.T
 
     other_scores = proposal.other_match_scores
     return replace(

@@ -20,7 +20,8 @@ _MIN_DIFFERENCE_SHARE = 0.25
 
 def _compute_doubts(proposal: Proposal) -> FloatArray:
     """Return the probability (N,) that each candidate is wrongly shown or wrongly hidden."""
-    return np.where(proposal.scores >= proposal.threshold, 1 - proposal.scores, proposal.scores)
+    errors: FloatArray = proposal.scores - (proposal.scores >= proposal.threshold)
+    return np.abs(errors)
 
 
 def rank_questions(annotation: Annotation, proposal: Proposal, count: int = QUESTION_COUNT) -> IntArray:
@@ -50,6 +51,7 @@ def find_other_match_candidates(annotation: Annotation, proposal: Proposal) -> I
         kind_scores, appearance_scores = appearance_scores, kind_scores
     is_counted = mask_open_candidates(annotation, proposal) & (kind_scores >= proposal.threshold)
     # A candidate that merely crosses the threshold is doubtful under both, not of another appearance.
-    rows = np.flatnonzero(is_counted & (appearance_scores < np.minimum(proposal.threshold, kind_scores / 2)))
+    is_different = (appearance_scores < proposal.threshold) & (2 * appearance_scores < kind_scores)
+    rows = np.flatnonzero(is_counted & is_different)
     total_count = is_counted.sum() + len(annotation.counted_objects)
     return rows if len(rows) >= max(_MIN_DIFFERENCE_COUNT, _MIN_DIFFERENCE_SHARE * total_count) else rows[:0]

@@ -86,6 +86,13 @@ def test_leaving_out_an_image_approximates_a_refit(make_kinds):
     assert np.abs(learner.correct_proposal(proposal).scores - expected).max() > 0.15
 
 
+def test_fit_converges_from_confidently_wrong_scores(make_proposal):
+    proposal = make_proposal([0.003] * 200)
+    annotation = Annotation(proposal.image_size, Objects.from_points(proposal.points[::2], "berry"))
+    learner = Learner(collect_examples(proposal, annotation, ["berry"]), ("berry",), DIRECTORY_PRIOR)
+    np.testing.assert_allclose(learner.correct_proposal(proposal).scores, 0.5, atol=0.12)
+
+
 def test_subsampling_keeps_the_share_of_objects(make_proposal):
     rng = np.random.default_rng(0)
     proposal = make_proposal(rng.uniform(0.6, 0.99, 4000))
