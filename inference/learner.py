@@ -23,7 +23,8 @@ _TOLERANCE_LOG_ODDS = 0.2
 _MIN_CURVATURE = 0.05
 _MAX_SCORE = 0.999
 _CHUNK_SIZE = 4096
-# Lower bounds on the mean squared distance between descriptors, in features and in color.
+# For features and for color: the fall in log similarity per mean squared distance, and that distance's lower bound.
+_SHARPNESSES = (1.0, 0.3)
 _MIN_SPREADS = (0.05, 0.003)
 # No point is added within this many object sides of an edit.
 _WORKED_RADIUS = 1.0
@@ -31,7 +32,7 @@ _ANSWER_TOLERANCE = 0.02
 # Each decision that is known to be an answer accounts for this many corrections as answers too.
 _CORRECTIONS_PER_ANSWER = 2
 
-_LABEL_NOISE_VARIANCE = 0.3
+_LABEL_NOISE_VARIANCE = 0.4
 _MAX_LABEL_EXAMPLE_COUNT = 300
 
 
@@ -50,23 +51,21 @@ class Prior:
 
 
 DIRECTORY_PRIOR = Prior(
-    offset=0.3, image_offset=0.3, slope=0.03, size=0.5, appearance=3.0, label_weight=0.3, max_example_count=600
+    offset=0.3, image_offset=0.3, slope=0.03, size=0.5, appearance=3.0, label_weight=0.2, max_example_count=600
 )
 IMAGE_PRIOR = Prior(
     offset=0.6, image_offset=0.0, slope=0.0, size=0.2, appearance=3.5, label_weight=0.6, max_example_count=300
 )
-_SCORE_SHARPNESS = (1.0, 0.3)
-_LABEL_SHARPNESS = (0.7, 0.7)
 
 
 class AppearanceKernel:
     """A radial basis function whose length scales are the spreads of `descriptors`, so it suits any model."""
 
-    def __init__(self, descriptors: FloatArray, sharpness: tuple[float, float] = _SCORE_SHARPNESS) -> None:
+    def __init__(self, descriptors: FloatArray) -> None:
         variances = descriptors[:: len(descriptors) // 500 + 1].astype(np.float32).var(axis=0)
         self._scales = np.empty(len(variances), np.float32)
         parts = np.s_[:-COLOR_WIDTH], np.s_[-COLOR_WIDTH:]
-        for columns, factor, min_spread in zip(parts, sharpness, _MIN_SPREADS, strict=True):
+        for columns, factor, min_spread in zip(parts, _SHARPNESSES, _MIN_SPREADS, strict=True):
             spread = 2 * float(variances[columns].sum())
             self._scales[columns] = math.sqrt(factor / max(spread, min_spread))
 
@@ -159,18 +158,20 @@ class Learner:
     def __init__(
         self, examples: Examples, labels: tuple[str, ...], prior: Prior, descriptors: FloatArray | None = None
     ) -> None:
-        """Fit the counts of `labels`. `descriptors`, by default those of `examples`, set the kernels' length scales."""
+        """Fit the counts of `labels`. `descriptors`, by default those of `examples`, set the kernel's length scales."""
         examples = examples.restrict_labels(labels)
-        descriptors = examples.descriptors if descriptors is None else descriptors
         self._score_model: _ScoreModel | None = None
         self._label_model: _LabelModel | None = None
+        if not len(examples):
+            return
+        kernel = AppearanceKernel(examples.descriptors if descriptors is None else descriptors)
         # The network has already seen the exemplars, so their scores say nothing about other candidates.
         if len(scored := examples[~examples.is_exemplar].subsample(prior.max_example_count)):
-            self._score_model = _ScoreModel(scored, prior, AppearanceKernel(descriptors))
+            self._score_model = _ScoreModel(scored, prior, kernel)
         objects = examples[examples.is_object]
         if len(labels) > 1 and (objects.labels != objects.proposed_labels).any():
             objects = objects.subsample(_MAX_LABEL_EXAMPLE_COUNT)
-            self._label_model = _LabelModel(objects, labels, prior, AppearanceKernel(descriptors, _LABEL_SHARPNESS))
+            self._label_model = _LabelModel(objects, labels, prior, kernel)
 
     def predict(self, proposal: Proposal) -> tuple[FloatArray, IntArray]:
         """Return the candidates' shifts in log odds (N,) and their label indices (N,)."""
