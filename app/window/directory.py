@@ -96,7 +96,7 @@ class DirectoryState(QObject):
         self._is_refresh_requested = self._scan_task.is_running
         if self.index and not self._is_refresh_requested:
             scan = self._scan_directory(self.index, is_first_scan=not self.is_loaded)
-            self._scan_task.iterate(scan, lambda _: self._adopt_index(), self._finish_scan, self._report_scan_failure)
+            self._scan_task.iterate(scan, lambda _: self._adopt_index(), self._finish_scan, self._finish_scan)
 
     def postpone_scan(self) -> None:
         """Pause the scan while the user interacts, since parsing competes with painting for the interpreter."""
@@ -193,15 +193,12 @@ class DirectoryState(QObject):
             migrate_directory(index)
         yield index.refresh(on_progress=wait_while_postponed)
 
-    def _finish_scan(self) -> None:
+    def _finish_scan(self, failure: str = "") -> None:
         self.is_loaded = True
+        self.notice_changed.emit("scan", failure)
         self.scan_finished.emit()
         if self._is_refresh_requested:
             self.refresh()
-
-    def _report_scan_failure(self, message: str) -> None:
-        self.error_reported.emit(message)
-        self._finish_scan()
 
     def _write_project(self, write: Callable[[], object]) -> None:
         try:
@@ -210,6 +207,8 @@ class DirectoryState(QObject):
             self.error_reported.emit(f"Not saved: {error}")
         self._reload_records([])
         self.refresh()
+        if self.project.is_read_only:
+            self.error_reported.emit(f"{self.project.directory} is read-only, so only you see its changed settings.")
 
     def _reload_records(self, records: Sequence[ImageRecord]) -> None:
         """Read the project and `records` now."""

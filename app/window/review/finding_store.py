@@ -99,6 +99,7 @@ class FindingStore(QObject):
         summaries = self.list_unchecked_summaries()
         self._request = self._context.worker.run_pipeline_job(check_with_model, summaries)
         self._request.value_received.connect(self._store_model_result)
+        self._request.progressed.connect(self._store_learning_progress)
         self._request.finished.connect(self.stop_model_check)
         self._request.failed.connect(self.stop_model_check)
         self._request.failed.connect(self._state.error_reported)
@@ -128,6 +129,7 @@ class FindingStore(QObject):
         self._model_findings: dict[ImageRecord, tuple[Finding, ...]] = {}
         self.skipped_count = 0
         self.progress = 0, 0
+        self.learning_progress = 0, 0
         self.stop_model_check()
         self._schedule_update()
 
@@ -164,6 +166,10 @@ class FindingStore(QObject):
         self._groups = groups
         self._state.refresh()  # An image that could not be decoded has become a failure.
         self._schedule_update()
+
+    def _store_learning_progress(self, completed_count: int, total_count: int) -> None:
+        self.learning_progress = completed_count, total_count
+        self.progressed.emit()
 
     def _store_model_result(self, result: ModelCheck | SkippedImage | FileError) -> None:
         self.progress = self.progress[0] + 1, self.progress[1]

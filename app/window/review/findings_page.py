@@ -162,7 +162,9 @@ class FindingsPage(QWidget):
 
     def _update_model_controls(self) -> None:
         store, title = self.store, "Find missing and spurious points"
-        if store.is_model_running:
+        if store.is_model_running and not store.progress[0] and store.learning_progress[1]:
+            title, text = "Stop", "The model has learned from {:,} of {:,} images.".format(*store.learning_progress)
+        elif store.is_model_running:
             title, text = "Stop", "The model has checked {:,} of {:,} images.".format(*store.progress)
         elif unchecked_count := len(store.list_unchecked_summaries()):
             text = f"This runs the model on {unchecked_count:,} annotated images. You can work meanwhile."

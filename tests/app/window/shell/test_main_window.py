@@ -1,3 +1,4 @@
+import subprocess
 import sys
 from collections import Counter
 
@@ -9,6 +10,11 @@ from PySide6.QtWidgets import QApplication, QLabel, QMessageBox, QTextBrowser
 
 from maskcount.app.window.desktop_shortcut import create_desktop_shortcut
 from maskcount.app.window.editor import labelme_launcher
+
+
+def test_window_starts_without_the_slow_libraries():
+    script = "import sys, maskcount.app.window.launch; print({'torch', 'pyqtgraph', 'scipy'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
 
 
 def test_invalid_model_file_and_bundle_are_named(driver, tmp_path):
