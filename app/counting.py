@@ -221,7 +221,7 @@ def _find_inputs(paths: Sequence[Path]) -> Iterator[tuple[ImageRecord, Path] | F
                 seen_paths.add(absolute_path)
                 parent = record.annotation_path.parent
                 try:
-                    scope = find_project_directory(parent) or directory
+                    scope = directory or find_project_directory(parent)
                 except FileError as error:
                     yield error
                     continue
