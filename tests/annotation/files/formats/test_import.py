@@ -11,6 +11,7 @@ from maskcount.annotation.dataset import get_image_record
 from maskcount.annotation.errors import FileError
 from maskcount.annotation.formats.importing import guess_import_format, import_dataset
 from maskcount.annotation.objects import ExtentOrigin, Objects
+from maskcount.annotation.platforms import IS_WINDOWS
 from maskcount.annotation.project import Completeness, read_project
 
 BOX = [12, 8, 36, 24]
@@ -201,6 +202,7 @@ def test_declared_name_stays_inside_both_directories(tmp_path, run_import, write
     assert {path.name for path in tmp_path.iterdir()} <= {"dataset", "out", "outside.jpg"}
 
 
+@pytest.mark.skipif(IS_WINDOWS, reason="creating a link needs a privilege")
 def test_link_in_the_output_directory_is_not_followed(tmp_path, run_import):
     for name in ("out", "elsewhere"):
         (tmp_path / name).mkdir()

@@ -15,6 +15,7 @@ from maskcount.annotation.formats.options import ExportFormat
 from maskcount.annotation.matching import match_points
 from maskcount.annotation.model import Annotation, Status
 from maskcount.annotation.objects import ExtentOrigin, Objects
+from maskcount.annotation.platforms import IS_LINUX
 from maskcount.annotation.project import read_project
 
 FORMATS = [name for name in ExportFormat if name != "geojson"]
@@ -90,7 +91,9 @@ def test_point_stays_on_its_object_in_every_export(
 
 @pytest.mark.parametrize("dataset_format", FORMATS)
 def test_similar_and_unusual_names_never_collide(tmp_path, add_image, dataset_format):
-    names = ["1.jpg", "a/1.jpg", "b/1.jpg", "a/1.png", "a/1.tif", "a_1.jpg", "A/1.jpg", "train/1.jpg", "蓝莓/é <b>.jpg"]
+    names = ["1.jpg", "a/1.jpg", "b/1.jpg", "a/1.png", "a/1.tif", "a_1.jpg", "train/1.jpg", "蓝莓/é & b.jpg"]
+    if IS_LINUX:
+        names.append("A/1.jpg")
     for index, name in enumerate(names):
         add_image(name, Objects.from_points([5 + index, 9], "berry"))
     objects, directory = transfer_objects(tmp_path, dataset_format)

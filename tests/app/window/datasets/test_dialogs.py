@@ -22,7 +22,7 @@ from maskcount.app.window.worker.client import WorkerRequest
 def context(qapp, tmp_path):
     directory = tmp_path / "orchard"
     directory.mkdir()
-    for index, (name, status) in enumerate([("a", Status.FINISHED), ("b", Status.APPROVED), ("<b>x", Status.DRAFT)]):
+    for index, (name, status) in enumerate([("a", Status.FINISHED), ("b", Status.APPROVED), ("&amp;", Status.DRAFT)]):
         Image.fromarray(np.random.default_rng(index).integers(0, 256, (64, 128, 3), np.uint8)).save(
             directory / f"{name}.png"
         )
@@ -54,7 +54,7 @@ def test_export_then_import_and_open(qtbot, context, parent, tmp_path):
         dialog.progress.label.text()
         == f"Exported 2 images (train 1, val 1, test 0) with 4 objects to {tmp_path / 'orchard-coco'}."
     )
-    assert "Left out 1 image: not finished (<b>x.png)." in dialog.report.toPlainText()
+    assert "Left out 1 image: not finished (&amp;.png)." in dialog.report.toPlainText()
     run_transfer(qtbot, dialog, "COCO")
     assert "already exists" in dialog.progress.label.text()
     dialog.reject()
@@ -72,7 +72,7 @@ def test_preview_follows_the_form_and_writes_nothing(qtbot, context, parent, tmp
     dialog = ExportDialog(context, parent)
     qtbot.waitUntil(lambda: bool(dialog.total_table.rows), timeout=30_000)
     assert [(total.split, total.object_count) for total in dialog.total_table.rows] == [("train", 2), ("val", 2)]
-    assert "Left out 1 image: not finished (<b>x.png)." in dialog.report.toPlainText()
+    assert "Left out 1 image: not finished (&amp;.png)." in dialog.report.toPlainText()
     dialog.selection_box.setCurrentText("Approved only")
     qtbot.waitUntil(lambda: dialog.progress.label.text().startswith("Preview: 1 image "), timeout=30_000)
     assert [crop.image_name for crop in dialog.crop_grid.items] == ["b.png"] * 2
