@@ -3,9 +3,11 @@
 from collections.abc import Callable, Mapping
 
 from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QFrame, QHBoxLayout, QPushButton, QVBoxLayout, QWidget
+from PySide6.QtWidgets import QFrame, QVBoxLayout, QWidget
 
 from .theme import create_label, create_tool_button
+from .widgets.controls import create_button
+from .widgets.layout import create_row
 
 
 class NoticeBar(QWidget):
@@ -39,17 +41,14 @@ class NoticeBar(QWidget):
     def _create_frame(self, key: str, text: str, buttons: Mapping[str, Callable[[], object]]) -> QFrame:
         frame = QFrame()
         frame.setProperty("role", "warning")
-        layout = QHBoxLayout(frame)
-        layout.setContentsMargins(10, 3, 4, 3)
         label = create_label(text, is_wrapped=True)
         label.setMinimumWidth(1)
-        layout.addWidget(label, 1)
-        for title, callback in buttons.items():
-            button = QPushButton(title)
-            button.setFocusPolicy(Qt.FocusPolicy.NoFocus)
-            button.clicked.connect(lambda _=False, callback=callback: callback())
-            layout.addWidget(button)
         close_button = create_tool_button("Dismiss", "close")
         close_button.clicked.connect(lambda: self._remove_frame(key))
-        layout.addWidget(close_button)
+        push_buttons = [create_button(title, callback) for title, callback in buttons.items()]
+        for button in push_buttons:
+            button.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        layout = create_row(label, *push_buttons, close_button, stretched=label)
+        layout.setContentsMargins(10, 3, 4, 3)
+        frame.setLayout(layout)
         return frame

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from PySide6.QtCore import Qt, Signal
-from PySide6.QtWidgets import QHBoxLayout, QListWidget, QListWidgetItem, QPushButton, QVBoxLayout, QWidget
+from PySide6.QtWidgets import QListWidget, QListWidgetItem, QWidget
 
 from .theme import create_label, create_tool_button, load_icon
+from .widgets.controls import create_button
+from .widgets.layout import create_column, create_row
 
 
 class WelcomePage(QWidget):
@@ -18,43 +20,37 @@ class WelcomePage(QWidget):
 
     def __init__(self, recent_directories: Sequence[Path]) -> None:
         super().__init__()
-        column = QVBoxLayout()
-        column.setSpacing(12)
-        column.addStretch(2)
         logo = create_label()
         logo.setPixmap(load_icon("application").pixmap(72, 72))
-        column.addWidget(logo)
-        column.addWidget(create_label("MaskCount", "title"))
-        column.addWidget(create_label("Draw boxes around three objects, and it finds and counts the others."))
-        buttons = QHBoxLayout()
-        self.demo_button = QPushButton("Try the demo")
-        for button, signal in (
-            (QPushButton("Open a directory…"), self.directory_requested),
-            (QPushButton("Open an image…"), self.file_requested),
-            (self.demo_button, self.demo_requested),
-        ):
+        self.demo_button = create_button("Try the demo", self.demo_requested.emit)
+        buttons = (
+            create_button("Open a directory…", self.directory_requested.emit, is_primary=True),
+            create_button("Open an image…", self.file_requested.emit),
+            self.demo_button,
+        )
+        for button in buttons:
             button.setMinimumHeight(38)
-            button.setProperty("role", "" if buttons.count() else "primary")
-            button.clicked.connect(signal)
-            buttons.addWidget(button)
-        column.addSpacing(8)
-        column.addLayout(buttons)
-        column.addWidget(create_label("You can also drop a directory or an image on this window.", "muted"))
         counts_button = create_tool_button()
         counts_button.setText("Only need the numbers? Count a directory of images")
         counts_button.setProperty("role", "link")
         counts_button.setStyleSheet("padding: 0")
         counts_button.clicked.connect(self.counts_requested)
-        column.addWidget(counts_button)
+        column = create_column(
+            None,
+            logo,
+            create_label("MaskCount", "title"),
+            create_label("Draw boxes around three objects, and it finds and counts the others."),
+            8,
+            create_row(*buttons),
+            create_label("You can also drop a directory or an image on this window.", "muted"),
+            counts_button,
+        )
+        column.setSpacing(12)
         if recent_directories:
-            column.addSpacing(12)
-            column.addWidget(create_label("Recent directories", "heading"))
-            column.addWidget(self._create_recent_list(recent_directories))
-        column.addStretch(3)
-        layout = QHBoxLayout(self)
-        layout.addStretch()
-        layout.addLayout(column)
-        layout.addStretch()
+            heading = create_label("Recent directories", "heading")
+            column.addLayout(create_column(12, heading, self._create_recent_list(recent_directories)))
+        column.addStretch(1)
+        self.setLayout(create_row(None, column, None))
 
     def _create_recent_list(self, directories: Sequence[Path]) -> QListWidget:
         widget = QListWidget()
