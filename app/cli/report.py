@@ -9,8 +9,9 @@ from typing import Annotated
 
 import typer
 
+from ...annotation.dataset import PROJECT_FILE_NAME
 from ...annotation.errors import FileError, MaskCountError, describe_os_error
-from ...annotation.project import HINTS_MESSAGE, PROJECT_FILE_NAME, Completeness
+from ...annotation.project import HINTS_MESSAGE, Completeness
 from ...inference.count_settings import read_count_settings
 from ...inference.survey.model import ImageState
 from ...inference.survey.settings import GroupBy, Grouping, Planting
@@ -160,8 +161,8 @@ def _format_row(summary: GroupSummary) -> dict[str, object]:
         f"{messages.format_number(summary.mean.value)} ({messages.format_interval(summary.mean)})",
         messages.format_image_count(summary),
         messages.describe_checks(summary),
-        messages.format_yield(estimate and estimate.object_count),
-        messages.format_yield(estimate and estimate.kilograms),
+        messages.format_yield(estimate.object_count if estimate else None),
+        messages.format_yield(estimate.kilograms if estimate else None),
         messages.describe_yield_basis(estimate) if estimate else "",
     )
     return dict(zip(_COLUMNS + _YIELD_COLUMNS, values, strict=True))

@@ -34,6 +34,10 @@ class Areas:
     """The model's false points plus its missed objects in the checked area."""
 
 
+def select_overlapping_cells(box: Box, cells: Sequence[Box]) -> list[Box]:
+    return [cell for cell in cells if cell[0] < box[2] and cell[1] < box[3] and cell[2] > box[0] and cell[3] > box[1]]
+
+
 def measure_open_share(
     box: Box, image_size: tuple[int, int], checked_cells: Sequence[Box], regions: Sequence[Region]
 ) -> float:
@@ -41,11 +45,9 @@ def measure_open_share(
 
     It is exact for cells; regions are sampled on a grid.
     """
-    cells = [
-        cell
-        for cell in checked_cells
-        if cell[0] < box[2] and cell[1] < box[3] and cell[2] > box[0] and cell[3] > box[1]
-    ]
+    cells = select_overlapping_cells(box, checked_cells)
+    if not cells and not regions:
+        return (box[2] - box[0]) * (box[3] - box[1]) / image_size[0] / image_size[1]
     xs, ys = (
         np.union1d(
             np.linspace(box[axis], box[axis + 2], _REGION_SAMPLE_COUNT if regions else 2),

@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 
 from ...annotation.dataset import ImageRecord
 from ...annotation.errors import FileError
 from ...annotation.exemplars import Exemplar
 from ...annotation.labels import LabelSet
-from ...annotation.model import Annotation
-from ...annotation.project import read_project
+from ...annotation.model import Annotation, compute_json_hash
+from ...annotation.project import Project, read_project
 from ..pipeline import MissingExemplarsError, Pipeline
 from .groups import interleave_groups
 from .inventory import needs_model
+from .measurement_cache import read_measurements, write_measurements
 from .measuring import measure_result
 from .model import Measurement
 from .snapshot import SurveySnapshot
 
 MAX_COMPARED_IMAGE_COUNT = 100
 """The model counts at most this many complete images, only to be compared with them."""
+_WRITE_BATCH_SIZE = 64
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,35 @@ def plan_counts(survey: SurveySnapshot, seed: int = 0) -> list[CountRequest]:
 
 
 def run_counts(pipeline: Pipeline, requests: Sequence[CountRequest]) -> Iterator[CountOutcome]:
+    """Yield an outcome per request, those with a cached measurement first."""
+    get_project = cache(read_project)
+    projects = {
+        request: get_project(request.record.annotation_path.parent, assume_finished=request.assume_finished)
+        for request in requests
+    }
+    keys = {}
+    for request, project in projects.items():
+        project_state = repr([project.external_files_complete, project.scale_line, project.size_ranges])
+        keys[request] = compute_json_hash([pipeline.key, request.content_key, request.ignores_objects, project_state])
+    cached = read_measurements(list(keys.values()))
+    # The first image is always counted, since its result names the exemplars.
+    cached_requests = dict.fromkeys(request for request in requests[1:] if keys[request] in cached)
+    for request in cached_requests:
+        yield CountOutcome(request, pipeline.key, cached[keys[request]])
+    unwritten: dict[str, Measurement] = {}
+    try:
+        for outcome in _count_images(pipeline, {key: projects[key] for key in requests if key not in cached_requests}):
+            if isinstance(outcome.value, Measurement):
+                unwritten[keys[outcome.request]] = outcome.value
+            if len(unwritten) >= _WRITE_BATCH_SIZE:
+                write_measurements(unwritten)
+                unwritten.clear()
+            yield outcome
+    finally:
+        write_measurements(unwritten)
+
+
+def _count_images(pipeline: Pipeline, requests: Mapping[CountRequest, Project]) -> Iterator[CountOutcome]:
     annotations: dict[ImageRecord, Annotation] = {}
     blank_records = {request.record for request in requests if request.ignores_objects}
 
@@ -84,8 +116,7 @@ def run_counts(pipeline: Pipeline, requests: Sequence[CountRequest]) -> Iterator
             result = replace(result, annotation=annotation, is_complete=True)
         exemplars = [] if has_exemplars else [choice.exemplar for choice in result.exemplars]
         has_exemplars |= bool(exemplars)
-        project = read_project(request.record.annotation_path.parent, assume_finished=request.assume_finished)
-        yield CountOutcome(request, pipeline.key, measure_result(result, project), exemplars)
+        yield CountOutcome(request, pipeline.key, measure_result(result, requests[request]), exemplars)
 
 
 def add_counts(survey: SurveySnapshot, outcomes: Iterable[CountOutcome]) -> SurveySnapshot:

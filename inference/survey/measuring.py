@@ -46,7 +46,7 @@ def measure_result(result: ImageResult, project: Project) -> Measurement:
     for label in dict.fromkeys(labels):
         has_label = objects.labels == label
         points = objects.centers[has_label]
-        cells = [(0, 0, *annotation.image_size)] if is_complete else _list_checked_cells(annotation, label)
+        cells: list[Box] = [(0, 0, *annotation.image_size)] if is_complete else _list_checked_cells(annotation, label)
         model_points = None if model_objects is None else model_objects.centers[model_objects.labels == label]
         if result.held_out is not None and label not in result.held_out.labels:
             model_points = None

@@ -119,7 +119,8 @@ def _import_groups(
         for name, summary in summaries.items()
     }
     automatic_groups = groups.assign_groups(grouping, times, root_name)
-    new_names, renamed_images = {}, {}
+    new_names: dict[str, str] = {}
+    renamed_images = {}
     for name, group in automatic_groups.items():
         # A date in a subdirectory's name was part of the group's name.
         old_group = name.rpartition("/")[0] or root_name if grouping.group_by is GroupBy.SUBDIRECTORY else group

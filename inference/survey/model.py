@@ -16,7 +16,7 @@ from ...annotation.objects import Box, FloatArray
 from ...annotation.regions import Region
 from ...annotation.sizes import Scale
 from ..uncertainty import CountEstimate
-from .areas import Areas, measure_open_share
+from .areas import Areas
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,6 +107,3 @@ class ImageEntry:
     def points(self) -> FloatArray:
         """(N, 2) the objects of all labels."""
         return np.concatenate([np.zeros((0, 2)), *(count.points for count in self.counts.values())])
-
-    def measure_open_share(self, box: Box) -> float:
-        return measure_open_share(box, self.image_size, self.measurement.checked_cells, self.measurement.regions)

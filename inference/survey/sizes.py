@@ -35,7 +35,7 @@ def choose_size_unit(entries: Sequence[ImageEntry]) -> str:
 
 def summarize_sizes(entries: Sequence[ImageEntry], label: str, unit: str) -> SizeDistribution | None:
     """Unless `unit` is pixels, images without a scale are left out. Returns None if no object has a size."""
-    parts = [np.zeros(0)]
+    parts: list[FloatArray] = [np.zeros(0)]
     for entry in entries:
         scale = entry.measurement.scale
         if label in entry.counts and (scale or unit == PIXEL_UNIT):

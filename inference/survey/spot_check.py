@@ -21,6 +21,7 @@ from ...annotation.proposal import accept_candidates, mask_visible_candidates
 from ...annotation.regions import mask_points_in_boxes
 from ..result import ImageResult
 from ..uncertainty import INTERVAL_DEVIATIONS
+from .areas import measure_open_share, select_overlapping_cells
 from .correction import compute_exposure
 from .model import ImageEntry
 from .totals import CorrectedCounts
@@ -107,30 +108,39 @@ def confirm_square(annotation: Annotation, square: Square, result: ImageResult, 
 
 
 def _order_squares(entry: ImageEntry, mean_count: float, seed: int) -> list[DrawnSquare]:
+    checked_cells, regions = entry.measurement.checked_cells, entry.measurement.regions
+    object_side = max(min(count.object_side for count in entry.counts.values()), 1)
+    open_points = entry.points[~mask_points_in_boxes(entry.points, checked_cells)]
     squares = []
-    for box, points in _split_cell(entry, (0, 0, *entry.image_size), entry.points):
-        if share := entry.measure_open_share(box):
-            open_count = float((~mask_points_in_boxes(points, entry.measurement.checked_cells)).sum())
-            squares.append(DrawnSquare(entry, box, share, compute_exposure(open_count, share, mean_count)))
+    for box, count, cells in _split_cell((0, 0, *entry.image_size), open_points, checked_cells, object_side):
+        if share := measure_open_share(box, entry.image_size, cells, regions):
+            squares.append(DrawnSquare(entry, box, share, compute_exposure(float(count), share, mean_count)))
     # Sorting exponential variates over the exposures equals drawing the squares one after another.
     return sorted(
         squares, key=lambda square: random.Random(f"{seed} {entry.digest} {square.box}").expovariate(square.exposure)
     )
 
 
-def _split_cell(entry: ImageEntry, box: Box, points: FloatArray) -> Iterator[tuple[Box, FloatArray]]:
-    """Halve `box` recursively. The halves do not depend on the counts, so old and new squares never overlap in part."""
+def _split_cell(
+    box: Box, points: FloatArray, checked_cells: Sequence[Box], object_side: float
+) -> Iterator[tuple[Box, int, Sequence[Box]]]:
+    """Halve `box` recursively. Yields each part, its number of `points` and the checked cells that overlap it.
+
+    The halves do not depend on the counts, so an old and a new square never overlap in part.
+    """
     x1, y1, x2, y2 = box
-    side = max(x2 - x1, y2 - y1) / max(min(count.object_side for count in entry.counts.values()), 1)
+    side, cells = max(x2 - x1, y2 - y1) / object_side, select_overlapping_cells(box, checked_cells)
     has_checked_part = any(
-        cell != box and x1 <= cell[0] and y1 <= cell[1] and cell[2] <= x2 and cell[3] <= y2
-        for cell in entry.measurement.checked_cells
+        cell != box and x1 <= cell[0] and y1 <= cell[1] and cell[2] <= x2 and cell[3] <= y2 for cell in cells
     )
     if side <= _MIN_SIDE or (side <= _MAX_SIDE and len(points) <= _MAX_OBJECT_COUNT and not has_checked_part):
-        yield box, points
+        yield box, len(points), cells
         return
     axis = int(y2 - y1 > x2 - x1)
     middle = (box[axis] + box[axis + 2]) // 2
     is_first = points[:, axis] < middle
-    yield from _split_cell(entry, (x1, y1, x2, middle) if axis else (x1, y1, middle, y2), points[is_first])
-    yield from _split_cell(entry, (x1, middle, x2, y2) if axis else (middle, y1, x2, y2), points[~is_first])
+    first, second = (
+        ((x1, y1, x2, middle), (x1, middle, x2, y2)) if axis else ((x1, y1, middle, y2), (middle, y1, x2, y2))
+    )
+    yield from _split_cell(first, points[is_first], cells, object_side)
+    yield from _split_cell(second, points[~is_first], cells, object_side)

@@ -105,7 +105,7 @@ def summarize_groups(
             uncorrected_mean=estimate_mean(np.array([part.count for part in estimates], float), uncorrected_total),
             share=float(counts.sum()) / all_label_total if has_share else None,
             sizes=summarize_sizes(counted, label, unit),
-            yield_estimate=planting and estimate_yield(counts, total, planting, calibration, visit),
+            yield_estimate=estimate_yield(counts, total, planting, calibration, visit) if planting else None,
         )
 
     visits = [(members, split_by_group(members)) for members in split_by_visit(entries).values()]

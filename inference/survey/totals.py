@@ -79,7 +79,7 @@ def estimate_mean(counts: FloatArray, total: CountEstimate) -> Estimate:
     image_count, mean = len(counts), float(counts.mean())
     if image_count < 2:
         return Estimate(mean, None)
-    standard_error = math.sqrt(max(counts.var(ddof=1), total.variance / image_count) / image_count)
+    standard_error = math.sqrt(max(float(counts.var(ddof=1)), total.variance / image_count) / image_count)
     sampling_error = compute_student_quantile(image_count - 1) * standard_error
     return Estimate.from_half_width(
         mean, math.hypot(sampling_error, INTERVAL_DEVIATIONS * total.bias_deviation / image_count)

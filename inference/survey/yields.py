@@ -98,7 +98,7 @@ def _estimate_sampling_error(counts: FloatArray, planting: Planting, sampled_sha
     if sampled_share == 1:
         return 0.0
     plants = (np.arange(len(counts)) / max(planting.images_per_plant, 1)).astype(int)
-    residuals = np.bincount(plants, counts - counts.mean()) / max(counts.sum(), 1)
+    residuals = np.bincount(plants, counts - counts.mean()) / max(float(counts.sum()), 1)
     plant_count = len(residuals)
     if plant_count < 2:
         return None

@@ -96,7 +96,9 @@ class ImageMenu(QMenu):
         dialog = QDialog(self._dialog_parent)
         dialog.setWindowTitle("Date of the visit")
         visit = self._entries[0].visit or date.today()
-        date_edit = QDateEdit(QDate(visit.year, visit.month, visit.day), calendarPopup=True, displayFormat="yyyy-MM-dd")
+        date_edit = QDateEdit(QDate(visit.year, visit.month, visit.day))
+        date_edit.setCalendarPopup(True)
+        date_edit.setDisplayFormat("yyyy-MM-dd")
         set_panel_layout(dialog, create_column(date_edit, create_button_box(dialog)))
         if dialog.exec():
             self.set_visit(date(date_edit.date().year(), date_edit.date().month(), date_edit.date().day()))

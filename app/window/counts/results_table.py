@@ -22,7 +22,7 @@ def _get_bold_font(_summary: GroupSummary) -> QFont:
 def _create_number_column(
     title: str,
     widest_text: str,
-    get_value: Callable[[GroupSummary], float | None],
+    get_value: Callable[[GroupSummary], object],
     get_text: Callable[[GroupSummary], str],
     *,
     is_bold: bool = False,

@@ -47,11 +47,13 @@ class DetailsDialog(QDialog):
 class _PlantingFields:
     def __init__(self, planting: Planting | None) -> None:
         values = planting or Planting()
-        self.plant_box = QSpinBox(maximum=10**9, specialValueText="no yield")
+        self.plant_box = QSpinBox(maximum=10**9)
+        self.plant_box.setSpecialValueText("no yield")
         self.plant_box.setValue(values.plant_count if planting else 0)
         self.image_box = QDoubleSpinBox(decimals=3, minimum=0.001, maximum=1000)
         self.image_box.setValue(values.images_per_plant)
-        self.weight_box = QDoubleSpinBox(decimals=3, maximum=10**6, suffix=" g", specialValueText="unknown")
+        self.weight_box = QDoubleSpinBox(decimals=3, maximum=10**6, suffix=" g")
+        self.weight_box.setSpecialValueText("unknown")
         self.weight_box.setValue(values.object_grams)
         self.error_box = QDoubleSpinBox(decimals=0, maximum=100, prefix="± ", suffix=" %")
         self.error_box.setValue(values.weight_error_percent)

@@ -9,7 +9,7 @@ from PySide6.QtWidgets import QWidget
 
 from ....annotation.images import Pixels
 from ....annotation.model import Square
-from ....annotation.objects import Box, Objects
+from ....annotation.objects import Box, FloatArray, Objects
 from ....annotation.regions import mask_included_points, mask_points_in_boxes
 from ....inference.result import ImageResult
 from ....inference.survey import spot_check
@@ -104,7 +104,7 @@ class SpotCheckDialog(CheckDialog):
 
         def load_next_square() -> _SquareView | None:
             drawn = next(spot_check.draw_squares(self.list_entries(scope), self._seed), None)
-            return drawn and self._load_square(drawn.entry, drawn.box)
+            return self._load_square(drawn.entry, drawn.box) if drawn else None
 
         self._show_square(None)
         self.task.submit(load_next_square, self._show_square, self.show_error)
@@ -169,7 +169,7 @@ class SpotCheckDialog(CheckDialog):
         label, (row, distance) = self.label_box.currentData(), self._find_mark(x, y)
         if label not in view.square.labels:
             label = view.square.labels[0]
-        point = np.add([(x, y)], view.origin).round(2)
+        point: FloatArray = np.array([(x + view.origin[0], y + view.origin[1])]).round(2)
         if distance <= self._get_marker_radius(row) and self._marks.labels[row] != label:
             self._marks = self._marks.assign(np.array([row]), labels=label)
         elif distance > _DOUBLE_CLICK_RADIUS and mask_included_points(point, view.result.annotation.regions).all():

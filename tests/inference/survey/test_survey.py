@@ -16,9 +16,12 @@ from maskcount.annotation.exemplars import encode_exemplars
 from maskcount.annotation.model import Square, Status
 from maskcount.annotation.objects import Objects, Origin
 from maskcount.annotation.project import update_project
+from maskcount.annotation.serialization import encode_value
+from maskcount.annotation.sizes import ScaleLine
 from maskcount.annotation.store import edit_annotation_file
 from maskcount.inference.count_settings import pin_exemplars
 from maskcount.inference.migration import open_directory
+from maskcount.inference.survey import counting
 from maskcount.inference.survey.migration import import_counts_database
 from maskcount.inference.survey.model import ImageState
 from maskcount.inference.survey.settings import SURVEY_SECTION, PickedPlant, Planting
@@ -56,6 +59,20 @@ def test_counting_writes_nothing_into_the_directory(pinned_directory, read_surve
     paths = sorted(pinned_directory.rglob("*"))
     assert get_counts(read_survey(pinned_directory)) == [10, 12, 14, 20, 22, 24]
     assert sorted(pinned_directory.rglob("*")) == paths
+
+
+def test_cached_measurements_give_the_same_results(pinned_directory, read_survey, fakes, monkeypatch):
+    path = pinned_directory / "row 2/1.png"
+    write_square(path, (0, 0, 120, 180), fakes.write_image(path, 30, 1, missed_count=9))
+    update_project(pinned_directory, lambda project: replace(project, scale_line=ScaleLine((0, 0), (9, 0), 3)))
+    expected, measured_results = read_survey(pinned_directory), []
+    measure = counting.measure_result
+    monkeypatch.setattr(counting, "measure_result", lambda *values: measured_results.append(0) or measure(*values))
+    actual = read_survey(pinned_directory)
+    assert encode_value([e.measurement for e in actual.entries]) == encode_value(
+        [e.measurement for e in expected.entries]
+    )
+    assert len(measured_results) == 1 and get_totals(actual) == get_totals(expected) and actual.exemplars
 
 
 def test_images_are_pending_until_something_says_what_to_count(directory, read_survey, fakes):
