@@ -5,6 +5,7 @@ import json
 import pytest
 
 from maskcount.annotation.objects import make_square_boxes
+from maskcount.inference.count_settings import pin_exemplars
 
 
 @pytest.fixture
@@ -77,3 +78,10 @@ def test_unusable_annotation_is_named(tmp_path, write_foreign_image, run_command
     status, output = run_command(command)
     assert status == 1
     assert all(text in output for text in ("resized.json", "declared size", "truncated.json", "invalid JSON"))
+
+
+def test_subdirectory_with_its_own_project_has_one_count(tmp_path, write_foreign_image, read_counts, count_fakes):
+    write_foreign_image("a.png", 3, 14)
+    count_fakes.write_image(tmp_path / "farm/east/b.png", 9, seed=1)
+    pin_exemplars(tmp_path / "farm/east", count_fakes.create_exemplars("plum"))
+    assert read_counts("count", tmp_path / "farm") == read_counts("report", tmp_path / "farm")
