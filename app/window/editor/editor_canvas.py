@@ -286,6 +286,7 @@ class EditorCanvas(ImageCanvas):
         self._start_drag(event)
         drag, start = self._drag, self.viewport.map_to_image(self._left_press)
         self._drag = self._left_press = None
+        revision = self.session.document.revision
         if drag:
             drag.finish(self.viewport.map_to_image(event.position()))
         elif self.session.tool.draws_regions:
@@ -298,7 +299,8 @@ class EditorCanvas(ImageCanvas):
             handle_click(
                 self.session, start, self._find_hit(start), self.viewport.scale, is_shift_held=_is_shift_held(event)
             )
-        self._update_hover()
+        if revision == self.session.document.revision:  # An edit has updated it already.
+            self._update_hover()
 
     @override
     def leaveEvent(self, event: QEvent) -> None:

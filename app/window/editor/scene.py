@@ -9,7 +9,7 @@ from ....annotation.edits import Selection, mask_unconfirmed_objects
 from ....annotation.objects import FloatArray, IntArray
 from ..canvas.markers import BoxLayer, Layer, MarkerLayer, MarkerShape, TextLayer
 from ..canvas.viewport import Point
-from .hit_testing import Hit, find_weak_candidate, get_marker_radius
+from .hit_testing import Hit, find_weak_hit, get_marker_radius
 from .session import EditorSession, Tool, compute_extents
 from .snapshot import Changes
 
@@ -90,26 +90,26 @@ def _create_weak_markers(session: EditorSession, rows: IntArray) -> MarkerLayer:
 def create_cursor_layers(session: EditorSession, point: Point, hit: Hit | None, scale: float) -> dict[str, Layer]:
     """Return the weak candidates around the cursor, and the highlight and caption of what a click would act on."""
     layers: dict[str, Layer] = {}
-    proposal, selection = session.proposal, hit.selection if hit else None
-    if proposal is not None and session.tool is Tool.POINT:
-        distances = np.hypot(*(proposal.points[session.weak_rows] - point).T)
-        rows = session.weak_rows[distances < _CURSOR_RADIUS_IN_SIDES * session.get_object_side()]
+    if session.proposal is not None and session.tool is Tool.POINT:
+        offsets: FloatArray = session.proposal.points[session.weak_rows] - point
+        rows = session.weak_rows[np.hypot(*offsets.T) < _CURSOR_RADIUS_IN_SIDES * session.get_object_side()]
         layers["nearby weak"] = _create_weak_markers(session, rows)
-        if selection is None and (row := find_weak_candidate(session, point, scale)) is not None:
-            selection = Selection(proposed=proposal.select_objects(np.array([row])))
-    if selection is not None:
-        objects, (x1, y1, x2, y2) = (
-            selection.get_objects(session.annotation),
-            session.get_extents(selection)[0].tolist(),
+        if hit is None and (hit := find_weak_hit(session, point, scale)):
+            hit = replace(hit, label=session.active_label)
+    if hit is None:
+        return layers
+    if session.style.shows_boxes or hit.is_box:
+        layers["hover boxes"] = BoxLayer(np.array([hit.extent]), SELECTION_COLOR, width=2.5)
+        anchor, offset = (hit.center[0], hit.extent[1]), 5.0
+    else:
+        layers["hover points"] = _create_markers(
+            session, np.array([hit.center]), SELECTION_COLOR, MarkerShape.CIRCLE, 3, hit.label
         )
-        layers |= create_highlight_layers(session, "hover", selection, MarkerShape.CIRCLE)
-        parts = [objects.labels[0]] if hit and len(session.labels) > 1 else []
-        if proposal is not None and selection.proposed:
-            parts.append(f"{proposal.scores[proposal.point_tree.query(objects.centers[0])[1]]:.0%}")
-        if parts:
-            offset = get_marker_radius(session, objects.labels[0], scale) + 9
-            layers["caption"] = TextLayer(((x1 + x2) / 2, y1), " ".join(parts), max(offset - (y2 - y1) / 2 * scale, 5))
-    return layers
+        anchor, offset = hit.center, get_marker_radius(session, hit.label, scale) + 9
+    caption = (
+        f"{hit.label if len(session.labels) > 1 else ''} {'' if hit.score is None else f'{hit.score:.0%}'}".strip()
+    )
+    return layers | {"caption": TextLayer(anchor, caption, offset)} if caption else layers
 
 
 def create_highlight_layers(

@@ -9,8 +9,6 @@ from PySide6.QtWidgets import QDialog, QDoubleSpinBox, QWidget
 
 from ....annotation.objects import FloatArray
 from ....annotation.sizes import PIXEL_UNIT, SCALE_CAVEAT, UNITS, Scale, ScaleLine, SizeRange
-from ....inference.survey.sizes import SizeDistribution
-from ...reports.chart_data import compute_size_histogram
 from ..canvas.viewport import Point
 from ..directory import DirectoryState
 from ..theme import create_label
@@ -83,6 +81,8 @@ class _SizeHistogram(Chart):
 
     @override
     def draw(self, pg: Any, plot: Any) -> None:
+        from ...reports.chart_data import compute_size_histogram  # The reports would delay the window's start.
+
         if not len(self.sizes):
             return
         edges, shares = compute_size_histogram(self.sizes)
@@ -130,7 +130,7 @@ class SizeDialog(QDialog):
         sizes, size_range = measure_sizes(session)[label], session.project.size_ranges.get(label)
         summary = "No objects yet."
         if len(sizes):
-            low, median, high = map(format_size, SizeDistribution(sizes, scale.unit).percentiles)
+            low, median, high = map(format_size, np.percentile(sizes, [10, 50, 90]))
             summary = f"Median {median} {scale.unit}; 80% of {len(sizes):,} are between {low} and {high} {scale.unit}."
         self.summary_label.setText(summary)
         limits = (size_range.minimum, size_range.maximum or 0) if size_range else (0, 0)

@@ -16,7 +16,7 @@ from ....annotation.proposal import EXEMPLAR_COUNT
 from ....annotation.regions import mask_points_in_boxes, mask_points_in_polygon
 from ..canvas.markers import Layer, MarkerShape
 from ..canvas.viewport import Box, Point, span_box
-from .hit_testing import Hit, find_weak_candidate
+from .hit_testing import Hit, find_weak_hit
 from .scene import NEGATIVE_COLOR, SELECTION_COLOR, create_highlight_layers
 from .session import EditorSession, Tool
 
@@ -87,11 +87,10 @@ class ResizeDrag(BoxDrag):
     def __init__(self, session: EditorSession, start: Point, hit: Hit) -> None:
         super().__init__(session, start)
         self._hit = hit
-        self._box = session.get_extents(hit.selection)[0]
 
     @override
     def get_box(self, point: Point) -> Box:
-        x1, y1, x2, y2 = np.where(self._hit.edges, np.tile(point, 2), self._box).tolist()
+        x1, y1, x2, y2 = np.where(self._hit.edges, np.tile(point, 2), self._hit.extent).tolist()
         return span_box(self.session.clip_point((x1, y1)), self.session.clip_point((x2, y2)))
 
     @override
@@ -251,8 +250,8 @@ def handle_click(session: EditorSession, point: Point, hit: Hit | None, scale: f
 def _add_object(session: EditorSession, point: Point, scale: float) -> None:
     """Add a point with the model's extent. A click on a candidate under the threshold accepts that candidate."""
     proposal, label, size = session.proposal, session.active_label, None
-    if proposal is not None and (row := find_weak_candidate(session, point, scale)) is not None:
-        point, size = tuple(proposal.points[row]), proposal.sizes[row]
+    if hit := find_weak_hit(session, point, scale):
+        point, size = hit.center, hit.selection.proposed.sizes[0]
     elif proposal is not None and label in proposal.labels:
         size = proposal.estimate_sizes(np.array([point]), label)[0]
     side = session.get_object_side(label)
