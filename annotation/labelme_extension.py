@@ -138,7 +138,7 @@ def _find_rows(rows: FloatArray, listed_rows: FloatArray) -> IntArray:
         return np.full(len(rows), -1)
     keys, listed_keys = (array[:, 0] + 1j * array[:, 1] for array in (rows, listed_rows))
     order = np.argsort(listed_keys, kind="stable")
-    indices = order[np.searchsorted(listed_keys[order], keys).clip(max=len(order) - 1)]
+    indices: IntArray = order[np.searchsorted(listed_keys[order], keys).clip(max=len(order) - 1)]
     indices[(listed_rows.take(indices, axis=0) != rows).any(axis=1)] = -1
     return indices
 

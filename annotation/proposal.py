@@ -139,8 +139,8 @@ def find_claimed_candidates(proposal: Proposal, objects: Objects) -> IntArray:
         return claimed
     sides = np.array([proposal.get_object_side(label) for label in objects.labels.tolist()])
     radii = np.where(objects.is_box, objects.sides, sides).clip(1)[:, None] / 2
-    distances, neighbors = map(np.asarray, proposal.point_tree.query(objects.centers, k=[1, 2, 3, 4]))
-    neighbors = np.minimum(neighbors, len(proposal) - 1)
+    distances, indices = proposal.point_tree.query(objects.centers, k=[1, 2, 3, 4])
+    neighbors: IntArray = np.asarray(indices, np.intp).clip(max=len(proposal) - 1)
     costs = np.where(distances <= radii, distances / (0.1 + proposal.scores[neighbors]), np.inf)
     is_taken = np.zeros(len(proposal), bool)
     rows = np.arange(len(objects))

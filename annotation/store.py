@@ -13,9 +13,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum, auto
-from pathlib import Path
 
-from . import recovery
 from .dataset import ImageRecord
 from .edits import apply_edit
 from .errors import FileError, StaleFileError
@@ -115,10 +113,6 @@ class SaveOutcome(Enum):
     """The edits are in a recovery file. The detail is the cause."""
     UNSAVED = auto()
     """The recovery file could not be written either, so the edits are only in memory. The detail is the cause."""
-
-
-def write_conflict_copy(record: ImageRecord, content: bytes) -> Path:
-    return recovery.write_conflict_copy(record.annotation_path, content)
 
 
 class DocumentStore:
