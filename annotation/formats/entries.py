@@ -146,10 +146,12 @@ def parse_extent_origin(word: Any) -> ExtentOrigin:
     return ExtentOrigin[word.upper()]
 
 
-def bound_vertices(vertices: ArrayLike, degrees: float = 0, pivot: ArrayLike = (0, 0)) -> list[float]:
+def bound_vertices(vertices: ArrayLike, degrees: float = 0, pivot: tuple[float, float] = (0, 0)) -> list[float]:
     """Return x1, y1, x2, y2 around the (N, 2) `vertices` after a clockwise rotation about `pivot`."""
     cosine, sine = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
-    rotated = np.subtract(vertices, pivot) @ np.array([[cosine, sine], [-sine, cosine]]) + pivot
+    rotation: FloatArray = np.array([[cosine, sine], [-sine, cosine]])
+    offsets: FloatArray = np.array(vertices, np.float64) - pivot
+    rotated: FloatArray = offsets @ rotation + pivot
     return [*rotated.min(axis=0), *rotated.max(axis=0)]
 
 

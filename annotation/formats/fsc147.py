@@ -100,19 +100,28 @@ class Fsc147Writer(DatasetWriter):
 
     def _write_item(self, stem: str, objects: Objects, boxes: FloatArray, tile: _Tile, size: tuple[int, int]) -> _Item:
         """Write the density maps. `boxes` (N, 4) are the extents of `objects` in the source image."""
-        tile_size = np.subtract(tile[2:], tile[:2])
-        scale = size / tile_size
+        lengths: FloatArray = np.array(size, np.float64)
+        origin: FloatArray = np.array(tile[:2], np.float64)
+        tile_size: FloatArray = np.array(tile[2:], np.float64) - origin
+        scale: FloatArray = lengths / tile_size
+        centers: FloatArray = objects.centers - origin
+        points: FloatArray = centers * scale
         # Loaders index the image with truncated coordinates, so a point stays short of the far borders.
-        points = np.minimum((objects.centers - tile[:2]) * scale, np.subtract(size, 0.001))
-        corners = (boxes.reshape(-1, 2, 2) - tile[:2]) * scale
+        points = points.clip(None, lengths - 0.001)
+        corners: FloatArray = boxes.reshape(-1, 2, 2) - origin
+        corners = corners * scale
         rows = _choose_exemplars(objects, corners, size)
-        starts = corners[rows, 0].clip(0, np.maximum(np.subtract(size, _MIN_EXEMPLAR_SIDE), 0))
-        exemplars = np.hstack([starts, np.maximum(corners[rows, 1], starts + _MIN_EXEMPLAR_SIDE).clip(0, size)])
-        exemplar_size = (exemplars[:, 2:] - exemplars[:, :2]).mean(axis=0)
+        exemplars = _fit_exemplars(corners[rows], lengths)
+        exemplar_sizes: FloatArray = exemplars[:, 2:] - exemplars[:, :2]
+        exemplar_size: FloatArray = exemplar_sizes.mean(axis=0)
         # FamNet's σ is a quarter of the mean distance to the nearest neighbor.
-        spacing = np.asarray(KDTree(points).query(points, k=[2])[0]).mean() if len(points) > 1 else exemplar_size.mean()
-        loca_scale = _LOCA_SIDE / np.array(size)
-        loca_map = compute_density_map(points * loca_scale, (_LOCA_SIDE, _LOCA_SIDE), exemplar_size * loca_scale / 8)
+        distances: FloatArray = np.array(KDTree(points).query(points, k=[2])[0]) if len(points) > 1 else exemplar_size
+        spacing = float(distances.mean())
+        loca_scale: FloatArray = _LOCA_SIDE / lengths
+        loca_points: FloatArray = points * loca_scale
+        loca_size: FloatArray = exemplar_size * loca_scale
+        loca_sigmas: FloatArray = loca_size / 8
+        loca_map = compute_density_map(loca_points, (_LOCA_SIDE, _LOCA_SIDE), loca_sigmas)
         self._write_array(
             f"gt_density_map_adaptive_384_VarV2/{stem}.npy", compute_density_map(points, size, spacing / 4)
         )
@@ -175,6 +184,15 @@ def _choose_exemplars(objects: Objects, corners: FloatArray, size: tuple[int, in
     """Return three rows: drawn boxes first, then whole ones. They repeat if there are fewer than three objects."""
     is_cut = (corners[:, 0] <= 0).any(axis=1) | (corners[:, 1] >= size).any(axis=1)
     return np.resize(np.lexsort([is_cut, ~objects.is_box, ~objects.is_drawn_box])[:_EXEMPLAR_COUNT], _EXEMPLAR_COUNT)
+
+
+def _fit_exemplars(corners: FloatArray, lengths: FloatArray) -> FloatArray:
+    """(N, 2, 2) `corners` -> (N, 4) boxes that are inside an image of the size `lengths`, and not too thin to crop."""
+    max_starts: FloatArray = lengths - _MIN_EXEMPLAR_SIDE
+    starts: FloatArray = corners[:, 0].clip(0, max_starts.clip(0))
+    min_stops: FloatArray = starts + _MIN_EXEMPLAR_SIDE
+    stops: FloatArray = corners[:, 1].clip(min_stops, lengths)
+    return np.hstack([starts, stops])
 
 
 def read_fsc147_entries(path: Path) -> Iterator[Entry | FileError]:

@@ -90,7 +90,8 @@ def _normalize_titles(header: Iterable[str]) -> list[str]:
 
 
 def _read_rows(reader: Reader, header: list[str], indices: Mapping[str, int]) -> dict[int, dict[str, str]]:
-    rows, summary_line_numbers = {}, []
+    rows = {}
+    summary_line_numbers: list[int] = []
     for cells in reader:
         if any(map(str.strip, cells[len(header) :])):
             raise csv.Error(f"it has {len(cells)} cells; the header has {len(header)}")

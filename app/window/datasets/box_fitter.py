@@ -34,9 +34,13 @@ class WorkerBoxFitter(QObject):
         raise OperationCancelledError("cancelled")
 
     def _submit_job(self, record: ImageRecord, annotation: Annotation, future: Future[Annotation]) -> None:
+        def report_failure(message: str) -> None:
+            if not future.done():  # The worker can stop after it has answered.
+                future.set_exception(MaskCountError(message))
+
         request = self._worker.run_pipeline_job(_fit_image, record, annotation)
         request.value_received.connect(lambda fitted: future.set_result(fitted))
-        request.failed.connect(lambda message: future.done() or future.set_exception(MaskCountError(message)))
+        request.failed.connect(report_failure)
 
 
 def _fit_image(pipeline: Pipeline, record: ImageRecord, annotation: Annotation) -> Iterator[Annotation]:
