@@ -12,9 +12,9 @@ from ...annotation.matching import match_points
 from ...annotation.model import EXTENSION_KEY, Annotation, Status
 from ...annotation.objects import Box, ExtentOrigin, FloatArray, Objects, Origin
 from ...annotation.project import Project
-from ...annotation.proposal import mask_open_candidates
 from ...annotation.regions import mask_included_points, mask_points_in_boxes
 from ...annotation.serialization import decode_value
+from ..questions import rank_questions
 from ..result import ImageResult
 from ..uncertainty import CountEstimate
 from .areas import Areas, measure_open_share
@@ -129,7 +129,7 @@ def _measure_doubt(result: ImageResult) -> float:
     proposal = result.proposal
     if proposal is None:
         return 0.0
-    scores = proposal.scores[mask_open_candidates(result.annotation, proposal)]
+    scores = proposal.scores[rank_questions(result.annotation, proposal, 1)]
     return float(np.minimum(scores, 1 - scores).max(initial=0))
 
 

@@ -79,7 +79,7 @@ def count_required_squares(
     """
     indices, total = corrected.get_indices(entries), corrected.estimate_total(entries)
     tolerance = max(precision * total.count, 0.5)
-    if total.high - total.count <= tolerance:
+    if corrected.model.has_checks and total.high - total.count <= tolerance:
         return 0
     image_indices, exposures = np.zeros(len(squares), int), np.zeros(len(squares))
     for position, square in enumerate(squares):

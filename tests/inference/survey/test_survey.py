@@ -1,4 +1,6 @@
+import errno
 import json
+import os
 import shutil
 import sqlite3
 from contextlib import closing
@@ -13,6 +15,7 @@ from maskcount.annotation.checks import check_square, exclude_annotation
 from maskcount.annotation.dataset import get_image_record
 from maskcount.annotation.errors import FileError
 from maskcount.annotation.exemplars import encode_exemplars
+from maskcount.annotation.locks import FileLock
 from maskcount.annotation.model import Square, Status
 from maskcount.annotation.objects import Objects, Origin
 from maskcount.annotation.project import update_project
@@ -52,7 +55,7 @@ def write_square(image_path, box, points, label="berry"):
 
 
 def exclude_image(image_path):
-    edit_annotation_file(get_image_record(image_path), partial(exclude_annotation, reason="blurred"))
+    edit_annotation_file(get_image_record(image_path), partial(exclude_annotation, reason="blurred"), can_defer=True)
 
 
 def test_counting_writes_nothing_into_the_directory(pinned_directory, read_survey):
@@ -134,6 +137,20 @@ def test_renamed_copy_with_another_user_gives_the_same_results(
     actual = read_survey(copy)
     assert get_totals(actual) == get_totals(expected)
     assert actual.summaries[0].yield_estimate == expected.summaries[0].yield_estimate is not None
+
+
+def test_read_only_directory_is_counted_checked_and_reported(directory, read_survey, fakes, monkeypatch):
+    def refuse_lock(_):
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    # Permissions do not bind the superuser, so they are simulated.
+    monkeypatch.setattr(FileLock, "_create_file", refuse_lock)
+    monkeypatch.setattr(os, "access", lambda *_: False)
+    contents = {path: path.is_file() and path.read_bytes() for path in directory.rglob("*")}
+    pin_exemplars(directory, fakes.create_exemplars())
+    exclude_image(directory / "row 1/0.png")
+    assert get_counts(read_survey(directory)) == [None, 12, 14, 20, 22, 24]
+    assert {path: path.is_file() and path.read_bytes() for path in directory.rglob("*")} == contents
 
 
 def test_group_name_stays_when_one_of_its_images_moves_to_another_subdirectory(directory, read_survey, fakes):
