@@ -65,7 +65,8 @@ class Episode:
             stages = [other for other in dict.fromkeys(anchor.exemplar_labels) if get_kind(other) == get_kind(label)]
             labels += [select_item(rng, stages) for _ in range(counts[0] - 1)]
         names, repeats = np.unique(np.resize(labels, counts[0]), return_counts=True)
-        boxes = np.vstack([_select_boxes(rng, anchor, *pair) for pair in zip(names.tolist(), repeats, strict=True)])
+        groups = zip(names.tolist(), repeats.tolist(), strict=True)
+        boxes: FloatArray = np.concatenate([_select_boxes(rng, anchor, name, count) for name, count in groups])
         source = Source(anchor, side / compute_box_sides(boxes).mean() * sample_orientation(rng))
         crops = source.crop_exemplars(compute_box_centers(boxes))
         sizes = source.transform_sizes(boxes[:, 2:] - boxes[:, :2])
@@ -149,7 +150,8 @@ def _select_background_positions(rng: Generator, sample: Sample, exemplars: Floa
     stops: FloatArray = sample.annotation.objects.boxes[:, 2:] + margin
     is_inside: BoolArray = (positions[:, None] > starts) & (positions[:, None] < stops)
     box_counts: IntArray = is_inside.all(2).sum(1)
-    return positions[box_counts.argsort(kind="stable")[:count]]
+    rows: IntArray = box_counts.argsort(kind="stable")[:count]
+    return positions[rows]
 
 
 def _center_boxes(sizes: FloatArray) -> FloatArray:

@@ -20,7 +20,7 @@ from .settings import TrainingSettings
 from .synthetic.scenes import generate_scene_pairs
 from .views import ViewSampler
 
-_MAX_SCENE_PAIR_COUNT = 5000
+_MAX_SCENE_PAIR_COUNT = 4000
 _MAX_CLIP_IMAGE_COUNT = 250
 
 

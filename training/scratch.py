@@ -41,6 +41,7 @@ from .settings import TrainingSettings
 from .views import ViewSampler
 
 _OPTIMIZATION_TIME_FRACTION = 0.85
+_GPU_BYTES_PER_VIEW = 700_000_000
 _STEPS_PER_VALIDATION_IMAGE = 30
 
 
@@ -147,6 +148,9 @@ def train_default_preset(
         raise MaskCountError("no training image has a rectangle to serve as an exemplar")
     settings = TrainingSettings.for_device(device.type, request.step_count, request.max_minutes, request.seed)
     settings = replace(settings, appearance_labels=request.appearance_labels)
+    if device.type == "cuda":
+        max_batch_size = max(torch.cuda.get_device_properties(device).total_memory // _GPU_BYTES_PER_VIEW, 1)
+        settings = replace(settings, batch_size=min(settings.batch_size, max_batch_size))
     config = request.config
     if settings.replays_features:  # The backbone stays as it is.
         config = replace(

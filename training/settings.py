@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 REPLAY_FACTOR = 6
 """How often, on average, a view that the frozen backbone has encoded is trained on."""
@@ -36,7 +36,9 @@ class TrainingSettings:
         """Return the default preset's settings for a device. With only `max_minutes`, the time alone ends the run."""
         is_cpu = device_type == "cpu"
         default_step_count = 1_000_000 if max_minutes else 5000 if is_cpu else 10_000
-        return cls(step_count or default_step_count, 4 if is_cpu else 32, is_cpu, max_minutes, seed)
+        settings = cls(step_count or default_step_count, 4, is_cpu, max_minutes, seed)
+        # Launching kernels limits a GPU up to about this batch size.
+        return settings if is_cpu else replace(settings, batch_size=64, head_learning_rate=1.5e-3)
 
     @property
     def planned_view_count(self) -> int:

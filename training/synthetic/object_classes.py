@@ -140,7 +140,7 @@ def make_cutout_class(rng: Generator, samples: Sequence[Sample]) -> ObjectClass:
     if rng.random() < 0.3:
         variants = recolor_sprites(variants, sample_color(rng))
     stretch = np.exp(rng.normal(0, 0.3) * (rng.random() < 0.3))
-    is_round = np.abs(np.log(stretches)).max() < 0.15
+    is_round = all(abs(math.log(value)) < 0.15 for value in stretches)
     angle_spread = rng.choice([0.05, 0.4, np.pi, np.pi])
     return ObjectClass([variants], stretch * np.array(stretches), 0, angle_spread, _sample_size_spread(rng), is_round)
 

@@ -48,8 +48,8 @@ def measure_color_distances(first: FloatArray, second: FloatArray) -> FloatArray
 def sample_stage_color(rng: Generator, other_colors: FloatArray, *, is_fruit: bool) -> FloatArray | None:
     """Return a recoloring of the first of `other_colors` (N, 3) that is unlike each, if a few draws find one."""
     for _ in range(12):
-        color = sample_fruit_color(rng) if is_fruit else sample_color(rng)
-        color = other_colors[0] * compute_color_gains(other_colors[0], color)
+        drawn_color = sample_fruit_color(rng) if is_fruit else sample_color(rng)
+        color: FloatArray = other_colors[0] * compute_color_gains(other_colors[0], drawn_color)
         if measure_color_distances(color, other_colors).min() > _MIN_STAGE_DISTANCE:
             return color
     return None

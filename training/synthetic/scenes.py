@@ -36,7 +36,8 @@ from .sprites import Material, Sprite, convert_hsv, generate_noise, render_leaf,
 
 _SIZE = (576, 576)
 _MAX_OBJECT_COUNT = 450
-_PAIRS_PER_TASK = 25
+# Each task pickles all real samples, which takes as long as generating a few pairs.
+_PAIRS_PER_TASK = 125
 _MAX_LOG_RATIO = 1.15
 
 
