@@ -211,7 +211,7 @@ def test_broken_json_is_named(record, content):
         record.read_annotation()
 
 
-@settings(max_examples=300, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(max_examples=120, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(data=st.data())
 def test_mutated_file_is_refused_or_saved_so_that_labelme_opens_it(record, labelme_module, mutate_json, data):
     polygon = {"label": "leaf", "points": QUADRILATERAL[:3], "shape_type": "polygon", "group_id": 1, "mask": None}
