@@ -9,19 +9,20 @@ import numpy as np
 from ..annotation.exemplars import Exemplar
 from ..annotation.model import Annotation
 from ..annotation.objects import FloatArray
-from ..annotation.proposal import Proposal, mask_open_candidates
+from ..annotation.proposal import Proposal, mask_visible_candidates
 from .queries import Query
 from .questions import find_other_match_candidates
 from .tiling import compute_scaled_size, resize_pixels
+from .uncertainty import estimate_expected_errors
 
 _MIN_RELIABLE_SIDE = 10.0
 _MAX_SIDE_RATIO = 3.0
 _MIN_AGREEMENT = 0.3
 _MIN_SHARPNESS = 0.42  # Reached at a Gaussian blur of about a tenth of the object side.
 _SHARPNESS_SIDE = 24
-# The exemplars fit the image badly if less than this share of the candidates' total score is on confident ones.
-_CONFIDENT_SCORE = 0.7
-_MIN_CONFIDENT_SHARE = 0.5
+# The count is unreliable if the expected corrections exceed this number, and this share of the count.
+_MIN_ERROR_COUNT = 2
+_MAX_ERROR_SHARE = 0.4
 
 
 def measure_sharpness(exemplar: Exemplar) -> float:
@@ -55,11 +56,12 @@ def describe_problems(query: Query, descriptors: FloatArray) -> list[str]:
 def describe_count_problems(proposal: Proposal, annotation: Annotation, *, is_match_chosen: bool) -> list[str]:
     """Return the warnings that follow from the scores of a complete `proposal`."""
     warnings = []
-    scores = proposal.scores[mask_open_candidates(annotation, proposal)]
-    if not (scores >= proposal.threshold).any() and annotation.objects.is_box.all() and not annotation.checked_cells:
+    proposed_count = int(mask_visible_candidates(annotation, proposal).sum())
+    max_error_count = max(_MIN_ERROR_COUNT, _MAX_ERROR_SHARE * (proposed_count + len(annotation.counted_objects)))
+    if not proposed_count and annotation.objects.is_box.all() and not annotation.checked_cells:
         warnings.append("The exemplars find almost nothing in this image. Check it by eye, or draw boxes in it.")
-    elif proposal.scores[proposal.scores >= _CONFIDENT_SCORE].sum() < _MIN_CONFIDENT_SHARE * proposal.scores.sum():
-        warnings.append("Few objects match the exemplars well, so many may be missed. Check the count by eye.")
+    elif estimate_expected_errors(annotation, proposal) > max_error_count:
+        warnings.append("The model is unsure of much of this image, so the count may be far off. Check it by eye.")
     if not is_match_chosen and len(rows := find_other_match_candidates(annotation, proposal)):
         warnings.append(
             f"{len(rows)} of the objects look unlike the exemplars. They are counted under `--match kind`, "

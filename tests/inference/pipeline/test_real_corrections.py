@@ -66,13 +66,15 @@ def test_image_of_another_crop_warns(count_from):
 
 
 def test_relabelling_a_tomato_spoils_no_other_label(count_from):
-    result, truth = count_from("eval_labels/tomato/0076", "eval_labels/tomato/0042")
+    result, truth = count_from("eval/tomato/0076", "eval_labels/tomato/0042")
     proposal = result.proposal
     shown_rows = np.flatnonzero(mask_visible_candidates(result.annotation, proposal))
     indices, true_rows = match_points(
         proposal.points[shown_rows], truth.objects.centers, max(proposal.object_sides) / 2
     )
-    rows, true_labels = shown_rows[indices], truth.objects.labels[true_rows]
+    rows, (x, y) = shown_rows[indices], truth.objects.centers[true_rows].astype(int).T
+    red, green, _ = result.record.read_pixels()[y, x].T.astype(int)
+    true_labels = np.array(sorted(proposal.labels), object)[(red > 1.3 * green).astype(int)]  # Green sorts first.
     is_right = proposal.point_labels[rows] == true_labels
     index = is_right.argmin()
     edited = result.update(answer_question(result.annotation, proposal, rows[index], true_labels[index]))
