@@ -19,7 +19,7 @@ from ...annotation.storage import write_atomically
 from ...inference.batch import map_ahead
 from ...inference.survey.model import ImageEntry
 from ...inference.survey.snapshot import SurveySnapshot
-from .marking import draw_marked_image
+from ..marking import draw_marked_image
 from .messages import describe_state, select_listed_counts
 
 THREAD_COUNT = min(count_usable_cpus(), 4)

@@ -1,7 +1,7 @@
 import numpy as np
 
 from maskcount.annotation.palette import get_label_color
-from maskcount.app.reports.marking import draw_marked_image
+from maskcount.app.marking import draw_marked_image
 
 
 def test_markers_are_hollow_and_leave_the_input_unchanged():
