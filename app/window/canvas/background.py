@@ -63,10 +63,19 @@ class Background:
             self._tile_scale = scale
         left, top = (math.floor(value * scale + 0.501) for value in viewport.origin)
         x1, y1, x2, y2 = (np.array(QRectF(clip).getCoords()) * ratio + (left, top, left - 1, top - 1)) // _TILE_SIDE
-        for column, row in itertools.product(range(int(x1), int(x2) + 1), range(int(y1), int(y2) + 1)):
-            if (column, row) not in self._tiles:
-                center = (column + 0.5) * _TILE_SIDE / scale, (row + 0.5) * _TILE_SIDE / scale
-                self._tiles[column, row] = self.render(Viewport((_TILE_SIDE, _TILE_SIDE), center, scale))
-                self._tiles[column, row].setDevicePixelRatio(ratio)
+        keys = list(itertools.product(range(int(x1), int(x2) + 1), range(int(y1), int(y2) + 1)))
+        if missing_keys := [key for key in keys if key not in self._tiles]:
+            self._render_tiles(missing_keys, ratio)
+        for column, row in keys:
             position = QPointF(column * _TILE_SIDE - left, row * _TILE_SIDE - top) / ratio
             painter.drawImage(position, self._tiles[column, row])
+
+    def _render_tiles(self, keys: list[tuple[int, int]], pixel_ratio: float) -> None:
+        """Render the tiles with the (column, row) `keys` as one block, which OpenCV does three times faster."""
+        corners = np.array(keys) * _TILE_SIDE
+        start, stop = corners.min(axis=0), corners.max(axis=0) + _TILE_SIDE
+        center = (start + stop) / 2 / self._tile_scale
+        block = self.render(Viewport(tuple((stop - start).tolist()), tuple(center.tolist()), self._tile_scale))
+        block.setDevicePixelRatio(pixel_ratio)
+        for key, (x, y) in zip(keys, (corners - start).tolist(), strict=True):
+            self._tiles[key] = block.copy(x, y, _TILE_SIDE, _TILE_SIDE)

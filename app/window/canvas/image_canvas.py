@@ -1,9 +1,9 @@
 """The canvas widget: navigation, layers and overlays. It knows nothing of annotations."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import override
+from typing import cast, override
 
 import numpy as np
 from numpy.typing import NDArray
@@ -188,9 +188,10 @@ class ImageCanvas(QWidget):
 
     @override
     def paintEvent(self, event: QPaintEvent) -> None:
-        region = event.region()
+        is_simple = event.region().rectCount() <= _MAX_PAINTED_RECT_COUNT
+        rects = cast("Iterable[QRect]", event.region()) if is_simple else [event.rect()]
         with QPainter(self) as painter:
-            for rect in region if region.rectCount() <= _MAX_PAINTED_RECT_COUNT else [event.rect()]:
+            for rect in rects:
                 painter.setClipRect(rect)
                 self.background.paint(painter, self.viewport, rect)
                 self.paint_layers(painter, self.viewport, rect)

@@ -91,7 +91,7 @@ class ExemplarController(QObject):
 
         self._pin_task.submit(
             change_and_read,
-            lambda settings: directory == self._state.path and self._show_pins(settings),
+            lambda settings: self._show_pins(settings) if directory == self._state.path else None,
             self._session.message_posted.emit,
         )
 

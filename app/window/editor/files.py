@@ -145,7 +145,7 @@ class FileController(QObject):
         self._lock_time = time.monotonic()
         self._task.submit(
             lambda: _acquire_lock(lock),
-            lambda reason: lock is self._lock and self._session.set_read_only_reason(reason),
+            lambda reason: self._session.set_read_only_reason(reason) if lock is self._lock else None,
         )
 
     def _advance_clock(self) -> None:

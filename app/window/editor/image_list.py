@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 PRIORITY_ORDER = "Worth labelling"
 _THUMBNAIL_SIZE = QSize(60, 45)
+_DONE_STATES = {state for state in Completeness if state.is_complete} | {Completeness.EXCLUDED}
 _STATUS_RANKS = {status: rank for rank, status in enumerate([*Status, None])}
 
 
@@ -44,7 +45,7 @@ class RowState:
 
     @property
     def is_done(self) -> bool:
-        return self.completeness.is_complete or self.completeness is Completeness.EXCLUDED
+        return self.completeness in _DONE_STATES
 
     @property
     def title(self) -> str:
@@ -249,7 +250,8 @@ class ImageListPanel(QWidget):
         if self.filter_box.currentIndex() or self.sort_box.currentIndex():
             self.arrange_rows()
             self._refresh_timer.stop()
-        text = f"{sum(map(self._is_done, self._state.records)):,} of {len(self._state.records):,} done"
+        done_count = sum(summary.completeness in _DONE_STATES for summary in self._state.summaries.values())
+        text = f"{done_count:,} of {len(self._state.records):,} done"
         if self._ranking is not None:
             text += f", {len(self._expected_error_counts):,} ranked"
         self.progress_label.setText(text)

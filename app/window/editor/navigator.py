@@ -112,7 +112,7 @@ class Navigator(QObject):
         box.button(buttons.No).setText("&Keep Working")
         box.setDefaultButton(default_button)
         box.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
-        box.accepted.connect(lambda: record == self._session.record and self._accept_and_continue())
+        box.accepted.connect(lambda: self._accept_and_continue() if record == self._session.record else None)
         box.open()
 
     def _accept_and_continue(self) -> None:

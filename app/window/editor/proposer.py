@@ -49,10 +49,10 @@ class Proposer(QObject):
         self._timer = QTimer(self, singleShot=True, interval=20)
         self._timer.timeout.connect(self._send_request)
         session.image_opened.connect(self._start_image)
-        session.edited.connect(self._resume_if_reopened)
+        session.edited.connect(self._follow_edit)
         session.boxes_changed.connect(self._follow_boxes)
         context.directory_state.model_changed.connect(self._follow_model)
-        context.directory_state.scan_finished.connect(lambda: self.is_interrupted or self.request_if_missing())
+        context.directory_state.scan_finished.connect(self._request_unless_interrupted)
 
     @property
     def is_running(self) -> bool:
@@ -111,10 +111,15 @@ class Proposer(QObject):
         else:
             self.request_proposal()
 
-    def _resume_if_reopened(self) -> None:
-        was_complete, self._was_complete = self._was_complete, self._session.is_complete
-        if was_complete and not self._was_complete:
+    def _request_unless_interrupted(self) -> None:
+        if not self.is_interrupted:
             self.request_if_missing()
+
+    def _follow_edit(self, is_new: bool) -> None:
+        """Undo can return to a revision that was left before its count arrived."""
+        was_complete, self._was_complete = self._was_complete, self._session.is_complete
+        if not is_new or (was_complete and not self._was_complete):
+            self._request_unless_interrupted()
 
     def _start_image(self) -> None:
         self._was_complete = self._session.is_complete

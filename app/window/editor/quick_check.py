@@ -7,7 +7,7 @@ from typing import cast, override
 
 import cv2
 import numpy as np
-from PySide6.QtCore import QEvent, QRect, QRectF, QSize, Qt, Signal
+from PySide6.QtCore import QEvent, QRect, QSize, Qt, Signal
 from PySide6.QtGui import QColor, QImage, QKeyEvent, QKeySequence, QPainter, QPen
 from PySide6.QtWidgets import QPushButton, QStackedWidget, QStyleOptionViewItem, QWidget
 
@@ -202,7 +202,7 @@ class QuickCheck(QWidget):
         painter.setClipRect(rect, Qt.ClipOperation.IntersectClip)
         painter.fillRect(rect, Qt.GlobalColor.black)
         painter.setRenderHint(QPainter.RenderHint.SmoothPixmapTransform)
-        painter.drawImage(viewport.map_box(QRectF(question.image.rect()).getCoords()), question.image)
+        painter.drawImage(viewport.map_box((0, 0, *question.pixels.shape[1::-1])), question.image)
         for layer in question.create_layers().values():
             layer.paint(painter, viewport, rect)
         if question is self.grid.get_current_item():

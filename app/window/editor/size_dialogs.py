@@ -35,7 +35,10 @@ def format_size(size: float) -> str:
 
 
 def _create_length_field(empty_text: str = "") -> QDoubleSpinBox:
-    return QDoubleSpinBox(decimals=3, maximum=1e6, specialValueText=empty_text, keyboardTracking=False)
+    field = QDoubleSpinBox(decimals=3, maximum=1e6)
+    field.setSpecialValueText(empty_text)
+    field.setKeyboardTracking(False)
+    return field
 
 
 class ScaleDialog(QDialog):

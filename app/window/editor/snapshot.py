@@ -44,7 +44,7 @@ def find_changes(annotation: Annotation, old: Proposal, new: Proposal) -> Change
     radius = min(new.object_sides) / 3
     distances, nearest = map(np.asarray, build_point_tree(before.centers).query(after.centers))
     is_removed = np.asarray(build_point_tree(after.centers).query(before.centers)[0]) > radius
-    is_relabelled = (distances <= radius) & (before.labels[nearest] != after.labels)
+    is_relabelled = (distances <= radius) & (before.labels[nearest.astype(int)] != after.labels)
     return Changes(after.centers[distances > radius], before.centers[is_removed], after.centers[is_relabelled])
 
 

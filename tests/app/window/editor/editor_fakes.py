@@ -74,7 +74,7 @@ class DiscCounter:
             scores=scores,
             label_indices=matches.argmax(axis=1),
             sizes=np.full((len(points), 2), float(DISC_SIDE)),
-            descriptors=np.eye(len(points)),
+            descriptors=np.eye(32)[np.arange(len(points)) % 32],
             score_samples=scores[:, None] + np.linspace(-0.05, 0.05, 8),
             density_maps=np.zeros((len(colors), 30, 40)),
             background_mask=np.full((30, 40), 0.8),

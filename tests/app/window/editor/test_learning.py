@@ -5,10 +5,14 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from PIL import Image
 from PySide6.QtCore import QPoint, Qt
 from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QToolButton
 
+from maskcount.annotation.dataset import find_image_records
+from maskcount.annotation.model import Annotation, Status
+from maskcount.annotation.objects import Objects, Origin, make_square_boxes
 from maskcount.annotation.project import read_project
 from maskcount.annotation.proposal import Match
 from maskcount.inference.count_settings import read_count_settings
@@ -75,6 +79,37 @@ def test_undoing_a_not_this_box_restores_the_screen_without_counting(counted_dri
     driver.press("D")
     driver.wait_for_proposal()
     assert not any(entry.exemplar.is_negative for entry in driver.editor.exemplars.shared)
+
+
+def test_undo_to_a_revision_that_was_left_before_its_count_counts_again(counted_driver, fakes, control_path):
+    driver = counted_driver
+    control_path.write_text("pause")
+    driver.draw_box(fakes.RED_CENTERS[1])
+    driver.click((110, 330))
+    control_path.unlink()
+    driver.wait_for_proposal()
+    driver.press("Ctrl+Z")
+    driver.wait_for_proposal()
+    assert driver.session.has_current_count
+
+
+def test_unreviewed_image_shows_the_current_count_and_its_file_stays(open_window, fakes, image_directory):
+    record, centers = find_image_records(image_directory)[0], np.array(fakes.RED_CENTERS, float)
+    points = Objects.from_points([*centers[1:5], (110, 330)], "disc", Origin.MODEL)
+    objects = Objects.from_boxes(make_square_boxes(centers[:1], 26), "disc").append(points)
+    record.write_annotation(Annotation(fakes.IMAGE_SIZE, objects, status=Status.UNREVIEWED))
+    driver = open_window(image_directory)
+    driver.wait_for_proposal()
+    assert (driver.displayed_counts, driver.read_saved().counts) == ({"disc": 18}, {"disc": 6})
+
+
+def test_warning_shows_when_the_exemplars_find_nothing(counted_driver, fakes, image_directory):
+    driver = counted_driver
+    Image.new("RGB", fakes.IMAGE_SIZE, (30, 70, 30)).save(image_directory / "b.png")
+    driver.press("Return")
+    driver.wait_for_proposal()
+    driver.wait_until(driver.editor.side_panel.warning_label.isVisible)
+    assert driver.displayed_counts == {"object": 0}
 
 
 def test_directory_exemplars_are_shown_pinned_and_removed(counted_driver, fakes, image_directory):
