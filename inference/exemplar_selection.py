@@ -68,7 +68,8 @@ def measure_f1(annotation: Annotation, proposal: Proposal, ignored: Objects) -> 
 
     def remove_ignored(points: FloatArray) -> FloatArray:
         distances: FloatArray = np.asarray(build_point_tree(ignored.centers).query(points)[0])
-        return points[distances > radius]
+        remaining: FloatArray = points[distances > radius]
+        return remaining
 
     predicted = proposal.points[proposal.scores >= proposal.threshold]
     return count_matches(remove_ignored(predicted), remove_ignored(annotation.counted_objects.centers), radius).f1

@@ -13,7 +13,7 @@ import numpy as np
 
 from ..annotation.model import Annotation
 from ..annotation.objects import BoolArray, FloatArray, IntArray, Origin, build_point_tree
-from ..annotation.proposal import Proposal, mask_open_candidates
+from ..annotation.proposal import Proposal, find_claimed_candidates, mask_open_candidates
 from .descriptors import COLOR_WIDTH
 from .examples import Examples, collect_examples, compute_logits, compute_probabilities
 
@@ -28,6 +28,8 @@ _SHARPNESSES = (1.0, 0.3)
 _MIN_SPREADS = (0.05, 0.003)
 # No point is added within this many object sides of an edit.
 _WORKED_RADIUS = 1.0
+# A wrongly added point is easily saved unnoticed, so adding one takes more evidence than hiding one.
+_ADDITION_MARGIN_FACTOR = 2
 _ANSWER_TOLERANCE = 0.02
 # Each decision that is known to be an answer accounts for this many corrections as answers too.
 _CORRECTIONS_PER_ANSWER = 2
@@ -47,14 +49,30 @@ class Prior:
     appearance: float
     label_weight: float
     """The weight of the proposed label, where that of a confirmed one is 1."""
+    label_margin: float
+    """Another label must lead the proposed one by this much to replace it."""
     max_example_count: int
 
 
 DIRECTORY_PRIOR = Prior(
-    offset=0.3, image_offset=0.3, slope=0.03, size=0.5, appearance=3.0, label_weight=0.2, max_example_count=600
+    offset=0.3,
+    image_offset=0.3,
+    slope=0.03,
+    size=0.5,
+    appearance=3.0,
+    label_weight=0.2,
+    label_margin=0.0,
+    max_example_count=600,
 )
 IMAGE_PRIOR = Prior(
-    offset=0.6, image_offset=0.0, slope=0.0, size=0.2, appearance=3.5, label_weight=0.6, max_example_count=300
+    offset=0.6,
+    image_offset=0.0,
+    slope=0.0,
+    size=0.2,
+    appearance=3.5,
+    label_weight=0.6,
+    label_margin=0.35,
+    max_example_count=300,
 )
 
 
@@ -138,19 +156,22 @@ class _LabelModel:
     def __init__(self, examples: Examples, labels: tuple[str, ...], prior: Prior, kernel: AppearanceKernel) -> None:
         self._descriptors = examples.descriptors
         self._kernel = kernel
-        self._weight = prior.label_weight
+        self._prior = prior
         self._labels = np.array(labels, object)
-        residuals = (examples.labels[:, None] == self._labels) - self._compute_prior_means(examples)
+        residuals = (examples.labels[:, None] == self._labels) - prior.label_weight * self._mask_proposed_labels(
+            examples
+        )
         system = kernel.compute_similarities(self._descriptors, self._descriptors).astype(np.float64)
         self._coefficients = np.linalg.solve(system + np.diag(_LABEL_NOISE_VARIANCE / examples.weights), residuals)
 
-    def _compute_prior_means(self, examples: Examples) -> FloatArray:
-        means: FloatArray = self._weight * (examples.proposed_labels[:, None] == self._labels)
-        return means
+    def _mask_proposed_labels(self, examples: Examples) -> BoolArray:
+        is_proposed: BoolArray = examples.proposed_labels[:, None] == self._labels
+        return is_proposed
 
     def predict_label_indices(self, candidates: Examples) -> IntArray:
         similarities = self._kernel.compute_similarities(candidates.descriptors, self._descriptors)
-        means = self._compute_prior_means(candidates) + similarities @ self._coefficients
+        means: FloatArray = similarities @ self._coefficients
+        means[self._mask_proposed_labels(candidates)] += self._prior.label_weight + self._prior.label_margin
         return np.asarray(means.argmax(axis=1))
 
 
@@ -212,7 +233,7 @@ def apply_decisions(proposal: Proposal, annotation: Annotation) -> Proposal:
     is_shown = proposal.scores >= proposal.threshold
     margin = _estimate_selection_margin(proposal, annotation, examples, shifts)
     shifts[is_shown] -= shifts[is_shown].clip(-margin, 0)
-    shifts[~is_shown] -= shifts[~is_shown].clip(0, margin)
+    shifts[~is_shown] -= shifts[~is_shown].clip(0, _ADDITION_MARGIN_FACTOR * margin)
     is_capped = _mask_worked_candidates(proposal, annotation) & ~is_shown
     shifts[is_capped] = shifts[is_capped].clip(max=0)
     return _shift_proposal(proposal, shifts, label_indices)
@@ -230,9 +251,11 @@ def _estimate_selection_margin(
     is_correction = examples.is_object != (compute_probabilities(examples.logits) >= proposal.threshold)
     # A click never hits a candidate exactly, so such a point is an answer. So is a decision that corrects nothing.
     points = annotation.objects[~annotation.objects.is_box & (annotation.objects.origins == Origin.USER)]
-    exact_count = int((np.asarray(proposal.point_tree.query(points.centers)[0]) < _ANSWER_TOLERANCE).sum())
+    distances: FloatArray = np.asarray(proposal.point_tree.query(points.centers)[0])
+    exact_count = int((distances < _ANSWER_TOLERANCE).sum())
+    missed_count = int((find_claimed_candidates(proposal, points) < 0).sum())
     unbiased_count = max(int((~is_correction).sum()), exact_count)
-    selected_count = max(int(is_correction.sum()) - _CORRECTIONS_PER_ANSWER * unbiased_count, 0)
+    selected_count = max(int(is_correction.sum()) + missed_count - _CORRECTIONS_PER_ANSWER * unbiased_count, 0)
     errors: FloatArray = compute_probabilities(compute_logits(proposal.scores) + shifts) - (
         proposal.scores >= proposal.threshold
     )

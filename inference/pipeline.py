@@ -171,7 +171,7 @@ class Pipeline:
         def load_plan(plan: _Plan | FileError) -> tuple[_Plan, Proposal | DecodedRequest | None]:
             if isinstance(plan, FileError):
                 raise plan
-            return plan, plan.request and self._proposer.load_request(plan.request)
+            return plan, None if plan.request is None else self._proposer.load_request(plan.request)
 
         def estimate_bytes(plan: _Plan | FileError) -> int:
             if isinstance(plan, FileError) or plan.request is None:

@@ -94,7 +94,9 @@ def fine_tune_model(
         stage = f"cross-validation {index + 1} of {len(folds)}"
         counter.replace_head(train_network(fold, stage, len(folds) - index + 1)[0].head)
         after += validate_fold(fold, f"{stage}: measuring")
-    result = TrainingResult(output_path, *(summarize_predictions(part) if part else None for part in (before, after)))
+    result = TrainingResult(output_path, None, None)
+    if before and after:
+        result = TrainingResult(output_path, summarize_predictions(before), summarize_predictions(after))
     if (
         output_path.exists()
         and not result.is_better

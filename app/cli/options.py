@@ -8,10 +8,6 @@ from typing import Annotated
 import typer
 
 
-class Device(StrEnum):
-    AUTO = "auto"
-
-
 class MatchName(StrEnum):
     """The values of `annotation.proposal.Match`, whose module imports too much for `--help`."""
 
