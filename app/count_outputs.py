@@ -25,6 +25,7 @@ from ..annotation.store import replace_annotation_file
 from ..annotation.tiff import TiffImage
 from ..inference.questions import rank_questions
 from ..inference.result import ImageResult
+from .marking import draw_marked_image
 
 _DIGEST_KEY = "content_digest"
 
@@ -198,8 +199,6 @@ class CountOutputs:
 
 def _write_overlay(result: ImageResult, annotation_path: Path, sides: Mapping[str, float]) -> None:
     """An orthomosaic is drawn at the size of its overview."""
-    from .reports.marking import draw_marked_image
-
     assert result.record is not None
     raster = result.record.open_raster(result.annotation)
     pixels = raster.read_overview() if isinstance(raster, TiffImage) else raster
