@@ -10,7 +10,7 @@ import numpy as np
 from scipy.ndimage import gaussian_filter, map_coordinates
 from scipy.special import expit, logit
 
-from ...annotation.objects import BoolArray, FloatArray
+from ...annotation.objects import BoolArray, FloatArray, IntArray
 from ...annotation.proposal import Proposal
 
 # In object sides: the scatter of a click around a candidate, and the smoothing of the density map.
@@ -31,21 +31,34 @@ _NEWTON_STEP_COUNT = 6
 def measure_support(proposal: Proposal, points: FloatArray, label: str) -> FloatArray:
     """Return the model's response at each of the (N, 2) `points` of `label`, where 1 is their median."""
     side = proposal.get_object_side(label)
-    density = proposal.density_maps.sum(axis=0, dtype=np.float64)
-    scale = np.divide(density.shape[::-1], proposal.image_size)
-    density = gaussian_filter(density, _DENSITY_SMOOTHING * side * scale.mean())
-    densities = map_coordinates(density, (points * scale - 0.5).T[::-1], order=1, mode="nearest")
-    peaks = np.zeros(len(points))
-    if len(proposal):
-        distances, neighbors = map(np.asarray, proposal.point_tree.query(points, k=_NEIGHBOR_COUNT))
-        neighbors = np.minimum(neighbors, len(proposal) - 1)
-        deviations = _CLICK_DEVIATION * np.maximum(proposal.sides[neighbors], 0.7 * side)
-        peaks = (proposal.scores[neighbors] * np.exp(-0.5 * (distances / deviations) ** 2)).max(axis=1)
+    density: FloatArray = proposal.density_maps.sum(axis=0, dtype=np.float64)
+    scale: FloatArray = np.divide(density.shape[::-1], proposal.image_size)
+    smoothed: FloatArray = gaussian_filter(density, _DENSITY_SMOOTHING * side * float(scale.mean()))
+    cells: FloatArray = points * scale - 0.5
+    densities: FloatArray = map_coordinates(smoothed, cells.T[::-1], order=1, mode="nearest")
+    product: FloatArray = _normalize_values(_measure_peaks(proposal, points, side)) * _normalize_values(densities)
+    support: FloatArray = np.sqrt(product)
+    return support
 
-    def normalize_values(values: FloatArray) -> FloatArray:
-        return np.asarray((values + 1e-9) / (np.median(values) + 1e-9)).clip(_MIN_RELATIVE_VALUE)
 
-    return np.asarray(np.sqrt(normalize_values(peaks) * normalize_values(densities)))
+def _measure_peaks(proposal: Proposal, points: FloatArray, side: float) -> FloatArray:
+    """Return, per point, the highest candidate score after weighting by the candidate's distance."""
+    if not len(proposal):
+        return np.zeros(len(points))
+    distances, neighbors = map(np.asarray, proposal.point_tree.query(points, k=_NEIGHBOR_COUNT))
+    rows: IntArray = neighbors.clip(max=len(proposal) - 1)
+    sides: FloatArray = proposal.sides[rows].clip(0.7 * side)
+    exponents: FloatArray = -0.5 * (distances / (_CLICK_DEVIATION * sides)) ** 2
+    weights: FloatArray = np.exp(exponents)
+    weighted_scores: FloatArray = proposal.scores[rows] * weights
+    peaks: FloatArray = weighted_scores.max(axis=1)
+    return peaks
+
+
+def _normalize_values(values: FloatArray) -> FloatArray:
+    median = float(np.median(values))
+    ratios: FloatArray = (values + 1e-9) / (median + 1e-9)
+    return ratios.clip(_MIN_RELATIVE_VALUE)
 
 
 def predict_marked_log_odds(proposal: Proposal, is_marked: BoolArray, is_open: BoolArray) -> FloatArray:

@@ -43,7 +43,7 @@ def check_with_model(
     """The model sees an image's exemplar boxes and what the other images teach, but not the points under test."""
     for result in _count_complete_images(pipeline, summaries):
         if isinstance(result, ImageResult):
-            assert result.held_out is not None
+            assert result.record and result.held_out is not None
             yield ModelCheck(result.record, check_against_proposal(result.record, result.annotation, result.held_out))
         else:
             yield result
@@ -54,7 +54,7 @@ def compare_with_model(
 ) -> Iterator[Comparison | SkippedImage | FileError]:
     for result in _count_complete_images(pipeline, summaries):
         if isinstance(result, ImageResult):
-            assert result.original is not None
+            assert result.record and result.original is not None
             yield compare_with_proposal(result.record, result.annotation, result.original, ignore_labels=ignore_labels)
         else:
             yield result

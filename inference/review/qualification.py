@@ -13,13 +13,12 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from ...annotation.dataset import ImageRecord, find_image_records
+from ...annotation.dataset import PROJECT_FILE_NAME, ImageRecord, find_image_records
 from ...annotation.errors import EditError, FileError
 from ...annotation.index import ImageSummary
 from ...annotation.labelme import read_labelme_annotation, write_labelme_annotation
 from ...annotation.model import Annotation, Status, get_current_time, get_user_name
 from ...annotation.project import (
-    PROJECT_FILE_NAME,
     Project,
     QualificationResult,
     read_project,

@@ -155,7 +155,7 @@ class ComparePage(QWidget):
     def _show_current_comparison(self) -> None:
         if comparison := self.table.get_current_row():
             following = self.table.get_next_row()
-            self.merge_view.show_comparison(comparison, following and following.record)
+            self.merge_view.show_comparison(comparison, following.record if following else None)
 
     def _select_record(self, record: ImageRecord) -> None:
         if record in (records := [row.record for row in self.table.rows]):

@@ -34,6 +34,8 @@ class FindingStore(QObject):
         super().__init__()
         self._context = context
         self._state = context.directory_state
+        self.findings: dict[ImageRecord, list[Finding]] = {}
+        """The images and their findings, both with the most probable first."""
         self._is_active = False
         self._check_task = BackgroundTask("review-checks")
         self._duplicate_task = BackgroundTask("review-duplicates")
@@ -115,8 +117,7 @@ class FindingStore(QObject):
     def _clear(self) -> None:
         self._check_task.cancel()
         self._checks: dict[ImageRecord, _VersionedCheck] = {}
-        self.findings: dict[ImageRecord, list[Finding]] = {}
-        """The images and their findings, both with the most probable first."""
+        self.findings = {}
         self._forget_duplicates()
         self._clear_model_findings()
         self.changed.emit()

@@ -53,7 +53,8 @@ class FindingsPage(QWidget):
         self.label_box = create_combo_box("Label", on_change=self._apply_filters)
         self.score_box = create_combo_box("Score", list(_MIN_SCORES.items()), self._apply_filters)
         self.name_field = QLineEdit(placeholderText="Filter by image name", clearButtonEnabled=True)
-        self.group_box = QCheckBox("Group by image", checked=True)
+        self.group_box = QCheckBox("Group by image")
+        self.group_box.setChecked(True)
         self.table = RowTable[Finding](
             [
                 Column("Image", lambda finding: self._group_titles.get(finding)),
@@ -187,7 +188,7 @@ class FindingsPage(QWidget):
     def _show_current_finding(self) -> None:
         if finding := self.table.get_current_row():
             following = self.table.get_next_row()
-            self.view.show_image(finding.record, finding.point, following and following.record)
+            self.view.show_image(finding.record, finding.point, following.record if following else None)
         self._update_actions()
 
     def _toggle_original(self) -> None:

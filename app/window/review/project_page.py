@@ -6,8 +6,9 @@ from typing import override
 from PySide6.QtGui import QHideEvent
 from PySide6.QtWidgets import QComboBox, QPlainTextEdit, QWidget
 
+from ....annotation.dataset import PROJECT_FILE_NAME
 from ....annotation.labels import LabelSet
-from ....annotation.project import PROJECT_FILE_NAME, Project
+from ....annotation.project import Project
 from ..theme import create_label
 from ..widgets.controls import create_button
 from ..widgets.layout import create_column, create_form, create_row

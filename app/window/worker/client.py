@@ -134,6 +134,10 @@ class WorkerClient(QObject):
             connection.close()
         return list(requests.values())
 
+    def _fail_requests(self, message: str) -> None:
+        for request in self._close_connection():
+            request.failed.emit(message)
+
     def _submit(self, priority: Priority, function: Callable[..., object], *arguments: object) -> WorkerRequest:
         request_id, state = next(self._request_ids), self._state
         request = WorkerRequest(request_id, self._cancel_request)
@@ -151,13 +155,14 @@ class WorkerClient(QObject):
     def _dispatch_message(self, connection: _Connection, message: tuple[int, Reply, Any] | None) -> None:
         if connection is not self._connection:
             return
-        request_id, reply, value = message or (-1, None, None)
+        if message is None:
+            self._fail_requests(_CRASH_MESSAGE)
+            return
+        request_id, reply, value = message
         if reply in (Reply.FAILED, Reply.DEVICE_FAILED) and value[1]:
             logging.getLogger(__name__).error("Unexpected exception in the worker process:\n%s", value[1])
-        if reply in (None, Reply.DEVICE_FAILED):
-            description = _DEVICE_MESSAGE.format(value[0].splitlines()[0]) if value else _CRASH_MESSAGE
-            for interrupted_request in self._close_connection():
-                interrupted_request.failed.emit(description)
+        if reply is Reply.DEVICE_FAILED:
+            self._fail_requests(_DEVICE_MESSAGE.format(value[0].splitlines()[0]))
         elif reply is Reply.DOWNLOAD:
             self.download_progressed.emit(*value)
         elif request := self._requests.get(request_id):

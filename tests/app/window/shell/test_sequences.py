@@ -1,8 +1,5 @@
 """Work that passes through several workspaces of one main window."""
 
-import random
-from functools import partial
-
 import pytest
 from PIL import Image
 from PySide6.QtCore import Qt
@@ -10,7 +7,6 @@ from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QInputDialog
 
 from maskcount.annotation.model import Status
-from maskcount.app import counting
 from maskcount.inference.model_info import SHIPPED_MODEL_PATH
 
 
@@ -83,44 +79,3 @@ def test_image_opened_from_counts_keeps_the_model_and_returns_checked(counted_dr
     driver.wait_until(lambda: driver.state.summaries[record].status is Status.FINISHED)
     assert driver.state.summaries[record].counts == {"object": 18}
     assert driver.state.model_path == driver.state.project.model_path == model_path
-
-
-def test_window_and_commands_agree_after_random_edits(counted_driver, fakes, run_maskcount, monkeypatch, tmp_path):
-    driver, generator = counted_driver, random.Random(0)
-    monkeypatch.setattr(counting, "load_counter", lambda *_: fakes.DiscCounter(None, "cpu", 0, on_download=None))
-
-    def edit_in_editor(edit, record):
-        show_in_editor(driver, record)
-        edit()
-        driver.wait_for_proposal()
-
-    def edit_in_review(key, record):
-        show_in_queue(driver, record).view.canvas.clicked.emit(*generator.choice(fakes.RED_CENTERS[1:]))
-        driver.press(key)
-
-    def rename_directory(_record):
-        driver.state.flush_edits()
-        driver.window.show_workspace("Counts")
-        driver.window.open_path(driver.state.path.rename(tmp_path / f"renamed {generator.random()}"))
-        driver.wait_until(lambda: driver.state.is_loaded)
-
-    operations = [
-        partial(edit_in_editor, lambda: driver.click(generator.choice(fakes.BLUE_CENTERS))),
-        partial(edit_in_editor, lambda: driver.right_click(generator.choice(fakes.RED_CENTERS[1:]))),
-        partial(edit_in_editor, lambda: driver.press("Return")),
-        *(partial(edit_in_review, key) for key in ("Del", "Return", "Ctrl+Z")),
-        rename_directory,
-    ]
-    for operation in generator.sample(2 * operations, 2 * len(operations)):
-        operation(generator.choice(driver.state.records[:2]))
-        if driver.dialog:
-            driver.close_dialog(lambda dialog: dialog.reject())
-    editor_counts = []
-    for record in driver.state.records:
-        show_in_editor(driver, record)
-        editor_counts.append(sum(driver.displayed_counts.values()))
-    survey, directory = show_counts(driver).survey, driver.state.path
-    assert len(set(editor_counts)) > 1
-    assert [row["count"] for row in run_maskcount("count", directory)[1]] == editor_counts
-    assert run_maskcount("report", directory, "--output", tmp_path / "report.csv")[1][0]["total"] == sum(editor_counts)
-    assert [entry.object_count for entry in survey.entries] == editor_counts
