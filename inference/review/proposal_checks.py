@@ -65,7 +65,7 @@ def check_against_proposal(record: ImageRecord, annotation: Annotation, proposal
             is_tested[row] = False
     spurious = remove_dismissed(annotation, _find_spurious_objects(record, annotation, proposal, is_tested))
     unmarked = _UnmarkedCandidates(record, annotation, proposal, claimed[claimed >= 0])
-    if incomplete := remove_dismissed(annotation, unmarked.find_incomplete_image()):
+    if incomplete := list(unmarked.find_incomplete_image()):
         return [*findings, *spurious, *incomplete]
     for finding in sorted(spurious, key=lambda item: -item.score):
         findings += unmarked.pair_with_spurious(finding)
