@@ -176,7 +176,7 @@ def _download_file(file: PretrainedFile, directory: str, on_download: DownloadCa
     """`hf_hub_download` resumes dropped connections, waits after HTTP 429, and honors HF_ENDPOINT and HF_TOKEN."""
     configure_hub_client()
     from huggingface_hub import hf_hub_download
-    from huggingface_hub.utils import tqdm
+    from huggingface_hub.utils.tqdm import tqdm
 
     def report_progress(completed_bytes: int) -> None:
         if on_download:
@@ -184,7 +184,7 @@ def _download_file(file: PretrainedFile, directory: str, on_download: DownloadCa
 
     class ProgressReporter(tqdm):
         def __init__(self, *arguments: Any, **options: Any) -> None:
-            super().__init__(*arguments, **options | {"disable": True})
+            super().__init__(*arguments, **options | {"disable": True})  # type: ignore[no-untyped-call]
             report_progress(self.n)
 
         def update(self, n: Any = 1) -> None:

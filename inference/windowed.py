@@ -7,6 +7,7 @@ import math
 import time
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise, product
 from typing import TYPE_CHECKING, Any
 
@@ -86,7 +87,7 @@ def propose_in_blocks(
             [replace(e, source_side=e.source_side * scale) for e in carried_exemplars or counter.exemplars],
             key=None if key is None else (key, x1, y1, x2, y2, scale),
             viewport=tuple(((focus - block.window[0]) * scale).ravel().tolist()),
-            on_progress=on_progress and (lambda partial, block=block: merger.report_progress(block, partial)),
+            on_progress=partial(merger.report_progress, block) if on_progress else None,
             is_cancelled=is_cancelled,
             **options,
         )

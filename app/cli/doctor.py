@@ -49,7 +49,7 @@ def run_command(
     radius = float(np.median(objects.sides)) / 2
     columns = ["device", "name", "count", "true_count", "f1", "agreement", "seconds"]
     with ResultPrinter(columns, as_json=as_json) as printer:
-        cpu_points = np.zeros((0, 2))
+        cpu_points: FloatArray = np.zeros((0, 2))
         for name in names:
             try:
                 points, details = _count_on_device(name, model, seed, pixels, objects)
