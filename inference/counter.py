@@ -16,7 +16,7 @@ from torch import Tensor
 from ..annotation.errors import OperationCancelledError
 from ..annotation.exemplars import Exemplar, crop_boxes
 from ..annotation.images import Pixels
-from ..annotation.objects import DEFAULT_LABEL, Objects
+from ..annotation.objects import DEFAULT_LABEL, Objects, make_boxes
 from ..annotation.proposal import Match, Proposal
 from .background import Background, select_background_word
 from .candidates import Candidates
@@ -184,8 +184,8 @@ class Counter:
             query = replace(query, object_side=side)
         best = detected[np.argsort(-detected.logits)[:_ADOPTED_COUNT]]
         best = best[(best.logits > _MIN_ADOPTED_LOGIT) & (best.sides > _MIN_PROBED_SIDE)]
-        half_sizes = (best.sizes if self.config.predicts_extents else best.sides[:, None]) / 2
-        boxes = Objects.from_boxes(np.hstack([best.points - half_sizes, best.points + half_sizes]), query.label)
+        sizes = best.sizes if self.config.predicts_extents else best.sides[:, None]
+        boxes = Objects.from_boxes(make_boxes(best.points, sizes), query.label)
         return replace(query, adopted=tuple(crop_boxes(image.pixels, boxes)))
 
     def _probe_objects(

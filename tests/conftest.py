@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import settings
+from hypothesis import HealthCheck, settings
 from PIL import Image
 
 from maskcount.annotation.dataset import get_image_record
@@ -16,7 +16,14 @@ from maskcount.app.cli.main import run_command_line
 from maskcount.training.synthetic.demo import generate_berry_bush
 
 os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
-settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    max_examples=50,
+    database=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
 settings.load_profile("seeded")
 
 

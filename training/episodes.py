@@ -8,7 +8,7 @@ import numpy as np
 from numpy.random import Generator
 
 from ..annotation.images import Pixels
-from ..annotation.objects import BoolArray, FloatArray, IntArray, compute_box_centers, compute_box_sides
+from ..annotation.objects import BoolArray, FloatArray, IntArray, compute_box_centers, compute_box_sides, make_boxes
 from ..inference.config import EXEMPLAR_CROP_SIZE, OUTPUT_STRIDE
 from .augmentation import select_item
 from .samples import Sample
@@ -139,7 +139,7 @@ def _select_boxes(rng: Generator, sample: Sample, label: str, count: int) -> Flo
     sizes = (boxes[:, 2:] - boxes[:, :2])[indices]
     centers = compute_box_centers(boxes)[indices] + rng.normal(0, 0.035, (count, 2)) * sizes
     sizes = sizes * np.exp(rng.normal(0, 0.04, (count, 2)))
-    return np.hstack([centers - sizes / 2, centers + sizes / 2])
+    return make_boxes(centers, sizes)
 
 
 def _select_background_positions(rng: Generator, sample: Sample, exemplars: FloatArray, count: int) -> FloatArray:

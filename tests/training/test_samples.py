@@ -43,7 +43,7 @@ def test_views_are_seeded_and_their_targets_lie_on_objects(write_bush, tmp_path)
     for x, y in objects.centers.astype(int):
         pixels[max(y - 7, 0) : y + 8, max(x - 7, 0) : x + 8] = 255
     Image.fromarray(pixels).save(record.image_path)
-    sampler = ViewSampler([Sample.read_record(record)], [], {}, 0)
+    sampler = ViewSampler([], [Sample.read_record(record)], {}, 1)  # Generated scenes are not recolored.
     batch = sampler.make_batch([1], 8)
     np.testing.assert_array_equal(batch["pixels"], sampler.make_batch([1], 8)["pixels"])
     views, rows, columns = np.nonzero(batch["targets"][:, HEAT] == 1)
