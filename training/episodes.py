@@ -155,7 +155,7 @@ def _select_background_positions(rng: Generator, sample: Sample, exemplars: Floa
 
 
 def _center_boxes(sizes: FloatArray) -> FloatArray:
-    return np.hstack([EXEMPLAR_CROP_SIZE - sizes, EXEMPLAR_CROP_SIZE + sizes]) / 2
+    return make_boxes(np.full(sizes.shape, EXEMPLAR_CROP_SIZE / 2), sizes)
 
 
 def _measure_crop_colors(crops: Pixels, sizes: FloatArray) -> FloatArray:
