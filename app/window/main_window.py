@@ -274,7 +274,9 @@ class MainWindow(QMainWindow):
         self.training_button.setVisible(trainer.is_running)
         if trainer.run:
             completed_count, total_count = trainer.run.progress
-            self.training_button.setText(f"{trainer.run.stage}: {completed_count / max(total_count, 1):.0%}")
+            self.training_button.setText(
+                f"Training a model. {trainer.run.stage}: {completed_count / max(total_count, 1):.0%}"
+            )
 
     def _show_improvement(self, text: str, restore_model: Callable[[], object]) -> None:
         def revert_improvement() -> None:

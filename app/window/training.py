@@ -221,7 +221,7 @@ class Trainer(QObject):
             self.outcome = f"Another model was chosen meanwhile; the new one is in the Model menu. {summary}"
             return
         self._state.set_model_path(run.model_path, run.directory)
-        self.outcome = f"“{run.directory.name}” now uses a better model. {summary}"
+        self.outcome = f"“{run.directory.name}” has a new model. {summary}"
         self.model_improved.emit(self.outcome, partial(self._state.set_model_path, project.model_path, run.directory))
 
     def _finish_light_model(self, run: TrainingRun, record: ImageRecord) -> None:

@@ -26,7 +26,7 @@ class TrainingDialog(QDialog):
         self._use_model = use_model
         self.progress_row = ProgressRow()
         self.chart = LineChart("Step", "Training loss")
-        self.chart.setMinimumSize(480, 200)
+        self.resize(620, 420)
         self.outcome_label = create_label(is_wrapped=True)
         self.stop_button = create_button("Stop Training", trainer.stop)
         self.use_button = create_button("Use the Light Model", self._use_light_model)
