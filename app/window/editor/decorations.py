@@ -152,11 +152,9 @@ class Minimap:
 
     def __init__(self, background: Background) -> None:
         self._background = background
-        self._image: QImage | None = None
+        self._image = QImage()
+        self._source: object = None
         self.is_enabled = True
-
-    def invalidate(self) -> None:
-        self._image = None
 
     def get_rect(self, view: Viewport) -> QRect:
         """Return the area in widget coordinates, which is empty while the minimap is hidden."""
@@ -178,7 +176,8 @@ class Minimap:
         if not rect.intersects(clip):
             return
         viewport = self.get_viewport(rect)
-        if self._image is None:
+        if self._source is not self._background.pyramid:
+            self._source = self._background.pyramid
             self._image = self._background.render(viewport.scale_size(painter.device().devicePixelRatioF()))
         painter.save()
         painter.setClipRect(rect, Qt.ClipOperation.IntersectClip)

@@ -130,7 +130,6 @@ class EditorCanvas(ImageCanvas):
 
     def _start_image(self) -> None:
         self.cancel_gesture()
-        self.minimap.invalidate()
         self._set_layer_group("flash", {})
 
     def _show_session(self) -> None:

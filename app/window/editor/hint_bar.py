@@ -9,6 +9,7 @@ from ....annotation.proposal import EXEMPLAR_COUNT
 from ..theme import create_label, create_tool_button
 from ..widgets.layout import create_row
 from .exemplars import ExemplarController
+from .image_loader import ImageLoader
 from .proposer import Proposer
 from .session import EditorSession, Tool
 from .sweep import Sweep
@@ -30,9 +31,17 @@ _CORRECTION_HINT = "Click a missed object to add it, right-click a wrong point t
 
 
 class HintBar(QWidget):
-    def __init__(self, session: EditorSession, proposer: Proposer, exemplars: ExemplarController, sweep: Sweep) -> None:
+    def __init__(
+        self,
+        session: EditorSession,
+        loader: ImageLoader,
+        proposer: Proposer,
+        exemplars: ExemplarController,
+        sweep: Sweep,
+    ) -> None:
         super().__init__()
         self._session = session
+        self._loader = loader
         self._proposer = proposer
         self._exemplars = exemplars
         self._sweep = sweep
@@ -48,7 +57,14 @@ class HintBar(QWidget):
         self._message = ""
         self._message_timer = QTimer(self, singleShot=True, interval=_MESSAGE_MILLISECONDS)
         self._message_timer.timeout.connect(self._clear_message)
-        for signal in (session.changed, session.selection_changed, proposer.state_changed, sweep.changed):
+        for signal in (
+            session.changed,
+            session.selection_changed,
+            proposer.state_changed,
+            sweep.changed,
+            loader.raster_loaded,
+            exemplars.changed,
+        ):
             signal.connect(self._refresh)
         for signal in (session.edited, session.image_opened, session.tool_changed):
             signal.connect(self._clear_message)
@@ -83,6 +99,8 @@ class HintBar(QWidget):
             return "This directory has no images. Open another one with Ctrl+U."
         if session.read_only_reason:
             return "This image cannot be edited. Press D for the next one."
+        if self._loader.is_blank:
+            return "Reading the image… A very large one can take a minute the first time."
         if len(session.selection) > 1 or (session.selection and session.tool is not Tool.POINT):
             return f"{len(session.selection):,} selected. Delete removes, C confirms, 1–9 relabels, Esc deselects."
         if session.tool in _TOOL_HINTS:

@@ -50,6 +50,11 @@ class ImageLoader(QObject):
         self._detail_task = BackgroundTask("image-windows")
         canvas.view_changed.connect(self._load_detail)
 
+    @property
+    def is_blank(self) -> bool:
+        """Whether the canvas shows a placeholder while the image is decoded."""
+        return self._canvas.pyramid is not None and self._canvas.pyramid.pixels is _PLACEHOLDER
+
     def show_image(self, record: ImageRecord, annotation: Annotation) -> None:
         """Raises FileError, or emits `failed` later."""
         prefetched = self._prefetched

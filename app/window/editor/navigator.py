@@ -91,7 +91,9 @@ class Navigator(QObject):
             self._accept_and_continue()
 
     def _check_proposal_settled(self) -> bool:
-        """Return whether points may be confirmed as complete, and tell the user if not."""
+        """Return whether points may be confirmed as complete. The hint bar says why not."""
+        if self._loader.is_blank:
+            return False
         if self._proposer.is_running:
             self._session.message_posted.emit("Still counting. Wait for it, or press Esc to cancel it.")
         return not self._proposer.is_running

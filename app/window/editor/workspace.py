@@ -59,7 +59,7 @@ class AnnotateWorkspace(QWidget):
         self.open_record = self.navigator.open_record
         self.checker = QuickCheckController(session, self.loader, self.learning, self.overlays)
         self.notices = NoticeBar()
-        self.hint_bar = HintBar(session, self.proposer, self.exemplars, self.sweep)
+        self.hint_bar = HintBar(session, self.loader, self.proposer, self.exemplars, self.sweep)
         self.side_panel = SidePanel(
             context, canvas, self.overlays, self.proposer, self.exemplars, self.labels, self.prompts
         )
