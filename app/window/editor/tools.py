@@ -251,7 +251,8 @@ def _add_object(session: EditorSession, point: Point, scale: float) -> None:
     """Add a point with the model's extent. A click on a candidate under the threshold accepts that candidate."""
     proposal, label, size = session.proposal, session.active_label, None
     if hit := find_weak_hit(session, point, scale):
-        point, size = hit.center, hit.selection.proposed.sizes[0]
+        # The point is not snapped: the learner takes one that is exactly on a candidate for an unbiased answer.
+        size = hit.selection.proposed.sizes[0]
     elif proposal is not None and label in proposal.labels:
         size = proposal.estimate_sizes(np.array([point]), label)[0]
     side = session.get_object_side(label)

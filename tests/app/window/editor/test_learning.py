@@ -157,7 +157,8 @@ def test_weak_candidates_appear_under_the_cursor_and_a_click_accepts_one(counted
     driver.hover((x + 25, y))
     assert driver.canvas.grab(area).toImage() != bare
     driver.click((x + 3, y - 2))
-    assert driver.annotation.objects.centers[-1].tolist() == [x, y]
+    assert driver.annotation.objects.centers[-1].tolist() == [x + 3, y - 2]
+    assert [x, y] not in driver.session.proposal.points[driver.session.weak_rows].tolist()
 
 
 def test_quick_check_by_key_and_as_a_grid(counted_driver):

@@ -1,11 +1,38 @@
 """The real window, worker process and shipped model."""
 
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pytest
 
-from maskcount.annotation.matching import count_matches
+from maskcount.annotation.dataset import get_image_record
+from maskcount.annotation.matching import count_matches, match_points
+from maskcount.annotation.model import Annotation, Status
 from maskcount.app.window.worker.client import DEFAULT_COUNTER_FACTORY
 from maskcount.training.synthetic.demo import generate_berry_bush
+
+
+def test_clicking_the_missed_cherries_adds_no_wrong_points(open_window, shared_directory, tmp_path):
+    source = get_image_record(shared_directory / "data/eval/cherry_green/IMGP8608_19.jpg")
+    truth, record = source.read_annotation(), get_image_record(Path(shutil.copy(source.image_path, tmp_path)))
+    record.write_annotation(Annotation(truth.image_size, truth.objects[truth.objects.is_box], status=Status.DRAFT))
+    driver = open_window(tmp_path, counter_factory=DEFAULT_COUNTER_FACTORY)
+    driver.wait_for_proposal(timeout_seconds=300)
+    radius = driver.session.get_object_side() / 2
+
+    def match_truth():
+        points = np.concatenate([driver.annotation.objects.centers, driver.session.proposed.centers])
+        found_rows = match_points(truth.objects.centers, points, radius)[0]
+        return found_rows, len(points) - len(found_rows)
+
+    initial_error_count = match_truth()[1]
+    for row, point in enumerate(truth.objects.centers):
+        if row not in match_truth()[0]:
+            driver.canvas.center_on(point, 8)
+            driver.click(point)
+            driver.wait_for_proposal()
+    assert match_truth()[1] <= initial_error_count
 
 
 def test_three_boxes_a_correction_each_way_and_labelme_reads_the_count(open_window):
