@@ -22,7 +22,7 @@ from .errors import FileError, describe_os_error
 from .limits import MAX_IMAGE_PIXELS
 from .platforms import count_usable_cpus
 from .storage import get_cache_directory, write_atomically
-from .tiff_levels import Box, Level, SegmentCache, SegmentReader, read_levels
+from .tiff_levels import Level, PixelBox, SegmentCache, SegmentReader, read_levels
 from .tone_mapping import ToneMapping, estimate_tone_mapping
 
 MAX_DECODED_TIFF_PIXELS = 64_000_000
@@ -134,7 +134,7 @@ class TiffImage:
             raise ValueError("a slice of a TiffImage must have a step of 1; use `read_window` with a scale")
         return self.read_window((columns.start, rows.start, columns.stop, rows.stop))
 
-    def read_window(self, box: Box, scale: float = 1.0) -> NDArray[np.uint8]:
+    def read_window(self, box: PixelBox, scale: float = 1.0) -> NDArray[np.uint8]:
         """Return the (height, width, 3) pixels of `box`, clipped to the image and resized by `scale` <= 1."""
         corners = np.reshape(box, (2, 2)).clip(0, self.size)
         size = (corners[1] - corners[0]).clip(0)
@@ -202,7 +202,7 @@ class TiffImage:
         step = (corners[1] - corners[0]) / output_size
         tone_mapping = self._tone_mapping
 
-        def decode_chunk(output_box: Box) -> None:
+        def decode_chunk(output_box: PixelBox) -> None:
             start, stop = (corners[0] + np.reshape(output_box, (2, 2)) * step).round().astype(int)
             start = start.clip(0, np.subtract(level.reader.size, 1))
             box = (*start.tolist(), *np.maximum(stop, start + 1).tolist())
@@ -250,7 +250,7 @@ class TiffImage:
         return estimate_tone_mapping(np.concatenate(parts))
 
 
-def _divide_into_chunks(level: Level, output_size: NDArray[Any], step: NDArray[Any]) -> list[Box]:
+def _divide_into_chunks(level: Level, output_size: NDArray[Any], step: NDArray[Any]) -> list[PixelBox]:
     """Divide an output with `step` level pixels per pixel into boxes that each need a bounded amount of memory."""
     segment_width, segment_height = level.reader.segment_size
     chunk_width = max(_CHUNK_SIDE, segment_width)

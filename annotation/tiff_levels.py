@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from .cache import LruCache
 
-type Box = tuple[int, int, int, int]
+type PixelBox = tuple[int, int, int, int]
 """x1, y1, x2, y2 in pixels; x2 and y2 are exclusive."""
 type Samples = NDArray[Any]
 type SegmentCache = LruCache[tuple[int, int], Samples]
@@ -81,12 +81,12 @@ class SegmentReader:
         self.byte_counts = np.tile(np.diff(first_rows, append=height), self._plane_count) * row_bytes
         self._depth = 1
 
-    def get_segment_box(self, index: int) -> Box:
+    def get_segment_box(self, index: int) -> PixelBox:
         row, column = divmod(index, self._column_count)
         x, y = column * self.segment_size[0], row * self.segment_size[1]
         return x, y, min(x + self.segment_size[0], self.size[0]), min(y + self.segment_size[1], self.size[1])
 
-    def read_bands(self, file: IO[bytes], cache: SegmentCache, box: Box, bands: Sequence[int]) -> Samples:
+    def read_bands(self, file: IO[bytes], cache: SegmentCache, box: PixelBox, bands: Sequence[int]) -> Samples:
         """Return the (height, width, len(bands)) samples in `box`. Segments that the file omits are zero."""
         x1, y1, x2, y2 = box
         samples = np.zeros((y2 - y1, x2 - x1, len(bands)), self.dtype)
@@ -104,7 +104,7 @@ class SegmentReader:
                 target[:] = segment[source][..., slice(len(bands)) if is_prefix else bands]
         return samples
 
-    def _list_segments(self, box: Box) -> Iterator[int]:
+    def _list_segments(self, box: PixelBox) -> Iterator[int]:
         width, height = self.segment_size
         for row in range(box[1] // height, math.ceil(box[3] / height)):
             for column in range(box[0] // width, math.ceil(box[2] / width)):
@@ -138,7 +138,7 @@ class RowPageReader:
         self.dtype = self._samples.dtype
         self.size = self.segment_size = self._samples.shape[1], self._samples.shape[0]
 
-    def read_bands(self, file: IO[bytes], cache: SegmentCache, box: Box, bands: Sequence[int]) -> Samples:
+    def read_bands(self, file: IO[bytes], cache: SegmentCache, box: PixelBox, bands: Sequence[int]) -> Samples:
         return np.asarray(self._samples[box[1] : box[3], box[0] : box[2], bands])
 
 
@@ -153,12 +153,12 @@ class Level:
     def reader(self) -> SegmentReader | RowPageReader:
         return self.color_sources[0][0]
 
-    def read_colors(self, file: IO[bytes], cache: SegmentCache, box: Box) -> Samples:
+    def read_colors(self, file: IO[bytes], cache: SegmentCache, box: PixelBox) -> Samples:
         """Return the (height, width, 1 or 3) gray or RGB samples in `box`."""
         parts = [reader.read_bands(file, cache, box, bands) for reader, bands in self.color_sources]
         return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=2)
 
-    def read_transparency(self, file: IO[bytes], cache: SegmentCache, box: Box) -> NDArray[np.bool_] | None:
+    def read_transparency(self, file: IO[bytes], cache: SegmentCache, box: PixelBox) -> NDArray[np.bool_] | None:
         """Return the (height, width) mask of fully transparent pixels, or None if the level has no opacity."""
         if self.opacity_source is None:
             return None
