@@ -10,19 +10,25 @@ import argparse
 import json
 import sys
 import time
+from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import cv2
 import numpy as np
+import torch
 
 from maskcount.annotation.exemplars import crop_boxes
-from maskcount.annotation.matching import MatchCounts, count_matches
+from maskcount.annotation.matching import MatchCounts, count_matches, match_points
+from maskcount.annotation.model import Annotation
 from maskcount.annotation.storage import get_cache_directory
-from maskcount.inference.config import ModelConfig
+from maskcount.inference.config import OUTPUT_STRIDE, ModelConfig
 from maskcount.inference.counter import Counter
 from maskcount.inference.devices import select_device
 from maskcount.inference.model_file import load_model, save_model
+from maskcount.inference.tiling import compute_scaled_size, crop_with_padding, resize_pixels
+from maskcount.inference.uncertainty import compute_uncertainty_map, estimate_count
 from maskcount.training.papers.run import train_paper_preset
 from maskcount.training.progress import ignore_progress
 from maskcount.training.run import train_model
@@ -43,6 +49,7 @@ ROWS = {
 }
 """Row name -> settings. The name's first word is the paper."""
 OVERFIT_IMAGE_COUNT = 5
+DRAW_COUNT = 30
 
 
 def load_overfit_samples(directory):
@@ -97,6 +104,55 @@ def evaluate_counter(counter, samples):
     return summarize_errors("integral", integral_errors) | summarize_errors("point", point_errors) | {"f1": matches.f1}
 
 
+@torch.no_grad()
+def sample_density_maps(counter, pixels, object_side):
+    """Return the densities (DRAW_COUNT, height / 4, width / 4) of the whole image at the working scale."""
+    size = np.array(compute_scaled_size(pixels.shape[1::-1], counter.config.working_side / object_side / 16)) * 16
+    padding, head = counter.config.tile_padding, counter.network.head
+    tile = crop_with_padding(resize_pixels(pixels, size), (-padding, -padding), size + 2 * padding)
+    embedding = head.embed_features(counter.network.backbone(torch.from_numpy(tile)[None].to(counter.device)))
+    quantiles = torch.rand(DRAW_COUNT, head.attention_width, generator=torch.Generator().manual_seed(0))
+    draws = torch.cat([head.decode_density(embedding, draw.to(counter.device)) for draw in quantiles]).cpu().numpy()
+    start = padding // OUTPUT_STRIDE
+    return draws[:, start : draws.shape[1] - start, start : draws.shape[2] - start]
+
+
+def mask_uncertain_points(uncertainty_map, points, image_size):
+    """Return which `points` lie in the most uncertain tenth of the image."""
+    map_size = np.array(uncertainty_map.shape[::-1])
+    columns, rows = (points / image_size * map_size).astype(int).clip(0, map_size - 1).T
+    return uncertainty_map[rows, columns] > np.quantile(uncertainty_map, 0.9)
+
+
+def evaluate_uncertainty(counter, samples):
+    """Return the coverage of the count's intervals, and how much of the points' errors two uncertainty maps mark."""
+    outcomes = defaultdict(list)
+    for sample in samples:
+        pixels, objects = sample.read_pixels(), sample.annotation.counted_objects
+        proposal, start = counter.propose(pixels, ()), Annotation(sample.annotation.image_size)
+        draws = sample_density_maps(counter, pixels, proposal.object_sides[0])
+        sums, variance_map = draws.sum(axis=(1, 2)), draws.var(axis=0)
+        estimate = estimate_count(start, proposal, proposal.labels[0])
+        for name, center, deviation in [
+            ("equation_9", sums.mean(), variance_map.sum() ** 0.5),
+            ("summed_draws", sums.mean(), sums.std()),
+            ("calibrated", estimate.count, estimate.deviation),
+        ]:
+            for factor in (1, 2, 3):
+                outcomes[f"{name}_{factor}_sigma"].append(abs(center - len(objects)) <= factor * deviation)
+        points = proposal.points[proposal.scores >= proposal.threshold]
+        matched, found = match_points(points, objects.centers, objects[objects.is_box].sides.mean() / 2)
+        errors = np.vstack([np.delete(points, matched, 0), np.delete(objects.centers, found, 0)])
+        maps = {
+            "equation_8": cv2.blur(variance_map, (counter.config.working_side // OUTPUT_STRIDE,) * 2),
+            "displayed_map": compute_uncertainty_map(start, proposal),
+        }
+        for name, values in maps.items():
+            outcomes[f"{name}_errors"].extend(mask_uncertain_points(values, errors, start.image_size))
+            outcomes[f"{name}_correct"].extend(mask_uncertain_points(values, points[matched], start.image_size))
+    return {name: np.mean(values) for name, values in outcomes.items()}
+
+
 def run_row(row, seed, arguments):
     training_directory, evaluation_directory = getattr(arguments, row.partition("-")[0])
     start_time = time.monotonic()
@@ -108,6 +164,8 @@ def run_row(row, seed, arguments):
         samples = load_samples([evaluation_directory], assume_finished=True).samples
     figures = evaluate_counter(counter, samples) | {"training_seconds": seconds}
     figures["mean_count"] = np.mean([len(sample.annotation.counted_objects) for sample in samples])
+    if row == "bayesian":
+        figures |= evaluate_uncertainty(counter, samples)
     result = {"row": row, "seed": seed, "step_count": counter.info.provenance["step_count"]}
     print(json.dumps(result | {name: round(float(value), 3) for name, value in figures.items()}), flush=True)
 

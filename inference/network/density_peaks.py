@@ -62,8 +62,11 @@ def extract_peak_masses(density: Tensor, object_side: float) -> Tensor:
     gaussian = torch.exp(-(_make_distances(object_side, density.device) / (_SMOOTHING_SIGMA * side)).square() / 2)
     residual = density.detach().float().clamp(min=0)
     peak_masses = torch.zeros_like(residual)
+    # Of two equal heights in one window, only one may be a peak.
+    tie_breaker = torch.linspace(1, 1.01, residual[0].numel(), device=density.device).view_as(residual[0])
     for _ in range(_ROUND_COUNT):
-        heights = _filter_map(residual, gaussian) * (_dilate_map(peak_masses, max(int(_MIN_SPACING * side), 1)) == 0)
+        is_free = _dilate_map(peak_masses, max(math.ceil(_MIN_SPACING * side) - 1, 1)) == 0
+        heights = _filter_map(residual, gaussian) * is_free * tie_breaker
         masses = _filter_map(residual, window)
         is_peak = (heights == _dilate_map(heights, max(int(_ROUND_SPACING * side), 1))) & (heights > 0)
         is_peak &= masses > _MIN_MASS

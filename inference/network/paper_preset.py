@@ -74,7 +74,7 @@ def _make_density_decoder(width: int) -> nn.Sequential:
 
 
 class PaperHead(PrototypeHead):
-    def __init__(self, width: int, *, extracts_in_rounds: bool = True) -> None:
+    def __init__(self, width: int, *, extracts_in_rounds: bool) -> None:
         super().__init__(_LEVEL_WIDTHS, width, starts_from_appearance=False)
         self._extracts_in_rounds = extracts_in_rounds
         self.decoders = nn.ModuleList(_make_density_decoder(width) for _ in self.prototype_extractor.blocks)

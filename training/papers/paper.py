@@ -89,7 +89,8 @@ def train_mask(
         clip_size = min(tile_size, CLIP_INPUT_SIZE)
         tokens = encoder.encode_scene(resize_pixels(view.pixels, (clip_size, clip_size))).tokens
         positions = view.truth.centers[0].numpy() / tile_size
-        examples.append(replace(example, tokens=tokens, positions=positions[(np.abs(positions - 0.5) < 0.5).all(1)]))
+        is_inside = ((positions >= 0) & (positions < 1)).all(axis=1)
+        examples.append(replace(example, tokens=tokens, positions=positions[is_inside]))
         word_embeddings[sampler.images.index(view.image)] = example.word_embedding.cpu()
         report(Progress("encoding tiles", len(examples), tile_count))
     train_mask_projection(projection, examples * _MASK_EPOCH_COUNT, seed, report)
@@ -151,7 +152,7 @@ def _encode_views(backbone: MaskedBackbone, views: Sequence[View], words: Tensor
     tiles = encode_pixels(np.stack([view.pixels[None] for view in views]))
     exemplars = encode_pixels(np.stack([view.exemplar_crops for view in views]))
     return [
-        EncodedViews(features, view.truth, exemplar_features, torch.from_numpy(view.exemplar_sizes)[None])
+        EncodedViews(features, view.truth, exemplar_features, torch.from_numpy(view.exemplar_sizes).float()[None])
         for view, features, exemplar_features in zip(views, tiles, exemplars, strict=True)
     ]
 
@@ -159,7 +160,7 @@ def _encode_views(backbone: MaskedBackbone, views: Sequence[View], words: Tensor
 def _crop_features(rng: Generator, tile: EncodedViews, tile_size: int, crop_size: int) -> EncodedViews:
     high = np.full(2, tile_size - crop_size)
     start = select_window_start(rng, tile.truth.centers[0].numpy(), np.zeros(2), high, crop_size)
-    x, y = (np.round(start / VIEW_MULTIPLE).astype(int) * VIEW_MULTIPLE).tolist()
+    x, y = (round(coordinate / VIEW_MULTIPLE) * VIEW_MULTIPLE for coordinate in start.tolist())
     features = {}
     for name, level in tile.features.items():
         stride = tile_size // level.shape[2]

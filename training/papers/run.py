@@ -49,7 +49,8 @@ def train_paper_preset(
     """
     settings = PresetSettings.for_device(config.preset, device.type, step_count, max_minutes, seed)
     config = replace(config, working_side=config.working_side or settings.working_side)
-    images, labels = _select_images(samples, config), ()
+    images = _select_images(samples, config)
+    labels: tuple[str, ...] = ()
     if not config.needs_exemplars:
         image_side = statistics.median(math.prod(image.sample.annotation.image_size) ** 0.5 for image in images)
         object_side = statistics.median(image.object_side for image in images)

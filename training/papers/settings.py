@@ -46,4 +46,4 @@ class PresetSettings:
             return settings
         # CLIP takes about a second per tile on a CPU, so a short run affords few.
         tile_count = int(min(step_count / 40, 2 * (max_minutes or math.inf), 50)) + 1 if is_cpu else 100
-        return replace(settings, learning_rate=5e-4, replay_factor=24 if is_cpu else 6, mask_tile_count=tile_count)
+        return replace(settings, replay_factor=24 if is_cpu else 6, mask_tile_count=tile_count)

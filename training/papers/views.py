@@ -124,46 +124,51 @@ class ViewSampler:
         Augmentation is a random position, scale, flips, transposition and appearance. Without it, the window is one of
         a fixed grid. `zoom` is the factor on the working scale, by default a random one near 1.
         """
-        image, config = self.images[rng.choice(len(self.images), p=self._weights)], self._config
-        scale, flips = image.compute_scale(config), np.ones(2)
-        if config.use_augmentation:
+        image = self.images[rng.choice(len(self.images), p=self._weights)]
+        is_augmented = self._config.use_augmentation
+        flips, axes = np.ones(2), [0, 1]
+        if is_augmented:
             zoom = zoom or _MAX_SCALE_JITTER ** rng.triangular(-1, 0, 1)
-            flips = rng.choice([-1.0, 1.0], 2)
-        scale *= zoom or 1
-        image_size = scale * np.array(image.sample.annotation.image_size)
-        offset = image_size * (flips < 0)
-        centers = image.centers * scale * flips + offset
-        low = np.full(2, -config.tile_padding)
-        if config.use_augmentation:
-            start = select_window_start(rng, centers, low, np.maximum(image_size - low - size, low), size)
-        else:
-            start = low + size * rng.integers(np.ceil((image_size - low) / size))
+            flips, axes = rng.choice([-1.0, 1.0], 2), rng.permutation(2).tolist()
+        scale = image.compute_scale(self._config) * (zoom or 1)
+        linear: FloatArray = np.diag(scale * flips)[axes]
+        diagonal: FloatArray = linear @ image.sample.annotation.image_size
+        extent = np.sort([np.zeros(2), diagonal], axis=0)
+        centers: FloatArray = image.centers @ linear.T
+        start = self._select_start(rng, centers, extent, size)
         side = scale * image.object_side
-        centers = centers[(np.abs(centers - start - size / 2) < size / 2 + side).all(axis=1)]
-        axes = rng.permutation(2) if config.use_augmentation else np.arange(2)
-        arrays = (centers - start)[:, axes], np.array([-start, image_size - start])[:, axes], side
-        truth = Truth(*(torch.tensor(np.array(array), dtype=torch.float32)[None] for array in arrays))
+        distances: FloatArray = centers - start - size / 2
+        is_near = abs(distances).max(axis=1) < size / 2 + side
+        arrays = centers[is_near] - start, extent - start, side
+        truth = Truth(*(torch.tensor(array, dtype=torch.float32)[None] for array in arrays))
 
         boxes = np.zeros((0, 4))
-        if config.needs_exemplars:
+        if self._config.needs_exemplars:
             boxes = rng.choice(image.exemplar_boxes, _EXEMPLAR_COUNT, len(image.exemplar_boxes) < _EXEMPLAR_COUNT)
-        crop_starts = compute_box_centers(boxes) * scale * flips + offset - EXEMPLAR_CROP_SIZE / 2
-        windows = [self._crop_window(image, scale * flips, offset - start, size)]
-        windows += [self._crop_window(image, scale * flips, offset - xy, EXEMPLAR_CROP_SIZE) for xy in crop_starts]
-        if axes[0]:
-            windows = [np.asarray(cv2.transpose(window), np.uint8) for window in windows]
-        if config.use_augmentation and rng.random() < 0.5:
+        crop_starts: FloatArray = compute_box_centers(boxes) @ linear.T - EXEMPLAR_CROP_SIZE / 2
+        windows = [self._crop_window(image, linear, start, size)]
+        windows += [self._crop_window(image, linear, crop_start, EXEMPLAR_CROP_SIZE) for crop_start in crop_starts]
+        if is_augmented and rng.random() < 0.5:
             seed = rng.integers(1 << 32)
             windows = [jitter_appearance(window, np.random.default_rng(seed)) for window in windows]
-        sizes = (scale * (boxes[:, 2:] - boxes[:, :2]))[:, axes].clip(2, EXEMPLAR_CROP_SIZE)
-        return View(image, windows[0], truth, np.array(windows[1:], np.uint8), np.ascontiguousarray(sizes, np.float32))
+        sizes: FloatArray = (boxes[:, 2:] - boxes[:, :2]) @ abs(linear).T
+        return View(image, windows[0], truth, np.array(windows[1:], np.uint8), sizes.clip(2, EXEMPLAR_CROP_SIZE))
 
-    def _crop_window(self, image: LabelledImage, factors: FloatArray, offset: FloatArray, size: int) -> Pixels:
-        """Return the window in which the source position p lies at `factors` * p + `offset`."""
+    def _select_start(self, rng: Generator, centers: FloatArray, extent: FloatArray, size: int) -> FloatArray:
+        low: FloatArray = extent[0] - self._config.tile_padding
+        if not self._config.use_augmentation:
+            window_counts: FloatArray = -((low - extent[1]) // size)
+            return low + size * rng.integers(window_counts.astype(int))
+        high: FloatArray = extent[1] + self._config.tile_padding - size
+        return select_window_start(rng, centers, low, high.clip(low), size)
+
+    def _crop_window(self, image: LabelledImage, linear: FloatArray, start: FloatArray, size: int) -> Pixels:
+        """Return the window in which the source position p lies at `linear` @ p - `start`."""
         pixels = self._cache.get_or_compute(image, lambda: self._read_reduced_pixels(image))
-        factors = factors * image.sample.annotation.image_size / pixels.shape[1::-1]
-        transform = np.c_[np.diag(factors), offset + factors / 2 - 0.5]  # OpenCV's origin is a pixel's center.
-        return np.asarray(cv2.warpAffine(pixels, transform, (size, size)), np.uint8)
+        linear = linear * image.sample.annotation.image_size / pixels.shape[1::-1]
+        offset: FloatArray = linear.sum(axis=1) / 2 - start - 0.5  # OpenCV's origin is a pixel's center.
+        window = cv2.warpAffine(pixels, np.c_[linear, offset], (size, size))
+        return np.asarray(window, np.uint8)
 
     def _read_reduced_pixels(self, image: LabelledImage) -> Pixels:
         """Reduce the image to about the working scale, since warpAffine would alias."""
