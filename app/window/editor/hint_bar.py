@@ -96,7 +96,7 @@ class HintBar(QWidget):
     def _select_hint(self) -> str:
         session, sweep = self._session, self._sweep
         if session.record is None:
-            return "This directory has no images. Open another one with Ctrl+U."
+            return "This directory has no images. Open another one with Ctrl+U." if self.isEnabled() else "Working…"
         if session.read_only_reason:
             return "This image cannot be edited. Press D for the next one."
         if self._loader.is_blank:

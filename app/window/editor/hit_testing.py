@@ -70,7 +70,7 @@ def find_hit(session: EditorSession, point: Point, scale: float) -> Hit | None:
         if index < len(objects):
             table, row, selection = objects, index, Selection(rows=np.array([index]))
         elif index < len(objects) + len(negative_rows):
-            table, row = rejected, negative_rows[index - len(objects)]
+            table, row = rejected, int(negative_rows[index - len(objects)])
             selection = Selection(negative_rows=np.array([row]))
         else:
             assert session.proposal is not None

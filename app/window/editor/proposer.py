@@ -63,6 +63,11 @@ class Proposer(QObject):
         """Whether the last request failed or was cancelled, so that objects may be missing."""
         return self._is_result_pending and not self.is_running
 
+    def count_again(self) -> None:
+        """Replace the count, whose settings or training data have changed; if disabled, on the next request."""
+        self._session.forget_snapshots()
+        self.request_if_incomplete()
+
     def request_if_missing(self) -> None:
         if not self._session.has_current_count and not self.is_running:
             self.request_if_incomplete()
@@ -70,7 +75,7 @@ class Proposer(QObject):
     def _follow_model(self) -> None:
         """A model that is fine-tuned in the background must not move the points that the user is correcting."""
         if not (self._session.has_current_count and self._session.has_corrections):
-            self.request_if_incomplete()
+            self.count_again()
 
     def request_if_incomplete(self) -> None:
         if self._session.is_complete or self._session.annotation.status is Status.EXCLUDED:

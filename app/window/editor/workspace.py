@@ -110,6 +110,7 @@ class AnnotateWorkspace(QWidget):
         self.context.closing.connect(self._close)
         state.replaced.connect(self._leave_directory)
         state.opened.connect(self._list_records)
+        state.summaries_changed.connect(self._follow_other_images)
         self.files.image_renamed.connect(self.open_record)
         for signal in (state.project_changed, state.summaries_changed):
             signal.connect(self._load_project)
@@ -123,7 +124,7 @@ class AnnotateWorkspace(QWidget):
         self.labels.rewrite_ended.connect(self._resume_after_rewrite)
         self.image_list.search_field.left.connect(canvas.setFocus)
         self.side_panel.finish_button.clicked.connect(self.navigator.finish_image)
-        self.exemplars.pins_changed.connect(self._count_again)
+        self.exemplars.pins_changed.connect(self.proposer.count_again)
         self.proposer.result_received.connect(self.exemplars.show_result)
         self.proposer.state_changed.connect(self._show_notices)
         self.session.changed.connect(self._show_notices)
@@ -180,11 +181,12 @@ class AnnotateWorkspace(QWidget):
         settings = project.match, project.background_words, project.size_ranges, project.scale_line
         if settings != self._count_settings:
             self._count_settings = settings
-            self._count_again()
+            self.proposer.count_again()
 
-    def _count_again(self) -> None:
-        self.session.forget_snapshots()
-        self.proposer.request_if_incomplete()
+    def _follow_other_images(self, records: list[ImageRecord]) -> None:
+        """What a user checks in another workspace teaches the count here too."""
+        if not self._is_active and set(records) - {self.session.record}:
+            self.proposer.count_again()
 
     def _leave_directory(self) -> None:
         self.navigator.close_image()

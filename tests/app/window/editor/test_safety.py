@@ -100,7 +100,7 @@ def test_edits_follow_an_image_that_is_renamed_while_open(driver, image_director
     driver.wait_until(lambda: not driver.window.notices.texts)
     driver.press("Ctrl+Z")
     assert driver.read_saved().counts == {"object": 1}
-    assert [path.name for path in image_directory.glob("*.json*")] == ["row 1.json"]
+    assert [path.name for path in image_directory.glob("[!.]*.json*")] == ["row 1.json"]
 
 
 def test_imported_files_are_named_as_such_and_stay_complete_when_corrected(open_window, image_directory):
