@@ -35,10 +35,7 @@ class DirectoryModel:
         self.has_complete_images = bool(complete_images)
         if not images:
             return
-        parts = [image.examples for image in images]
-        examples = Examples.concatenate(
-            [replace(part, image_indices=np.full(len(part), index)) for index, part in enumerate(parts)]
-        ).restrict_labels(labels)
+        examples = Examples.concatenate([image.examples for image in images]).restrict_labels(labels)
         if not len(examples):
             return
         self._learner = Learner(examples, labels, DIRECTORY_PRIOR)

@@ -47,7 +47,7 @@ class Examples:
     image_indices: IntArray
 
     @classmethod
-    def from_candidates(cls, proposal: Proposal, rows: IntArray | slice, image_index: int = 0) -> Examples:
+    def from_candidates(cls, proposal: Proposal, rows: IntArray | slice) -> Examples:
         scores = proposal.scores[rows]
         typical_sides = np.array(proposal.object_sides)[proposal.label_indices[rows]]
         size_ratios: FloatArray = proposal.sides[rows].clip(1e-3) / typical_sides
@@ -59,12 +59,14 @@ class Examples:
             labels=np.full(len(scores), None),
             is_exemplar=np.zeros(len(scores), bool),
             weights=np.ones(len(scores)),
-            image_indices=np.full(len(scores), image_index),
+            image_indices=np.zeros(len(scores), int),
         )
 
     @classmethod
     def concatenate(cls, parts: Sequence[Examples]) -> Examples:
-        return cls(*(np.concatenate([getattr(part, column.name) for part in parts]) for column in fields(cls)))
+        """Each of `parts` holds one image's examples, and its position becomes their image index."""
+        merged = cls(*(np.concatenate([getattr(part, column.name) for part in parts]) for column in fields(cls)))
+        return replace(merged, image_indices=np.repeat(np.arange(len(parts)), list(map(len, parts))))
 
     def __len__(self) -> int:
         return len(self.logits)
@@ -100,9 +102,7 @@ class Examples:
         return replace(self[rows], weights=weights / weights.min())
 
 
-def collect_examples(
-    proposal: Proposal, annotation: Annotation, complete_labels: Collection[str] = (), image_index: int = 0
-) -> Examples:
+def collect_examples(proposal: Proposal, annotation: Annotation, complete_labels: Collection[str] = ()) -> Examples:
     """Return the candidates that `annotation` confirms or rejects, or omits in a checked area or a complete label."""
     confirmed = annotation.objects[annotation.objects.is_distinct]
     claimed = find_claimed_candidates(proposal, confirmed.append(annotation.rejected))
@@ -117,5 +117,5 @@ def collect_examples(
     is_exemplar[matched_rows] = confirmed.is_box[is_matched] & (not confirmed.is_box.all() or not complete_labels)
     is_decided[matched_rows[confirmed.is_unsure[is_matched]]] = False
     rows = np.flatnonzero(is_decided)
-    examples = Examples.from_candidates(proposal, rows, image_index)
+    examples = Examples.from_candidates(proposal, rows)
     return replace(examples, labels=labels[rows], is_exemplar=is_exemplar[rows])

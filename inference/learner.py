@@ -270,7 +270,8 @@ def _mask_worked_candidates(proposal: Proposal, annotation: Annotation) -> BoolA
         return np.zeros(len(proposal), bool)
     radii = _WORKED_RADIUS * np.array(proposal.object_sides)[proposal.label_indices]
     distances: FloatArray = np.asarray(build_point_tree(edits.centers).query(proposal.points)[0])
-    return distances < radii
+    is_worked: BoolArray = distances < radii
+    return is_worked
 
 
 def _shift_proposal(proposal: Proposal, shifts: FloatArray, label_indices: IntArray) -> Proposal:

@@ -13,6 +13,7 @@ from maskcount.annotation.proposal import Match, Proposal
 from maskcount.app import counting
 from maskcount.inference.count_settings import read_count_settings
 from maskcount.inference.pipeline import Pipeline
+from maskcount.inference.source_image import SourceImage
 
 SIDE = 20
 COLORS = {"red": (230, 30, 30), "pink": (240, 150, 170), "orange": (240, 140, 20), "blue": (40, 60, 230)}
@@ -33,6 +34,7 @@ class DiscCounter:
 
     def propose(self, image, exemplars, carried_exemplars=(), *, match=Match.KIND, **options):
         self.calls.append(SimpleNamespace(exemplars=exemplars, carried=carried_exemplars, options=options))
+        image = SourceImage(image) if isinstance(image, np.ndarray) else image
         labels_by_color = {}
         for exemplar in (*exemplars, *carried_exemplars):
             if not exemplar.is_negative:

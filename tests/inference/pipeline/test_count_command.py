@@ -3,8 +3,10 @@ import shutil
 from dataclasses import replace
 
 import pytest
+import tifffile
 
 import maskcount
+from maskcount.annotation import tiff
 from maskcount.annotation.checks import exclude_annotation
 from maskcount.annotation.dataset import get_image_record
 from maskcount.annotation.model import Status
@@ -185,3 +187,15 @@ def test_bad_inputs_get_one_line_each_and_the_batch_goes_on(run_maskcount, write
     causes = ["absent.png: no such", "broken.json: invalid JSON", "flat.json: exemplar", "outside.json: exemplar"]
     assert all(cause in line for cause, line in zip([*causes, "truncated.png: "], errors.splitlines(), strict=True))
     assert (status, row["image"], row["count"], read_files(tmp_path)) == (1, str(record.image_path), 6, files)
+
+
+def test_orthomosaic_is_counted_by_windows_and_gets_geojson(run_maskcount, write_boxed, tmp_path, monkeypatch):
+    record = write_boxed(tmp_path / "input" / "field.tif", red=30)
+    tifffile.imwrite(record.image_path, record.read_pixels(), tile=(128, 128))
+    record.image_path.with_suffix(".tfw").write_text("0.01\n0\n0\n-0.01\n500000\n4000000\n")
+    monkeypatch.setattr(tiff, "MAX_DECODED_TIFF_PIXELS", 1000)
+    assert isinstance(record.open_raster(), tiff.TiffImage)
+    status, [row], _ = run_maskcount("count", record.image_path, "--output-directory", tmp_path / "output")
+    features = json.loads((tmp_path / "output" / "field.geojson").read_text())["features"]
+    assert (status, row["count"], len(features)) == (0, 30, 30)
+    assert features[0]["properties"]["map_x"] == pytest.approx(500000.4, abs=0.01)

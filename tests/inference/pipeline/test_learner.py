@@ -76,9 +76,9 @@ def test_leaving_out_an_image_approximates_a_refit(make_kinds):
     proposal = make_kinds([0.5] * 12, [0] * 6 + [1] * 6)
     parts = [
         collect_examples(
-            proposal, Annotation(proposal.image_size, Objects.from_points(proposal.points[rows], "berry")), ["berry"], i
+            proposal, Annotation(proposal.image_size, Objects.from_points(proposal.points[rows], "berry")), ["berry"]
         )
-        for i, rows in enumerate([np.s_[:5], np.s_[:4], np.s_[3:]])
+        for rows in (np.s_[:5], np.s_[:4], np.s_[3:])
     ]
     learner = Learner(Examples.concatenate(parts), ("berry",), DIRECTORY_PRIOR)
     expected = Learner(Examples.concatenate(parts[:2]), ("berry",), DIRECTORY_PRIOR).correct_proposal(proposal).scores
