@@ -70,7 +70,10 @@ def plant_errors(
     planted = Objects.concatenate([objects[np.setdiff1d(np.arange(len(objects)), rows[[0, 2]])], added])
     positions = [deleted], [duplicate, duplicated], [targets[0], moved]
     errors = [PlantedError(record, kind, np.array(at), side / 2) for kind, at in zip(KINDS, positions, strict=True)]
-    return replace(annotation, objects=planted[generator.permutation(len(planted))]), errors
+    # The boxes keep their order, so that every seed shares one cached proposal.
+    order = generator.permutation(len(planted))
+    order = np.concatenate([np.flatnonzero(planted.is_box), order[~planted.is_box[order]]])
+    return replace(annotation, objects=planted[order]), errors
 
 
 def count_found_errors(errors: list[PlantedError], findings: list[Finding]) -> Counter[str]:

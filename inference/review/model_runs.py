@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
 
 from ...annotation.dataset import ImageRecord
 from ...annotation.errors import ExemplarError, FileError
 from ...annotation.index import ImageSummary
+from ...annotation.model import Annotation
+from ...annotation.proposal import Proposal
+from ..exemplar_selection import select_exemplar_boxes
 from ..pipeline import Pipeline
-from ..result import ImageResult
 from .comparison import Comparison, SkippedImage, compare_with_proposal
 from .findings import Finding
 from .proposal_checks import check_against_proposal
@@ -21,40 +24,48 @@ class ModelCheck:
     findings: list[Finding]
 
 
-def _count_complete_images(
-    pipeline: Pipeline, summaries: Iterable[ImageSummary]
-) -> Iterator[ImageResult | SkippedImage | FileError]:
+def _propose_objects(pipeline: Pipeline, record: ImageRecord) -> tuple[Annotation, Proposal | None]:
+    """Return the network's own output, to which the checks' weights are fitted. It never sees the image's points."""
+    annotation = record.read_annotation()
+    boxes = select_exemplar_boxes(annotation)
+    if len(boxes) and len(boxes.label_names) == len(annotation.counts):
+        return annotation, pipeline.propose(record, replace(annotation, objects=boxes))
+    result = pipeline.count(record, annotation, include_finished=True)  # It takes exemplars from other images.
+    return result.annotation, result.original
+
+
+def _map_proposals[T](
+    pipeline: Pipeline, summaries: Iterable[ImageSummary], function: Callable[[ImageRecord, Annotation, Proposal], T]
+) -> Iterator[T | SkippedImage | FileError]:
     for summary in summaries:
+        record = summary.record
         if not summary.completeness.is_complete:
-            yield SkippedImage(summary.record, summary.completeness.reason)
+            yield SkippedImage(record, summary.completeness.reason)
             continue
         try:
-            result = pipeline.count(summary.record, include_finished=True)
-            yield SkippedImage(summary.record, "it has no exemplars") if result.original is None else result
+            annotation, proposal = _propose_objects(pipeline, record)
         except ExemplarError as error:
-            yield FileError(summary.record.annotation_path, str(error))
+            yield FileError(record.annotation_path, str(error))
         except FileError as error:
             yield error
+        else:
+            yield (
+                SkippedImage(record, "it has no exemplars")
+                if proposal is None
+                else function(record, annotation, proposal)
+            )
 
 
 def check_with_model(
     pipeline: Pipeline, summaries: Iterable[ImageSummary]
 ) -> Iterator[ModelCheck | SkippedImage | FileError]:
-    """The model sees an image's exemplar boxes and what the other images teach, but not the points under test."""
-    for result in _count_complete_images(pipeline, summaries):
-        if isinstance(result, ImageResult):
-            assert result.record and result.held_out is not None
-            yield ModelCheck(result.record, check_against_proposal(result.record, result.annotation, result.held_out))
-        else:
-            yield result
+    def check_proposal(record: ImageRecord, annotation: Annotation, proposal: Proposal) -> ModelCheck:
+        return ModelCheck(record, check_against_proposal(record, annotation, proposal))
+
+    return _map_proposals(pipeline, summaries, check_proposal)
 
 
 def compare_with_model(
     pipeline: Pipeline, summaries: Iterable[ImageSummary], ignore_labels: bool = False
 ) -> Iterator[Comparison | SkippedImage | FileError]:
-    for result in _count_complete_images(pipeline, summaries):
-        if isinstance(result, ImageResult):
-            assert result.record and result.original is not None
-            yield compare_with_proposal(result.record, result.annotation, result.original, ignore_labels=ignore_labels)
-        else:
-            yield result
+    return _map_proposals(pipeline, summaries, partial(compare_with_proposal, ignore_labels=ignore_labels))
