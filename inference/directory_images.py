@@ -50,7 +50,11 @@ class AnnotatedImage:
 
     @cached_property
     def examples(self) -> Examples:
-        return collect_examples(self.proposal, self.annotation, self.complete_labels)
+        """Like exemplars, the corrections in a draft teach only labels: they would shift all scores one way."""
+        examples = collect_examples(self.proposal, self.annotation, self.complete_labels)
+        if examples.unbiased_share < 1:
+            return replace(examples, is_label_only=examples.is_label_only | ~examples.is_unbiased)
+        return examples
 
 
 class DirectoryImages:

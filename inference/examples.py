@@ -9,13 +9,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..annotation.model import Annotation
-from ..annotation.objects import BoolArray, FloatArray, IntArray
+from ..annotation.objects import BoolArray, FloatArray, IntArray, Origin
 from ..annotation.proposal import Proposal, find_claimed_candidates
 from ..annotation.regions import mask_included_points
 
 _MIN_SCORE = 1e-3
 # The sampling probability of a correctly scored example, relative to that of a wrongly scored one.
 _MIN_SAMPLING_RATIO = 0.2
+_ANSWER_TOLERANCE = 0.02
+# Not every answer can be recognized, so each unbiased decision vouches for this many others.
+_DECISIONS_PER_UNBIASED = 2
 
 
 def compute_logits(scores: FloatArray) -> FloatArray:
@@ -42,7 +45,10 @@ class Examples:
     proposed_labels: NDArray[np.object_]
     labels: NDArray[np.object_]
     """The confirmed label; None where the candidate is not an object."""
-    is_exemplar: BoolArray
+    is_label_only: BoolArray
+    """It says nothing about scores, as an exemplar does not, since the network has already seen it."""
+    is_unbiased: BoolArray
+    """The decision is known not to have been picked for its outcome, as a correction is."""
     weights: FloatArray
     image_indices: IntArray
 
@@ -57,7 +63,8 @@ class Examples:
             log_sizes=np.log(size_ratios).clip(-1.5, 1.5),
             proposed_labels=proposal.point_labels[rows],
             labels=np.full(len(scores), None),
-            is_exemplar=np.zeros(len(scores), bool),
+            is_label_only=np.zeros(len(scores), bool),
+            is_unbiased=np.zeros(len(scores), bool),
             weights=np.ones(len(scores)),
             image_indices=np.zeros(len(scores), int),
         )
@@ -77,6 +84,13 @@ class Examples:
     @property
     def is_object(self) -> BoolArray:
         return np.array([label is not None for label in self.labels.tolist()], bool)
+
+    @property
+    def unbiased_share(self) -> float:
+        """The estimated share of the decisions on scores that are answers or lie in checked areas."""
+        unbiased_count = int((self.is_unbiased & ~self.is_label_only).sum())
+        other_count = int((~self.is_unbiased & ~self.is_label_only).sum())
+        return min(_DECISIONS_PER_UNBIASED * unbiased_count / other_count, 1.0) if other_count else 1.0
 
     def restrict_labels(self, labels: Collection[str]) -> Examples:
         """Return the examples that concern `labels`. An object of another label becomes a negative."""
@@ -108,14 +122,21 @@ def collect_examples(proposal: Proposal, annotation: Annotation, complete_labels
     claimed = find_claimed_candidates(proposal, confirmed.append(annotation.rejected))
     is_decided = annotation.mask_checked_points(proposal.points, proposal.point_labels)
     is_decided |= np.array([label in complete_labels for label in proposal.labels])[proposal.label_indices]
+    is_unbiased = is_decided.copy()
     is_decided[claimed[claimed >= 0]] = True
     is_decided &= mask_included_points(proposal.points, annotation.regions)
-    labels, is_exemplar = np.full(len(proposal), None), np.zeros(len(proposal), bool)
+    labels, is_label_only = np.full(len(proposal), None), np.zeros(len(proposal), bool)
     is_matched = claimed[: len(confirmed)] >= 0
     matched_rows = claimed[: len(confirmed)][is_matched]
     labels[matched_rows] = confirmed.labels[is_matched]
-    is_exemplar[matched_rows] = confirmed.is_box[is_matched] & (not confirmed.is_box.all() or not complete_labels)
+    is_label_only[matched_rows] = confirmed.is_box[is_matched] & (not confirmed.is_box.all() or not complete_labels)
     is_decided[matched_rows[confirmed.is_unsure[is_matched]]] = False
+    # Only an answer rejects a hidden candidate, or puts a user's point exactly on a candidate.
+    rejected_rows = claimed[len(confirmed) :][claimed[len(confirmed) :] >= 0]
+    is_unbiased[rejected_rows] |= proposal.scores[rejected_rows] < proposal.threshold
+    offsets: FloatArray = proposal.points[matched_rows] - confirmed.centers[is_matched]
+    is_exact: BoolArray = np.abs(offsets).max(axis=1) < _ANSWER_TOLERANCE
+    is_unbiased[matched_rows] |= is_exact & (confirmed.origins[is_matched] == Origin.USER)
     rows = np.flatnonzero(is_decided)
     examples = Examples.from_candidates(proposal, rows)
-    return replace(examples, labels=labels[rows], is_exemplar=is_exemplar[rows])
+    return replace(examples, labels=labels[rows], is_label_only=is_label_only[rows], is_unbiased=is_unbiased[rows])

@@ -81,7 +81,7 @@ def rank_exemplars(descriptors: FloatArray, examples: Examples, label: str) -> l
     Each step adds the exemplar that most raises the mean similarity of the objects in `examples` to the set, less
     half that of the other candidates.
     """
-    examples = examples[~examples.is_exemplar].subsample(_MAX_RANKED_EXAMPLE_COUNT)
+    examples = examples[~examples.is_label_only].subsample(_MAX_RANKED_EXAMPLE_COUNT)
     is_object = examples.labels == label
     if not is_object.any() or not len(descriptors):
         return list(range(len(descriptors)))

@@ -13,7 +13,7 @@ import numpy as np
 
 from ..annotation.model import Annotation
 from ..annotation.objects import BoolArray, FloatArray, IntArray, Origin, build_point_tree
-from ..annotation.proposal import Proposal, find_claimed_candidates, mask_open_candidates
+from ..annotation.proposal import Proposal, mask_open_candidates
 from .descriptors import COLOR_WIDTH
 from .examples import Examples, collect_examples, compute_logits, compute_probabilities
 
@@ -28,11 +28,6 @@ _SHARPNESSES = (1.0, 0.3)
 _MIN_SPREADS = (0.05, 0.003)
 # No point is added within this many object sides of an edit.
 _WORKED_RADIUS = 1.0
-# A wrongly added point is easily saved unnoticed, so adding one takes more evidence than hiding one.
-_ADDITION_MARGIN_FACTOR = 2
-_ANSWER_TOLERANCE = 0.02
-# Each decision that is known to be an answer accounts for this many corrections as answers too.
-_CORRECTIONS_PER_ANSWER = 2
 
 _LABEL_NOISE_VARIANCE = 0.4
 _MAX_LABEL_EXAMPLE_COUNT = 300
@@ -186,8 +181,7 @@ class Learner:
         if not len(examples):
             return
         kernel = AppearanceKernel(examples.descriptors if descriptors is None else descriptors)
-        # The network has already seen the exemplars, so their scores say nothing about other candidates.
-        if len(scored := examples[~examples.is_exemplar].subsample(prior.max_example_count)):
+        if len(scored := examples[~examples.is_label_only].subsample(prior.max_example_count)):
             self._score_model = _ScoreModel(scored, prior, kernel)
         objects = examples[examples.is_object]
         if len(labels) > 1 and (objects.labels != objects.proposed_labels).any():
@@ -227,13 +221,14 @@ def _iterate_chunks(proposal: Proposal) -> Iterator[tuple[slice, Examples]]:
 def apply_decisions(proposal: Proposal, annotation: Annotation) -> Proposal:
     """Return `proposal` with the scores and labels that the decisions in its own image, `annotation`, imply."""
     examples = collect_examples(proposal, annotation)
-    if examples.is_exemplar.all() and (examples.labels == examples.proposed_labels).all():
+    if examples.is_label_only.all() and (examples.labels == examples.proposed_labels).all():
         return proposal
     shifts, label_indices = Learner(examples, proposal.labels, IMAGE_PRIOR, proposal.descriptors).predict(proposal)
     is_shown = proposal.scores >= proposal.threshold
     margin = _estimate_selection_margin(proposal, annotation, examples, shifts)
     shifts[is_shown] -= shifts[is_shown].clip(-margin, 0)
-    shifts[~is_shown] -= shifts[~is_shown].clip(0, _ADDITION_MARGIN_FACTOR * margin)
+    # Clicks on misses are all positive, and would lift every similar candidate over the threshold.
+    shifts[~is_shown & (shifts > 0)] *= examples.unbiased_share
     is_capped = _mask_worked_candidates(proposal, annotation) & ~is_shown
     shifts[is_capped] = shifts[is_capped].clip(max=0)
     return _shift_proposal(proposal, shifts, label_indices)
@@ -242,20 +237,13 @@ def apply_decisions(proposal: Proposal, annotation: Annotation) -> Proposal:
 def _estimate_selection_margin(
     proposal: Proposal, annotation: Annotation, examples: Examples, shifts: FloatArray
 ) -> float:
-    """Return the log odds in favor of a candidate's present state that follow from its being left uncorrected.
+    """Return the log odds in favor of a shown candidate that follow from its not being deleted.
 
     Answers and checked cells are unbiased samples, but a user who corrects picks only errors. If that user has fixed
     the share q of all errors, the odds that an untouched candidate is an error fall by the factor 1 - q.
     """
-    examples = examples[~examples.is_exemplar]
-    is_correction = examples.is_object != (compute_probabilities(examples.logits) >= proposal.threshold)
-    # A click never hits a candidate exactly, so such a point is an answer. So is a decision that corrects nothing.
-    points = annotation.objects[~annotation.objects.is_box & (annotation.objects.origins == Origin.USER)]
-    distances: FloatArray = np.asarray(proposal.point_tree.query(points.centers)[0])
-    exact_count = int((distances < _ANSWER_TOLERANCE).sum())
-    missed_count = int((find_claimed_candidates(proposal, points) < 0).sum())
-    unbiased_count = max(int((~is_correction).sum()), exact_count)
-    selected_count = max(int(is_correction.sum()) + missed_count - _CORRECTIONS_PER_ANSWER * unbiased_count, 0)
+    deletion_count = int((~examples.is_object & ~examples.is_unbiased).sum())
+    selected_count = deletion_count * (1 - examples.unbiased_share)
     errors: FloatArray = compute_probabilities(compute_logits(proposal.scores) + shifts) - (
         proposal.scores >= proposal.threshold
     )

@@ -11,6 +11,7 @@ from maskcount.annotation.model import Annotation, Status
 from maskcount.annotation.objects import Objects, make_square_boxes
 from maskcount.annotation.proposal import Match, Proposal
 from maskcount.app import counting
+from maskcount.inference.config import ModelConfig
 from maskcount.inference.count_settings import read_count_settings
 from maskcount.inference.pipeline import Pipeline
 from maskcount.inference.source_image import SourceImage
@@ -27,6 +28,7 @@ def get_color_name(pixel):
 
 class DiscCounter:
     model_path, seed, exemplars, background_words = None, 0, (), ()
+    config = ModelConfig()
     info = SimpleNamespace(provenance={})
 
     def __init__(self):

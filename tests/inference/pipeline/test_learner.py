@@ -39,14 +39,14 @@ def test_deleting_lowers_only_similar_candidates(make_kinds):
     assert corrected.scores[10:].min() > corrected.scores[3:10].max() + 0.1
 
 
-def test_adding_raises_only_similar_candidates(make_kinds):
+def test_answers_raise_only_similar_candidates(make_kinds):
     proposal = make_kinds([0.25] * 10 + [0.1] * 10, [0] * 10 + [1] * 10)
-    annotation = Annotation(proposal.image_size, Objects.from_points(proposal.points[:3] + 2, "berry"))
+    annotation = Annotation(proposal.image_size, Objects.from_points(proposal.points[:3], "berry"))
     assert mask_shown(apply_decisions(proposal, annotation))[3:].tolist() == [True] * 7 + [False] * 10
 
 
 def test_clicking_every_miss_adds_no_point(make_proposal):
-    proposal = make_proposal([0.9] * 9 + [0.2] * 14 + [0.1] * 2)
+    proposal = make_proposal([0.9] * 9 + [0.2] * 14 + [0.3] * 40)
     annotation = Annotation(proposal.image_size, Objects.from_points(proposal.points[9:23] + 2, "berry"))
     assert accept_candidates(annotation, apply_decisions(proposal, annotation)).counts == {"berry": 23}
 

@@ -70,6 +70,17 @@ def test_rejections_in_a_draft_teach_other_images(create_disc_pipeline, write_di
     assert pipeline.count(record).count == 5
 
 
+def test_corrections_in_a_draft_do_not_shift_other_images(create_disc_pipeline, write_discs, tmp_path):
+    draft, centers = write_discs(tmp_path / "a.png", {"red": "berry"}, Status.DRAFT, point_count=0, red=30, pink=30)
+    annotation = draft.read_annotation()
+    objects = annotation.objects.append(Objects.from_points(centers["pink"][:6] + 1, "berry"))
+    draft.write_annotation(
+        replace(annotation, objects=objects, rejected=Objects.from_points(centers["red"][3:9], "berry"))
+    )
+    result = create_disc_pipeline(tmp_path).count(write_discs(tmp_path / "b.png", red=9, pink=5)[0])
+    np.testing.assert_allclose(result.proposal.scores, result.original.scores)
+
+
 def test_result_does_not_depend_on_whether_its_own_draft_is_saved(create_disc_pipeline, write_discs, tmp_path):
     write_discs(tmp_path / "a.png", BERRIES, **SCENE)
     record, centers = write_discs(tmp_path / "b.png", **SCENE)
