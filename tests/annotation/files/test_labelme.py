@@ -142,7 +142,7 @@ def test_other_tools_example_files_lose_nothing(shared_directory, tmp_path, labe
 
 
 def test_labels_that_look_the_same_are_one_label(record, write_labelme):
-    labels = ["poire é", " poire é ", "poire\xa0é", "poire e\u0301", "ＰOIRE É"]
+    labels = ["poire é", " poire é ", "poire\xa0é", "poire e\u0301", "\uff30OIRE É"]
     write_labelme(record.annotation_path, [POINT | {"label": label} for label in labels])
     assert record.read_annotation().counts == {"poire é": 5}
     assert [restore_originals(shape)["label"] for shape in save_again(record)["shapes"]] == labels
