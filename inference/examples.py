@@ -19,6 +19,7 @@ _MIN_SAMPLING_RATIO = 0.2
 _ANSWER_TOLERANCE = 0.02
 # Not every answer can be recognized, so each unbiased decision vouches for this many others.
 _DECISIONS_PER_UNBIASED = 2
+_MIN_UNBIASED_SHARE = 0.5
 
 
 def compute_logits(scores: FloatArray) -> FloatArray:
@@ -90,7 +91,11 @@ class Examples:
         """The estimated share of the decisions on scores that are answers or lie in checked areas."""
         unbiased_count = int((self.is_unbiased & ~self.is_label_only).sum())
         other_count = int((~self.is_unbiased & ~self.is_label_only).sum())
-        return min(_DECISIONS_PER_UNBIASED * unbiased_count / other_count, 1.0) if other_count else 1.0
+        if not other_count:
+            return 1.0
+        # One such decision among many corrections is a coincidence, or a "not this" box.
+        share = _DECISIONS_PER_UNBIASED * (unbiased_count - 1) / other_count
+        return min(share, 1.0) if share >= _MIN_UNBIASED_SHARE else 0.0
 
     def restrict_labels(self, labels: Collection[str]) -> Examples:
         """Return the examples that concern `labels`. An object of another label becomes a negative."""

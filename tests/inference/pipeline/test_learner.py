@@ -47,7 +47,9 @@ def test_answers_raise_only_similar_candidates(make_kinds):
 
 def test_clicking_every_miss_adds_no_point(make_proposal):
     proposal = make_proposal([0.9] * 9 + [0.2] * 14 + [0.3] * 40)
-    annotation = Annotation(proposal.image_size, Objects.from_points(proposal.points[9:23] + 2, "berry"))
+    clicks = proposal.points[9:23] + 2
+    clicks[0] = proposal.points[9]
+    annotation = Annotation(proposal.image_size, Objects.from_points(clicks, "berry"))
     assert accept_candidates(annotation, apply_decisions(proposal, annotation)).counts == {"berry": 23}
 
 
