@@ -50,6 +50,7 @@ ROWS = {
 """Row name -> settings. The name's first word is the paper."""
 OVERFIT_IMAGE_COUNT = 5
 DRAW_COUNT = 30
+TIMED_IMAGE_COUNT = 3
 
 
 def load_overfit_samples(directory):
@@ -153,6 +154,21 @@ def evaluate_uncertainty(counter, samples):
     return {name: np.mean(values) for name, values in outcomes.items()}
 
 
+def compare_speed(counter, samples):
+    """Return the median CPU seconds per image of `counter` and of the shipped model, after one image of warm-up."""
+    figures = {}
+    for name, model in [("cpu_seconds", counter), ("default_cpu_seconds", Counter(device=counter.device.type))]:
+        durations = []
+        for sample in samples[: 1 + TIMED_IMAGE_COUNT]:
+            pixels, objects = sample.read_pixels(), sample.annotation.counted_objects
+            exemplars = crop_boxes(pixels, objects[objects.is_box][:3]) if model.needs_exemplars else ()
+            start_time = time.process_time()
+            model.propose(pixels, exemplars)
+            durations.append(time.process_time() - start_time)
+        figures[name] = np.median(durations[1:])
+    return figures
+
+
 def run_row(row, seed, arguments):
     training_directory, evaluation_directory = getattr(arguments, row.partition("-")[0])
     start_time = time.monotonic()
@@ -166,6 +182,8 @@ def run_row(row, seed, arguments):
     figures["mean_count"] = np.mean([len(sample.annotation.counted_objects) for sample in samples])
     if row == "bayesian":
         figures |= evaluate_uncertainty(counter, samples)
+        if counter.device.type == "cpu":
+            figures |= compare_speed(counter, samples)
     result = {"row": row, "seed": seed, "step_count": counter.info.provenance["step_count"]}
     print(json.dumps(result | {name: round(float(value), 3) for name, value in figures.items()}), flush=True)
 

@@ -158,7 +158,8 @@ class ViewSampler:
         low: FloatArray = extent[0] - self._config.tile_padding
         if not self._config.use_augmentation:
             window_counts: FloatArray = -((low - extent[1]) // size)
-            return low + size * rng.integers(window_counts.astype(int))
+            offset: FloatArray = size * rng.integers(window_counts.astype(int)).astype(float)
+            return low + offset
         high: FloatArray = extent[1] + self._config.tile_padding - size
         return select_window_start(rng, centers, low, high.clip(low), size)
 
