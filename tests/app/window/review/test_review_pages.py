@@ -205,7 +205,7 @@ def test_qualified_annotator_receives_images(workspace, directory, tmp_path, fak
     [test_directory] = tmp_path.glob("qualification-li-*")
     find_image_records(test_directory)[0].write_annotation(fakes.create_annotation())
     panel.grade_test(test_directory)
-    wait_until(workspace.compare_page.isVisible)
+    wait_until(lambda: workspace.compare_page.isVisible() and panel.results_table.rows)
     assert [row.is_passed for row in panel.results_table.rows] == [True]
     panel.distribute_button.click()
     assert read_project(directory).assignments == {"b.png": "li"}
