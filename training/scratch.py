@@ -5,12 +5,13 @@ from __future__ import annotations
 import hashlib
 import json
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 
 import torch
+from torch import nn
 
 from ..annotation.errors import FileError, MaskCountError
 from ..annotation.storage import get_cache_directory
@@ -125,8 +126,13 @@ def get_work_directory(samples: Sequence[Sample], request: TrainingRequest, devi
     return get_cache_directory() / "training" / hashlib.sha256(description.encode()).hexdigest()[:16]
 
 
-def create_network(config: ModelConfig, seed: int, model_path: Path | None) -> CountingNetwork:
-    """Return a network of the default preset. The parts that `model_path` lacks start without any effect."""
+def create_network(
+    config: ModelConfig, seed: int, model_path: Path | None, *, freezes_start: bool = False
+) -> CountingNetwork:
+    """Return a network of the default preset. The parts that `model_path` lacks start without any effect.
+
+    If there are such parts, `freezes_start` makes them the only ones to be trained.
+    """
     torch.manual_seed(seed)
     network = CountingNetwork(config)
     if model_path is None:
@@ -134,9 +140,12 @@ def create_network(config: ModelConfig, seed: int, model_path: Path | None) -> C
         network.backbone.resnet.load_pretrained(fetch_pretrained_file(RESNET18))
     else:
         try:
-            network.load_state_dict(load_model(model_path)[0].state_dict(), strict=False)
+            added_names = network.load_state_dict(load_model(model_path)[0].state_dict(), strict=False).missing_keys
         except RuntimeError as error:
             raise FileError(model_path, "its layers have other sizes than the settings call for") from error
+        if freezes_start and added_names:
+            for name, parameter in network.named_parameters():
+                parameter.requires_grad_(name in added_names)
     use_channels_last(network)
     return network
 
@@ -157,7 +166,9 @@ def train_default_preset(
             config, adapter_rank=read_model_info(request.model_path).config.adapter_rank if request.model_path else 0
         )
     with run_first_rank_first(), use_all_cores():
-        network = create_network(config, settings.seed, request.model_path).to(device)
+        # A CPU sees so few views that they would make the starting model's detections worse.
+        network = create_network(config, settings.seed, request.model_path, freezes_start=settings.replays_features)
+        network.to(device)
         sampler = prepare_sampler(network.mask_projection, samples, config, settings, directory, report)
     step_count = train_network(network, sampler, config, settings, directory / "checkpoint.pt", report)
     provenance = asdict(settings) | {"step_count": step_count}
@@ -186,10 +197,15 @@ def train_network(
         checkpoint_path=checkpoint_path,
         is_distributed=get_world_size() > 1,
     )
-    rates = [(network.head.parameters(), settings.head_learning_rate)]
+    head_parameters = [parameter for parameter in network.head.parameters() if parameter.requires_grad]
+    rates: list[tuple[Iterable[nn.Parameter], float]] = [(head_parameters, settings.head_learning_rate)]
     if settings.replays_features:
         load_batches = partial(load_replayed_batches, sampler, network.backbone, settings.batch_size, settings.seed)
-        return run_optimization(DefaultObjective(network.head, config).train(), rates, load_batches)
+        objective = DefaultObjective(network.head, config).eval()
+        for module in objective.modules():  # A frozen part keeps its batch statistics.
+            if {parameter.requires_grad for parameter in module.parameters()} == {True}:
+                module.train()
+        return run_optimization(objective, rates, load_batches)
     for name, module in network.backbone.named_children():
         rates.append(
             (module.parameters(), settings.adapter_learning_rate if name == "dino" else settings.resnet_learning_rate)

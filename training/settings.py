@@ -23,7 +23,7 @@ class TrainingSettings:
     appearance_labels: tuple[str, ...] = ()
     """Labels that mark only the objects of one appearance, such as ripe berries among unlabelled unripe ones."""
     generated_fraction: float = 0.5
-    head_learning_rate: float = 1e-3
+    head_learning_rate: float = 2e-3
     adapter_learning_rate: float = 3e-4
     resnet_learning_rate: float = 1.5e-4
     weight_decay: float = 0.05
