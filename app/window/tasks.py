@@ -1,12 +1,14 @@
-"""Functions that run in a thread and deliver their results in the main thread."""
+"""Work that the window defers, to a thread or to a timer, and its one shutdown."""
 
 import threading
 import time
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
+from weakref import WeakSet
 
-from PySide6.QtCore import QObject, Qt, Signal
+from PySide6.QtCore import QObject, Qt, QTimer, Signal
+from shiboken6 import isValid
 
 from ...annotation.errors import MaskCountError, OperationCancelledError
 
@@ -17,6 +19,15 @@ type ErrorCallback = Callable[[str], object]
 _DELIVERY_INTERVAL_SECONDS = 0.1
 
 _open_tasks: set[BackgroundTask] = set()
+_open_timers: WeakSet[WindowTimer] = WeakSet()
+
+
+class WindowTimer(QTimer):
+    """A timer that never fires after the shutdown. Its parent may outlive the widgets that its slot uses."""
+
+    def __init__(self, parent: QObject, *, interval: int, is_single_shot: bool = False) -> None:
+        super().__init__(parent, singleShot=is_single_shot, interval=interval)
+        _open_timers.add(self)
 
 
 class BackgroundTask(QObject):
@@ -150,6 +161,8 @@ class BackgroundTask(QObject):
 
 
 def shut_down_tasks() -> None:
-    """End every BackgroundTask of the process."""
+    """End every BackgroundTask and WindowTimer of the process."""
+    for timer in filter(isValid, list(_open_timers)):
+        timer.blockSignals(True)
     for task in list(_open_tasks):
         task.shut_down()

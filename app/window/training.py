@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from PySide6.QtCore import QObject, QProcess, QTimer, Signal
+from PySide6.QtCore import QObject, QProcess, Signal
 
 from ...annotation.dataset import ImageRecord
 from ...annotation.errors import FileError
@@ -22,6 +22,7 @@ from ...inference.model_info import read_model_info
 from ...training.schedule import is_fine_tuning_due, record_fine_tuning
 from . import library
 from .context import WindowContext
+from .tasks import WindowTimer
 
 TRAIN_COMMAND = (sys.executable, "-P", "-m", "maskcount", "train")
 _AUTOMATIC_SETTING = "model/improves_automatically"
@@ -126,7 +127,7 @@ class Trainer(QObject):
         self.outcome = ""
         """What the last run changed, in sentences."""
         self._finished_count: int | None = None
-        self._timer = QTimer(self, singleShot=True, interval=AUTOMATIC_DELAY_MILLISECONDS)
+        self._timer = WindowTimer(self, is_single_shot=True, interval=AUTOMATIC_DELAY_MILLISECONDS)
         self._timer.timeout.connect(self._start_if_due)
         self._state.replaced.connect(self._forget_directory)
         self._state.scan_finished.connect(self._update_finished_count)

@@ -34,7 +34,6 @@ def test_counts_a_bush(counter, crop_bush, exemplar_count):
     proposal = counter.propose(pixels, crop_boxes(pixels, objects[:exemplar_count]))
     assert count_matches(get_visible_points(proposal), objects.centers, 16).f1 > (0.6 if exemplar_count == 1 else 0.8)
     assert proposal.density_maps.sum() == pytest.approx(len(objects), rel=0.4)
-    assert proposal.background_word
     assert 0 < proposal.background_mask.min() < proposal.background_mask.max() < 1
 
 

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from PySide6.QtCore import QObject, QTimer, Signal
+from PySide6.QtCore import QObject, Signal
 
 from ....annotation.dataset import ImageRecord
 from ....annotation.history import StepResult
@@ -19,7 +19,7 @@ from ....inference.survey.settings import SURVEY_SECTION, SurveySettings
 from ....inference.survey.snapshot import SurveySnapshot
 from ...reports.messages import describe_time_left, format_quantity
 from ..context import WindowContext
-from ..tasks import BackgroundTask
+from ..tasks import BackgroundTask, WindowTimer
 from ..worker.client import WorkerRequest
 
 _PUBLISH_INTERVAL_MILLISECONDS = 400
@@ -50,9 +50,9 @@ class SurveySession(QObject):
         self._request: WorkerRequest | None = None
         self._task = BackgroundTask("counts")
         self._summary_task = BackgroundTask("counts-summary")
-        self._reload_timer = QTimer(self, singleShot=True, interval=0)
+        self._reload_timer = WindowTimer(self, is_single_shot=True, interval=0)
         self._reload_timer.timeout.connect(self._reload)
-        self._publish_timer = QTimer(self, singleShot=True, interval=_PUBLISH_INTERVAL_MILLISECONDS)
+        self._publish_timer = WindowTimer(self, is_single_shot=True, interval=_PUBLISH_INTERVAL_MILLISECONDS)
         self._publish_timer.timeout.connect(self._publish)
         self._state.replaced.connect(self._reset)
         for signal in (self._state.project_changed, self._state.model_changed, self._state.summaries_changed):

@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Any, override
 
-from PySide6.QtCore import QRect, QSize, Qt, QTimer
+from PySide6.QtCore import QRect, QSize, Qt
 from PySide6.QtGui import QImage, QPainter
 from PySide6.QtWidgets import QCheckBox, QSpinBox, QStyleOptionViewItem, QWidget
 
@@ -11,6 +11,7 @@ from ....annotation.formats.options import MIN_TILE_SIZE, SPLIT_NAMES, ExportFor
 from ....annotation.formats.preview import CROP_SIDE, ExportPreview, LabelTotal, PreviewCrop
 from ...exporting import export_dataset, preview_export
 from ..context import WindowContext
+from ..tasks import WindowTimer
 from ..widgets.controls import create_combo_box
 from ..widgets.grid import ItemGrid
 from ..widgets.layout import create_row
@@ -44,7 +45,7 @@ class ExportDialog(TransferDialog):
     def __init__(self, context: WindowContext, parent: QWidget | None) -> None:
         super().__init__(context, parent, "Export", _FORMATS)
         self._fitter = WorkerBoxFitter(context.worker, self.task.is_cancelled)
-        self._preview_timer = QTimer(self, singleShot=True, interval=_PREVIEW_DELAY_MILLISECONDS)
+        self._preview_timer = WindowTimer(self, is_single_shot=True, interval=_PREVIEW_DELAY_MILLISECONDS)
         self.source_field = PathField()
         self.source_field.edit.setText(str(context.directory_state.path or ""))
         self.output_field = PathField("A new or empty directory")

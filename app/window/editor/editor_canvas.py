@@ -3,7 +3,7 @@
 from typing import override
 
 import numpy as np
-from PySide6.QtCore import QEvent, QPointF, QRect, QRectF, Qt, QTimer, Signal
+from PySide6.QtCore import QEvent, QPointF, QRect, QRectF, Qt, Signal
 from PySide6.QtGui import QFocusEvent, QHideEvent, QKeyEvent, QMouseEvent, QPainter, QPen, QRegion
 
 from ....annotation import edits
@@ -12,6 +12,7 @@ from ....annotation.objects import Objects
 from ..canvas.image_canvas import DRAG_THRESHOLD, ImageCanvas
 from ..canvas.markers import OUTLINE_COLOR, Layer, MarkerLayer, MarkerShape, compute_bounding_rect
 from ..canvas.viewport import Box, Point
+from ..tasks import WindowTimer
 from . import decorations, scene
 from .hit_testing import Hit, find_hit
 from .region_tool import VERTEX_RADIUS, RegionTool
@@ -48,7 +49,7 @@ class EditorCanvas(ImageCanvas):
         self.legends: list[decorations.Legend] = []
         self._decorated: object = None
         self._layer_groups: dict[str, dict[str, Layer]] = {"annotation": {}, "flash": {}, "selection": {}, "hover": {}}
-        self._flash_timer = QTimer(self, singleShot=True, interval=_FLASH_MILLISECONDS)
+        self._flash_timer = WindowTimer(self, is_single_shot=True, interval=_FLASH_MILLISECONDS)
         self._flash_timer.timeout.connect(lambda: self._set_layer_group("flash", {}))
         self.setMouseTracking(True)
         self.setCursor(Qt.CursorShape.CrossCursor)

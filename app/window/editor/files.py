@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from PySide6.QtCore import QObject, QTimer, Signal
+from PySide6.QtCore import QObject, Signal
 
 from ....annotation.cache import LruCache
 from ....annotation.dataset import ImageRecord, find_image_records
@@ -19,7 +19,7 @@ from ....annotation.model import Annotation, Status
 from ....annotation.recovery import write_conflict_copy
 from ....annotation.signatures import get_file_signature
 from ..directory import DirectoryState
-from ..tasks import BackgroundTask
+from ..tasks import BackgroundTask, WindowTimer
 from .session import EditorSession
 
 POLL_INTERVAL_MILLISECONDS = 1000
@@ -67,7 +67,7 @@ class FileController(QObject):
         self._has_own_edits = False
         self._editing_seconds = 0.0
         self._start_time: float | None = None
-        self._poll_timer = QTimer(self, interval=POLL_INTERVAL_MILLISECONDS)
+        self._poll_timer = WindowTimer(self, interval=POLL_INTERVAL_MILLISECONDS)
         self._poll_timer.timeout.connect(self._poll_file)
         session.edited.connect(self._save_annotation)
         state.annotation_replaced.connect(self.reload_annotation)

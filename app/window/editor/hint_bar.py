@@ -1,11 +1,11 @@
 """The line above the canvas that names the next step and shows the progress of a proposal."""
 
-from PySide6.QtCore import QTimer
 from PySide6.QtWidgets import QProgressBar, QSizePolicy, QWidget
 
 from ....annotation.model import Status
 from ....annotation.objects import DEFAULT_LABEL
 from ....annotation.proposal import EXEMPLAR_COUNT
+from ..tasks import WindowTimer
 from ..theme import create_label, create_tool_button
 from ..widgets.layout import create_row
 from .exemplars import ExemplarController
@@ -55,7 +55,7 @@ class HintBar(QWidget):
         self.setFixedHeight(self.fontMetrics().height() + 16)
         self.setLayout(create_row(8, self.label, self.progress_bar, self.cancel_button, stretched=self.label))
         self._message = ""
-        self._message_timer = QTimer(self, singleShot=True, interval=_MESSAGE_MILLISECONDS)
+        self._message_timer = WindowTimer(self, is_single_shot=True, interval=_MESSAGE_MILLISECONDS)
         self._message_timer.timeout.connect(self._clear_message)
         for signal in (
             session.changed,

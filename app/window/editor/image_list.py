@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, override
 
-from PySide6.QtCore import QEvent, QPoint, QPointF, QRect, QRectF, QSize, Qt, QTimer, Signal
+from PySide6.QtCore import QEvent, QPoint, QPointF, QRect, QRectF, QSize, Qt, Signal
 from PySide6.QtGui import QColor, QKeyEvent, QPainter
 from PySide6.QtWidgets import QComboBox, QLineEdit, QListView, QStyle, QStyleOptionViewItem, QWidget
 
@@ -15,6 +15,7 @@ from ....annotation.model import Status, get_user_name
 from ....annotation.project import Completeness
 from ....inference.uncertainty import estimate_expected_errors
 from ..context import WindowContext
+from ..tasks import WindowTimer
 from ..theme import STATUS_COLORS, STATUS_TITLES, create_label
 from ..widgets.controls import create_combo_box
 from ..widgets.grid import ItemListModel, PaintDelegate
@@ -125,7 +126,7 @@ class ImageListPanel(QWidget):
         set_panel_layout(
             self, create_column(self.search_field, choices, self.view, self.progress_label, stretched=self.view), 4
         )
-        self._refresh_timer = QTimer(self, singleShot=True, interval=200)
+        self._refresh_timer = WindowTimer(self, is_single_shot=True, interval=200)
         self._refresh_timer.timeout.connect(self._refresh)
         self.search_field.textChanged.connect(self.arrange_rows)
         self.sort_box.currentIndexChanged.connect(self.restart_ranking)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 
 import numpy as np
-from PySide6.QtCore import QObject, QTimer, Signal
+from PySide6.QtCore import QObject, Signal
 
 from ....annotation.dataset import ImageRecord
 from ....annotation.images import Pixels, Raster, read_image_header
@@ -13,7 +13,7 @@ from ....annotation.signatures import get_file_signature
 from ....annotation.tiff import TiffImage
 from ..canvas import ImageCanvas
 from ..canvas.viewport import Box
-from ..tasks import BackgroundTask
+from ..tasks import BackgroundTask, WindowTimer
 
 # The reduced image is on screen only until the full one is decoded, so it may be slightly smaller than the view.
 _PREVIEW_QUALITY = 0.7
@@ -45,7 +45,7 @@ class ImageLoader(QObject):
         self._prefetched: tuple[object, tuple[Raster, Pixels]] | None = None
         self._task = BackgroundTask("image-loader")
         # The delay lets the preview be painted first, and skips the images that the user only passes.
-        self._timer = QTimer(self, singleShot=True, interval=60)
+        self._timer = WindowTimer(self, is_single_shot=True, interval=60)
         self._timer.timeout.connect(self._load_full_image)
         self._detail_task = BackgroundTask("image-windows")
         canvas.view_changed.connect(self._load_detail)

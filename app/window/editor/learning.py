@@ -3,14 +3,14 @@
 from dataclasses import replace
 
 import numpy as np
-from PySide6.QtCore import QObject, QTimer
+from PySide6.QtCore import QObject
 
 from ....annotation.edits import remove_unconfirmed_objects
 from ....annotation.model import Annotation
 from ....annotation.objects import make_square_boxes
 from ....annotation.regions import mask_points_in_boxes
 from ..canvas.viewport import Box
-from ..tasks import BackgroundTask
+from ..tasks import BackgroundTask, WindowTimer
 from .editor_canvas import EditorCanvas
 from .session import EditorSession
 from .snapshot import Snapshot, find_changes
@@ -45,7 +45,7 @@ class LearningController(QObject):
         """Areas that the next update freezes."""
         self._edited_view: Box | None = None
         self._task = BackgroundTask("learning")
-        self._timer = QTimer(self, singleShot=True, interval=25)
+        self._timer = WindowTimer(self, is_single_shot=True, interval=25)
         self._timer.timeout.connect(self._start_update)
         session.image_opened.connect(self._start_image)
         session.edited.connect(self._handle_edit)

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 from numpy.typing import NDArray
-from PySide6.QtCore import QObject, QTimer, Signal
+from PySide6.QtCore import QObject, Signal
 from PySide6.QtGui import QColor
 
 from ....annotation.model import Annotation
 from ....annotation.objects import FloatArray
 from ....annotation.proposal import Proposal
 from ....inference.uncertainty import compute_uncertainty_map, estimate_count
-from ..tasks import BackgroundTask
+from ..tasks import BackgroundTask, WindowTimer
 from .decorations import Legend
 from .editor_canvas import EditorCanvas
 from .session import EditorSession
@@ -100,7 +100,7 @@ class OverlayController(QObject):
         self._opacities: dict[str, float] = {}
         self._overlays: dict[str, Colors] = {}
         self._task = BackgroundTask("overlays")
-        self._timer = QTimer(self, singleShot=True, interval=80)
+        self._timer = WindowTimer(self, is_single_shot=True, interval=80)
         self._timer.timeout.connect(self._start_update)
         session.changed.connect(self._schedule_update)
         session.image_opened.connect(self._clear)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from PySide6.QtCore import QObject, QTimer, Signal
+from PySide6.QtCore import QObject, Signal
 
 from ....annotation.dataset import ImageRecord
 from ....annotation.edits import remove_unconfirmed_objects
@@ -14,6 +14,7 @@ from ....inference.questions import find_other_match_candidates
 from ....inference.result import ImageResult
 from ..canvas.viewport import Box
 from ..context import WindowContext
+from ..tasks import WindowTimer
 from ..worker.client import WorkerRequest
 from .session import EditorSession
 from .snapshot import Snapshot
@@ -46,7 +47,7 @@ class Proposer(QObject):
         self._request: WorkerRequest | None = None
         self._prefetch: tuple[ImageRecord, WorkerRequest] | None = None
         # The timer merges the triggers of one event, and runs after the edit is painted.
-        self._timer = QTimer(self, singleShot=True, interval=20)
+        self._timer = WindowTimer(self, is_single_shot=True, interval=20)
         self._timer.timeout.connect(self._send_request)
         session.image_opened.connect(self._start_image)
         session.edited.connect(self._follow_edit)

@@ -3,14 +3,14 @@
 from typing import cast
 
 import numpy as np
-from PySide6.QtCore import QObject, QTimer, Signal
+from PySide6.QtCore import QObject, Signal
 
 from ....annotation.images import Raster
 from ....annotation.model import Annotation
 from ....annotation.objects import FloatArray
 from ....annotation.proposal import Proposal
 from ....inference.questions import QUESTION_COUNT, answer_question, is_worth_asking, rank_questions
-from ..tasks import BackgroundTask
+from ..tasks import BackgroundTask, WindowTimer
 from .image_loader import ImageLoader
 from .learning import LearningController
 from .overlays import OverlayController
@@ -55,7 +55,7 @@ class QuickCheckController(QObject):
         self._asked_proposal: Proposal | None = None
         self._is_worthwhile = True
         self._task = BackgroundTask("questions")
-        self._timer = QTimer(self, singleShot=True, interval=10)
+        self._timer = WindowTimer(self, is_single_shot=True, interval=10)
         self._timer.timeout.connect(self._rank_questions)
         self.view = QuickCheck()
         self.view.answered.connect(self._apply_answers)

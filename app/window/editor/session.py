@@ -7,7 +7,7 @@ from pathlib import Path
 from weakref import WeakKeyDictionary
 
 import numpy as np
-from PySide6.QtCore import QObject, QTimer, Signal
+from PySide6.QtCore import QObject, Signal
 
 from ....annotation import edits
 from ....annotation.cache import LruCache
@@ -20,6 +20,7 @@ from ....annotation.objects import DEFAULT_LABEL, BoolArray, FloatArray, IntArra
 from ....annotation.project import Project
 from ....annotation.proposal import Proposal, mask_open_candidates
 from ..canvas.viewport import Point
+from ..tasks import WindowTimer
 from ..theme import get_label_hex_color
 from .snapshot import Changes, Snapshot, get_count_inputs
 
@@ -104,7 +105,7 @@ class EditorSession(QObject):
         self._threshold: float | None = None
         self._snapshots: WeakKeyDictionary[AnnotationDocument, LruCache[int, Snapshot]] = WeakKeyDictionary()
         self._object_sides: dict[str, float] = {}
-        self._refresh_timer = QTimer(self, singleShot=True, interval=1)
+        self._refresh_timer = WindowTimer(self, is_single_shot=True, interval=1)
         self._refresh_timer.timeout.connect(self._refresh)
 
     @property

@@ -4,13 +4,14 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
-from PySide6.QtCore import Qt, QTimer
+from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QFrame, QMenu, QPushButton, QScrollArea, QToolButton, QWidget
 
 from ....annotation.model import Comment
 from ....annotation.regions import mask_points_in_polygon
 from ....inference.review.workflow import set_comment_resolved
 from ..context import WindowContext
+from ..tasks import WindowTimer
 from ..theme import create_label, create_tool_button
 from ..widgets.layout import create_column, create_panel, create_row
 from .background_words_dialog import BackgroundWordsDialog
@@ -150,7 +151,7 @@ class SidePanel(QWidget):
             self.guidelines,
         )
         # Only the count follows an edit at once. The rest stays off the path from the click to the paint.
-        self._timer = QTimer(self, singleShot=True, interval=60)
+        self._timer = WindowTimer(self, is_single_shot=True, interval=60)
         self._timer.timeout.connect(self.refresh)
         self._session.changed.connect(self._schedule_refresh)
         exemplars.changed.connect(self._schedule_refresh)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from PySide6.QtCore import QByteArray, QTimer
+from PySide6.QtCore import QByteArray
 from PySide6.QtWidgets import QSplitter, QStackedWidget, QWidget
 
 from ....annotation.dataset import ImageRecord
@@ -12,6 +12,7 @@ from ....annotation.model import Status, get_user_name
 from ....annotation.project import Completeness
 from ..context import WindowContext
 from ..notices import NoticeBar
+from ..tasks import WindowTimer
 from ..theme import STATUS_TITLES
 from ..widgets.layout import create_column, create_panel
 from .commands import EditorCommands
@@ -75,7 +76,7 @@ class AnnotateWorkspace(QWidget):
             self.image_list,
         )
         # Deferred, because a request for a specific image often follows a change of directory.
-        self._first_image_timer = QTimer(self, singleShot=True, interval=0)
+        self._first_image_timer = WindowTimer(self, is_single_shot=True, interval=0)
         self._first_image_timer.timeout.connect(self._open_first_image)
         self._pages = QStackedWidget()
         self._splitter = QSplitter(childrenCollapsible=True)

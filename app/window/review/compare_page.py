@@ -3,14 +3,13 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from PySide6.QtCore import QTimer
 from PySide6.QtWidgets import QCheckBox, QFileDialog, QWidget
 
 from ....annotation.dataset import ImageRecord
 from ....annotation.errors import FileError
 from ....inference.review.comparison import Comparison, SkippedImage, compare_directories, describe_agreement
 from ....inference.review.model_runs import compare_with_model
-from ..tasks import BackgroundTask
+from ..tasks import BackgroundTask, WindowTimer
 from ..theme import create_label
 from ..widgets.controls import add_shortcut, create_button
 from ..widgets.layout import create_column, create_row, set_split_layout
@@ -62,7 +61,7 @@ class ComparePage(QWidget):
         sidebar = create_column(sources, self._note_label, status, self.table, stretched=self.table)
         set_split_layout(self, {sidebar: 520, create_column(self.merge_view): 870})
         self.setFocusProxy(self.table)
-        self._update_timer = QTimer(self, singleShot=True, interval=_UPDATE_DELAY_MILLISECONDS)
+        self._update_timer = WindowTimer(self, is_single_shot=True, interval=_UPDATE_DELAY_MILLISECONDS)
         self._update_timer.timeout.connect(self._update_rows)
         self.table.current_changed.connect(self._show_current_comparison)
         self.merge_view.disagreements_changed.connect(self.table.viewport().update)

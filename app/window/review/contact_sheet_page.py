@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import lru_cache, partial
 from typing import override
 
-from PySide6.QtCore import QSize, Qt, QTimer
+from PySide6.QtCore import QSize, Qt
 from PySide6.QtGui import QColor, QPainter, QPen, QPixmap, QShowEvent
 from PySide6.QtWidgets import QListView, QStyle, QStyleOptionViewItem, QWidget
 
@@ -17,7 +17,7 @@ from ....annotation.model import Annotation, Status
 from ....annotation.objects import Objects
 from ....inference.review.contact_sheet import ContactSheet, Crop, CropStore, collect_references
 from ..canvas.pyramid import convert_to_qimage
-from ..tasks import BackgroundTask
+from ..tasks import BackgroundTask, WindowTimer
 from ..theme import create_label
 from ..widgets.controls import add_shortcut, create_button, create_combo_box, fill_combo_box
 from ..widgets.grid import ItemGrid
@@ -63,7 +63,7 @@ class ContactSheetPage(QWidget):
             self, {create_column(controls, self.grid, stretched=self.grid): 900, create_column(self.view): 490}
         )
         self.setFocusProxy(self.grid)
-        self._preview_timer = QTimer(self, singleShot=True, interval=_PREVIEW_DELAY_MILLISECONDS)
+        self._preview_timer = WindowTimer(self, is_single_shot=True, interval=_PREVIEW_DELAY_MILLISECONDS)
         self._preview_timer.timeout.connect(self._preview_current_crop)
         self.grid.current_changed.connect(self._preview_timer.start)
         self.grid.item_activated.connect(self._toggle_current_object)

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterable
 from contextlib import suppress
 
-from PySide6.QtCore import QObject, QTimer, Signal
+from PySide6.QtCore import QObject, Signal
 
 from ....annotation.dataset import ImageRecord
 from ....annotation.errors import FileError
@@ -16,7 +16,7 @@ from ....inference.review.dataset_checks import CopyGroup, group_copies
 from ....inference.review.findings import Finding, FindingKind
 from ....inference.review.model_runs import ModelCheck, check_with_model
 from ..context import WindowContext
-from ..tasks import BackgroundTask
+from ..tasks import BackgroundTask, WindowTimer
 from ..worker.client import WorkerRequest
 
 type _VersionedCheck = tuple[ImageRecord, Hashable, ImageCheck]
@@ -40,7 +40,7 @@ class FindingStore(QObject):
         self._check_task = BackgroundTask("review-checks")
         self._duplicate_task = BackgroundTask("review-duplicates")
         self._request: WorkerRequest | None = None
-        self._update_timer = QTimer(self, singleShot=True, interval=_UPDATE_DELAY_MILLISECONDS)
+        self._update_timer = WindowTimer(self, is_single_shot=True, interval=_UPDATE_DELAY_MILLISECONDS)
         self._update_timer.timeout.connect(self.update_findings)
         self._clear()
         self._state.replaced.connect(self._clear)

@@ -3,13 +3,14 @@
 from functools import partial
 from typing import override
 
-from PySide6.QtCore import Qt, QTimer
+from PySide6.QtCore import Qt
 from PySide6.QtGui import QHideEvent, QShowEvent
 from PySide6.QtWidgets import QStackedWidget, QTabBar, QWidget
 
 from ....annotation.dataset import ImageRecord
 from ....inference.review.qualification import QualificationGrade
 from ..context import WindowContext
+from ..tasks import WindowTimer
 from ..theme import create_label, escape_tooltip
 from ..widgets.controls import add_shortcut, create_button
 from ..widgets.layout import create_column, create_panel, create_row
@@ -65,7 +66,7 @@ class ReviewWorkspace(QWidget):
         )
         self._placeholder.setAlignment(Qt.AlignmentFlag.AlignCenter)
         self.setLayout(create_column(self._content, self._placeholder))
-        self._refresh_timer = QTimer(self, interval=_REFRESH_INTERVAL_MILLISECONDS)
+        self._refresh_timer = WindowTimer(self, interval=_REFRESH_INTERVAL_MILLISECONDS)
         self._refresh_timer.timeout.connect(state.refresh)
         self._tabs.currentChanged.connect(self._show_page_at)
         self.project_page.team_panel.test_graded.connect(self._show_grade)

@@ -1,8 +1,10 @@
 import itertools
 import threading
 
+from PySide6.QtCore import QObject
+
 from maskcount.annotation.errors import FileError
-from maskcount.app.window.tasks import BackgroundTask, shut_down_tasks
+from maskcount.app.window.tasks import BackgroundTask, WindowTimer, shut_down_tasks
 
 
 def raise_file_error():
@@ -53,3 +55,15 @@ def test_shutdown_runs_only_the_queues_that_ask_for_it(qtbot):
     finishing_task.submit(lambda: events.append("late"))
     qtbot.wait(10)
     assert events == ["released"]
+
+
+def test_timer_never_fires_after_the_shutdown(qtbot):
+    owner, calls = QObject(), []
+    timer = WindowTimer(owner, interval=0, is_single_shot=True)
+    timer.timeout.connect(lambda: calls.append("timeout"))
+    timer.start()
+    qtbot.waitUntil(lambda: calls == ["timeout"])
+    shut_down_tasks()
+    timer.start()
+    qtbot.waitUntil(lambda: not timer.isActive())
+    assert calls == ["timeout"]
