@@ -14,7 +14,7 @@ _MIN_CONFORMAL_COUNT = 19
 _PRIOR_DEGREES = 4
 
 # A person who accepts proposals unchanged reports errors of zero, so the interval shrinks by at most this factor.
-_MIN_SCALE_RATIO = 0.5
+_MIN_SCALE_RATIO = 0.3
 
 
 def compute_standardized_error(estimate: CountEstimate, true_count: int, scale: float) -> float:
