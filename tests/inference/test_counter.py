@@ -8,6 +8,7 @@ from maskcount.annotation.errors import ExemplarError, OperationCancelledError
 from maskcount.annotation.exemplars import crop_boxes
 from maskcount.annotation.matching import count_matches, match_points
 from maskcount.annotation.objects import Objects
+from maskcount.annotation.proposal import Match
 from maskcount.inference.counter import Counter
 from maskcount.inference.queries import assign_scales, build_queries
 from maskcount.inference.source_image import SourceImage
@@ -20,11 +21,11 @@ def get_visible_points(proposal):
     return proposal.points[proposal.scores >= proposal.threshold]
 
 
-def draw_berries(size, centers, side=30):
+def draw_berries(size, centers, sizes=(30, 30)):
     canvas = Canvas(np.full((size[1], size[0], 3), (60, 110, 50), np.float32))
     sprite = render_fruit(np.random.default_rng(0), convert_hsv(0.0, 0.8, 0.8), Material())
-    for center in centers:
-        canvas.draw_sprite(sprite, np.array(center, float), (side, side), label="berry")
+    for center, sprite_size in zip(centers, np.broadcast_to(sizes, (len(centers), 2)), strict=True):
+        canvas.draw_sprite(sprite, np.array(center, float), sprite_size, label="berry")
     return canvas.render_pixels(), canvas.collect_objects()
 
 
@@ -108,7 +109,41 @@ def test_negative_exemplars_remove_similar_objects(counter, crop_bush):
     assert count_matches(points, ripe.centers, 16).recall > 0.7
 
 
-def test_mask_is_live_and_never_names_the_counted_class(counter, crop_bush):
+def test_appearance_keeps_only_the_exemplars_stage_and_kind_keeps_both(counter, crop_bush):
+    pixels, objects = crop_bush(label=None, size=(400, 300))
+    ripe, unripe = (objects[objects.labels == label] for label in ("ripe", "unripe"))
+    exemplars = crop_boxes(pixels, ripe[:3])
+    kind, appearance = (counter.propose(pixels, exemplars, key="stages", match=match) for match in Match)
+    assert count_matches(get_visible_points(kind), objects.centers, 16).f1 > 0.85
+    assert count_matches(get_visible_points(appearance), ripe.centers, 16).f1 > 0.85
+    assert count_matches(get_visible_points(appearance), unripe.centers, 8).recall < 0.15
+    np.testing.assert_array_equal(kind.other_match_scores, appearance.scores)
+
+
+def test_objects_from_a_third_to_three_times_the_exemplars_get_their_own_boxes(counter):
+    sizes = np.array([(30, 30)] * 3 + [(11, 11), (18, 18), (54, 40), (40, 54), (88, 88)])
+    centers = np.array([(30, 30), (90, 40), (150, 30), (210, 40), (270, 30), (50, 140), (140, 150), (250, 150)])
+    pixels, objects = draw_berries((320, 220), centers, sizes)
+    proposal = counter.propose(pixels, crop_boxes(pixels, objects[:3]))
+    is_visible = proposal.scores >= proposal.threshold
+    rows, true_rows = match_points(proposal.points[is_visible], objects.centers, 8)
+    assert len(rows) == is_visible.sum() == len(sizes)
+    np.testing.assert_allclose(proposal.sizes[is_visible][rows], sizes[true_rows], rtol=0.2)
+    np.testing.assert_allclose(proposal.estimate_sizes(objects.centers, "berry"), sizes, rtol=0.25)
+
+
+def test_mask_separates_objects_from_background_without_clip(counter, crop_bush, monkeypatch):
+    monkeypatch.setattr(counter.encoder, "encode_scene", None)
+    pixels, objects = crop_bush()
+    mask = counter.propose(pixels, crop_boxes(pixels, objects[:3])).background_mask
+    rows, columns = np.indices(mask.shape).reshape(2, -1)
+    positions = (np.c_[columns, rows] + 0.5) / mask.shape[::-1] * pixels.shape[1::-1]
+    distances = np.linalg.norm(positions[:, None] - objects.centers, axis=2).min(1)
+    assert (mask.ravel()[distances < 8] < 0.5).mean() > 0.9
+    assert (mask.ravel()[distances > 32] > 0.5).mean() > 0.9
+
+
+def test_custom_words_change_the_scores_and_never_name_the_counted_class(counter, crop_bush):
     pixels, objects = crop_bush()
     exemplars = crop_boxes(pixels, objects[:3])
     leaves, sky = (counter.propose(pixels, exemplars, key="mask", background_words=[w]) for w in ("leaves", "sky"))

@@ -206,7 +206,7 @@ class SidePanel(QWidget):
         self.warning_label.setText("\n".join(warnings))
         self.warning_label.setVisible(bool(warnings))
         word = proposal.background_word if proposal is not None else ""
-        self.word_label.setText(f"Background word: {word or 'none yet'}")
+        self.word_label.setText(f"Background word: {word or 'automatic'}")
         self.finish_button.setEnabled(session.record is not None and not session.read_only_reason)
         self.regions.set_rows(self._list_regions())
         self.comments.set_rows(self._list_comments())
