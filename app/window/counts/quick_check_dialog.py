@@ -68,14 +68,13 @@ class QuickCheckDialog(CheckDialog):
         checks = {record: (self._proposals[record], partial(apply_answers, record)) for record in labels_by_record}
         if written_records := self.store_checks(checks):
             self._answered_records.append(written_records)
-        answered = {question for question, _ in answers}
-        self.view.set_questions([question for question in self.view.questions if question not in answered])
         self._load_questions(written_records)
 
     def _undo_answers(self) -> None:
-        if self._answered_records:
+        records = self._answered_records.pop() if self._answered_records else []
+        if records:
             self.session.undo_edit()
-            self._load_questions(self._answered_records.pop())
+        self._load_questions(records)
 
     def _load_questions(self, changed_records: Sequence[ImageRecord]) -> None:
         """Only the latest request is shown, since an earlier one still lists questions that are answered."""

@@ -140,9 +140,10 @@ def test_spot_check_of_a_whole_group_is_exact_and_asks_nothing_twice(
 
 def test_quick_check_answers_are_stored_and_can_be_undone(qtbot, workspace, wait_until_idle):
     dialog = workspace.open_quick_check()
-    for key in (Qt.Key.Key_N, Qt.Key.Key_Y, Qt.Key.Key_Backspace):
+    for key in (Qt.Key.Key_Backspace, Qt.Key.Key_N, Qt.Key.Key_Y, Qt.Key.Key_Backspace):
         qtbot.waitUntil(lambda: not dialog.task.is_running, timeout=TIMEOUT)
         qtbot.keyClick(dialog.view, key)
+        assert dialog.view.canvas.pyramid is not None
     dialog.accept()
     wait_until_idle(workspace)
     answers = [answer for entry in workspace.survey.entries for answer in entry.record.read_annotation().answers]
