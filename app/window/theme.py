@@ -13,6 +13,7 @@ from PySide6.QtWidgets import QAbstractButton, QApplication, QLabel, QMessageBox
 
 from ...annotation.model import Status
 from ...annotation.palette import format_hex_color, get_label_color
+from ...annotation.project import Completeness
 
 THEME_NAMES = ("system", "light", "dark")
 
@@ -65,6 +66,7 @@ QToolButton[role="link"] { color: palette(link); border: none; padding: 0 0 0 6p
 QCheckBox::indicator:unchecked {
     width: 12px; height: 12px; border: 1px solid palette(placeholder-text); border-radius: 2px;
 }
+QTableView::item, QHeaderView::section { padding-left: 6px; padding-right: 6px; }
 QDialogButtonBox { dialogbuttonbox-buttons-have-icons: 0; }
 QLabel[role="title"] { font-size: 20pt; font-weight: 600; }
 QLabel[role="heading"] { font-weight: 600; }
@@ -76,6 +78,10 @@ QTabBar[role="workspaces"]::tab:selected { border-bottom-color: palette(highligh
 QTabBar[role="workspaces"]::tab:!selected { color: palette(placeholder-text); }
 """
 _ICON_PROPERTY = "icon_name"
+
+
+def get_status_title(status: Status, completeness: Completeness) -> str:
+    return "May be incomplete" if status is Status.EXTERNAL and not completeness.is_complete else STATUS_TITLES[status]
 
 
 def get_label_hex_color(label_index: int) -> str:

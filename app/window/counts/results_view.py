@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from PySide6.QtCore import Signal
-from PySide6.QtWidgets import QSizePolicy, QTabWidget, QWidget
+from PySide6.QtWidgets import QTabWidget, QWidget
 
 from ....inference.survey.groups import split_by_group, split_by_visit
 from ....inference.survey.model import ImageEntry, ImageState
@@ -12,7 +12,7 @@ from ....inference.survey.statistics import ALL_GROUPS_TITLE, ALL_LABELS_TITLE, 
 from ...reports import messages
 from ..theme import create_label
 from ..thumbnails import ThumbnailLoader
-from ..widgets.controls import create_button, create_combo_box, fill_combo_box
+from ..widgets.controls import ElidedLabel, create_button, create_combo_box, fill_combo_box
 from ..widgets.layout import create_column, create_panel, create_row
 from .chart_pages import ChartPage, MapPage, SeasonPage, SizesPage, SpreadPage
 from .gallery import Gallery
@@ -57,8 +57,8 @@ class ResultsView(QWidget):
             "Sizes": SizesPage(),
         }
 
-        hint_label = create_label("Click an image to check it. Right-click to move it or leave it out.", "muted")
-        hint_label.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
+        hint_label = ElidedLabel("muted")
+        hint_label.setText("Click an image to check it. Right-click to move it or leave it out.")
         filter_row = create_row(self.filter_box, hint_label, stretched=hint_label)
         assumptions_label = create_label(messages.YIELD_ASSUMPTIONS, "muted", is_wrapped=True)
         plantings_button = create_button("Plants and weight…", self.plantings_requested.emit)

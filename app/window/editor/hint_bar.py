@@ -1,12 +1,13 @@
 """The line above the canvas that names the next step and shows the progress of a proposal."""
 
-from PySide6.QtWidgets import QProgressBar, QSizePolicy, QWidget
+from PySide6.QtWidgets import QProgressBar, QWidget
 
 from ....annotation.model import Status
 from ....annotation.objects import DEFAULT_LABEL
 from ....annotation.proposal import EXEMPLAR_COUNT
 from ..tasks import WindowTimer
-from ..theme import create_label, create_tool_button
+from ..theme import create_tool_button
+from ..widgets.controls import ElidedLabel
 from ..widgets.layout import create_row
 from .exemplars import ExemplarController
 from .image_loader import ImageLoader
@@ -45,8 +46,7 @@ class HintBar(QWidget):
         self._proposer = proposer
         self._exemplars = exemplars
         self._sweep = sweep
-        self.label = create_label()
-        self.label.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
+        self.label = ElidedLabel()
         self.progress_bar = QProgressBar(textVisible=False)
         self.progress_bar.setFixedSize(120, 8)
         self.cancel_button = create_tool_button("Cancel counting (Esc)", "close")

@@ -6,7 +6,7 @@ from typing import override
 import numpy as np
 from PySide6.QtCore import QRect, Qt, Signal
 from PySide6.QtGui import QPainter
-from PySide6.QtWidgets import QSizePolicy, QWidget
+from PySide6.QtWidgets import QWidget
 
 from ....annotation.cache import LruCache
 from ....annotation.dataset import ImageRecord
@@ -24,7 +24,7 @@ from ..editor.decorations import paint_comments, paint_regions
 from ..editor.scene import NEGATIVE_COLOR
 from ..tasks import BackgroundTask
 from ..theme import create_label, get_label_hex_color
-from ..widgets.controls import add_shortcut, create_button
+from ..widgets.controls import ElidedLabel, add_shortcut, create_button
 from ..widgets.layout import create_column, create_row
 
 HIGHLIGHT_COLOR = "#ff3df0"
@@ -61,8 +61,7 @@ class ImageView(QWidget):
         self._are_markers_visible = True
         self._loader = BackgroundTask("review-image")
         self._pixel_cache = LruCache[object, Pixels](3)
-        self._title = create_label(role="heading")
-        self._title.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
+        self._title = ElidedLabel("heading", Qt.TextElideMode.ElideMiddle)
         self.notice = create_label(role="warning", is_wrapped=True)
         self.notice.hide()
         self._placeholder = create_label(role="muted", is_wrapped=True)
@@ -87,10 +86,14 @@ class ImageView(QWidget):
     def object_side(self) -> float:
         return estimate_object_side(self.annotation.objects, self.annotation.image_size) if self.annotation else 24
 
+    def get_displayed(self) -> dict[ImageRecord, Annotation]:
+        """Return the `expected` argument of an edit that must apply only to what is on screen."""
+        return {self.record: self.annotation} if self.record and self.annotation else {}
+
     def show_placeholder(self, text: str) -> None:
         self._loader.cancel()
         self.record = None
-        self._title.clear()
+        self._title.setText("")
         self._show_failure(text)
 
     def show_image(

@@ -1,12 +1,22 @@
 """Buttons with keys, combo boxes and a progress row."""
 
 from collections.abc import Callable, Sequence
+from typing import override
 
 from PySide6.QtCore import Qt
-from PySide6.QtGui import QKeySequence, QShortcut
-from PySide6.QtWidgets import QComboBox, QDialog, QDialogButtonBox, QProgressBar, QPushButton, QWidget
+from PySide6.QtGui import QKeySequence, QPainter, QPaintEvent, QShortcut
+from PySide6.QtWidgets import (
+    QComboBox,
+    QDialog,
+    QDialogButtonBox,
+    QLabel,
+    QProgressBar,
+    QPushButton,
+    QSizePolicy,
+    QWidget,
+)
 
-from ..theme import create_label
+from ..theme import create_label, escape_tooltip
 from .layout import create_row
 
 ENTER_KEYS = ("Enter", "Return")
@@ -83,6 +93,26 @@ def fill_combo_box(combo_box: QComboBox, items: Sequence[tuple[str, object]]) ->
         combo_box.addItem(text, data)
     combo_box.setCurrentIndex(values.index(selected) if selected in values else 0)
     combo_box.blockSignals(False)
+
+
+class ElidedLabel(QLabel):
+    """One line of plain text that takes any width. The tooltip has the whole text if it does not fit."""
+
+    def __init__(self, role: str = "", mode: Qt.TextElideMode = Qt.TextElideMode.ElideRight) -> None:
+        super().__init__(textFormat=Qt.TextFormat.PlainText)
+        self._mode = mode
+        self.setProperty("role", role)
+        self.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
+
+    @property
+    def visible_text(self) -> str:
+        return self.fontMetrics().elidedText(self.text(), self._mode, self.width())
+
+    @override
+    def paintEvent(self, event: QPaintEvent) -> None:
+        self.setToolTip("" if self.visible_text == self.text() else escape_tooltip(self.text()))
+        with QPainter(self) as painter:
+            painter.drawText(self.rect(), Qt.AlignmentFlag.AlignVCenter, self.visible_text)
 
 
 class ProgressRow(QWidget):

@@ -107,7 +107,7 @@ class _RowModel(QAbstractTableModel):
         text = column.format_cell(row)
         if role == _TOOLTIP_ROLE:
             return escape_tooltip(text) if text else None
-        return f"{text}  " if column.is_right_aligned else text
+        return text
 
 
 class RowTable[T](QTableView):
@@ -137,7 +137,7 @@ class RowTable[T](QTableView):
         for index, column in enumerate(columns):
             if column.widest_text:
                 width = max(map(self.fontMetrics().horizontalAdvance, (column.title, column.widest_text)))
-                header.resizeSection(index, width + (38 if column.get_color else 22))
+                header.resizeSection(index, width + (44 if column.get_color else 26))
             else:
                 header.setSectionResizeMode(index, QHeaderView.ResizeMode.Stretch)
         self.selectionModel().currentRowChanged.connect(self._announce_current_row)

@@ -1,3 +1,4 @@
+import re
 from dataclasses import replace
 
 import pytest
@@ -7,6 +8,7 @@ from PySide6.QtWidgets import QInputDialog, QLabel
 from maskcount.annotation.locks import ImageLock
 from maskcount.annotation.model import Status
 from maskcount.annotation.project import read_project, update_project
+from maskcount.app.window.widgets.controls import ElidedLabel
 from maskcount.inference.review.workflow import approve_annotation, get_review_rounds
 
 
@@ -159,3 +161,13 @@ def test_no_label_interprets_markup(workspace, records):
     labels = [label for label in workspace.findChildren(QLabel) if "<b>x" in label.text() or "=1+1" in label.text()]
     assert len(labels) >= 2
     assert {label.textFormat() for label in labels} == {Qt.TextFormat.PlainText}
+
+
+def test_long_file_name_is_shortened_in_its_middle(workspace, directory, fakes, open_directory, wait_for_image):
+    record = fakes.write_image(directory, f"north {'block ' * 30}0042", fakes.create_annotation())
+    open_directory()
+    wait_for_image(record)
+    title = workspace.queue_page.view.findChild(ElidedLabel)
+    title.grab()
+    assert re.fullmatch(r"north .*….*0042\.png", title.visible_text)
+    assert record.image_path.name in title.toolTip()

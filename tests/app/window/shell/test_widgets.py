@@ -1,7 +1,10 @@
+import numpy as np
 import pytest
 from PySide6.QtCore import QSize, Qt
 from PySide6.QtGui import QColor
 
+from maskcount.app.window.canvas.pyramid import view_qimage
+from maskcount.app.window.theme import apply_theme
 from maskcount.app.window.widgets.charts import Bar, BarChart, LineChart, ScatterChart, Series
 from maskcount.app.window.widgets.grid import ItemGrid
 from maskcount.app.window.widgets.table import Column, RowTable
@@ -29,6 +32,20 @@ def test_table_sorts_numbers_in_names_and_keeps_the_current_row(qtbot):
     table.horizontalHeader().setSortIndicator(0, Qt.SortOrder.AscendingOrder)
     assert table.rows == ["Block 1", "block 2", "Block 10"]
     assert table.get_current_row() == "Block 10"
+
+
+def test_right_aligned_column_keeps_its_distance_from_the_next(qtbot):
+    apply_theme("light")
+    columns = [Column("Images", len, "888", ","), Column("Checked", str)]
+    table = show_widget(qtbot, RowTable(columns))
+    table.set_rows(["Huge"])
+    table.clearSelection()
+    table.clearFocus()
+    border = table.columnWidth(0)
+    for widget in (table.horizontalHeader(), table.viewport()):
+        image = widget.grab().toImage()
+        text_columns = np.flatnonzero((view_qimage(image)[:, :, :3].max(axis=2) < 110).any(axis=0))
+        assert text_columns[text_columns >= border].min() - text_columns[text_columns < border].max() >= 12
 
 
 def test_grid_paints_only_visible_items_and_activates_the_clicked_one(qtbot):
