@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import batched
 from pathlib import Path
 
@@ -78,6 +79,19 @@ class DirectoryState(QObject):
     def get_name(self, record: ImageRecord) -> str:
         return self.index.get_name(record) if self.index else record.image_path.name
 
+    def get_image_project(self, record: ImageRecord | None) -> Project:
+        """Return the project that sets the completeness, review rounds, scale and size ranges of `record`.
+
+        A subdirectory may have its own. If that is unreadable, `record` is among the `failures`.
+        """
+        with suppress(FileError):
+            if self.index and record:
+                return self.index.get_project(record)
+        return self.project
+
+    def get_round_count(self, record: ImageRecord | None) -> int:
+        return self.get_image_project(record).review_round_count
+
     def open_path(self, path: Path) -> ImageRecord | None:
         """Open a directory tree, or a file and the images beside it. Return the file's record. Raises FileError."""
         path = path.absolute()
@@ -143,6 +157,15 @@ class DirectoryState(QObject):
     def update_project(self, change: Callable[[Project], Project]) -> None:
         if (path := self.path) is not None:
             self._write_project(lambda: update_project(path, change))
+
+    def update_image_project(self, record: ImageRecord | None, change: Callable[[Project], Project]) -> None:
+        """Change the project that `get_image_project` returns."""
+        project = self.get_image_project(record)
+        if project.directory == self.project.directory or not has_project_file(project):
+            self.update_project(change)
+        else:
+            self._write_project(lambda: update_project(project.directory, change))
+            self.project_changed.emit()
 
     def set_model_path(self, model_path: Path | None, directory: Path | None = None) -> None:
         """Choose the model of `directory`, by default the open one."""

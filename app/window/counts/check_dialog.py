@@ -83,7 +83,7 @@ class CheckDialog(QDialog):
     def update_result(self, record: ImageRecord) -> None:
         """Read the image's result again and put it into `survey`. The other images learn from it on closing."""
         result = self.session.read_result(record)
-        measurement = measure_result(result, self.survey.inventory.project)
+        measurement = measure_result(result, self.session.state.get_image_project(record))
         self.survey = replace(self.survey, measurements={**self.survey.measurements, record: measurement})
 
 

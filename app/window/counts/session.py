@@ -37,7 +37,7 @@ class SurveySession(QObject):
     def __init__(self, context: WindowContext, parent: QObject) -> None:
         super().__init__(parent)
         self._context = context
-        self._state = context.directory_state
+        self.state = context.directory_state
         self.survey: SurveySnapshot | None = None
         self.is_cancelled = False
         """The user has stopped the counting, so it does not start by itself."""
@@ -54,10 +54,10 @@ class SurveySession(QObject):
         self._reload_timer.timeout.connect(self._reload)
         self._publish_timer = WindowTimer(self, is_single_shot=True, interval=_PUBLISH_INTERVAL_MILLISECONDS)
         self._publish_timer.timeout.connect(self._publish)
-        self._state.replaced.connect(self._reset)
-        for signal in (self._state.project_changed, self._state.model_changed, self._state.summaries_changed):
+        self.state.replaced.connect(self._reset)
+        for signal in (self.state.project_changed, self.state.model_changed, self.state.summaries_changed):
             signal.connect(self.invalidate)
-        self._state.scan_finished.connect(self._schedule_reload)
+        self.state.scan_finished.connect(self._schedule_reload)
         context.worker.download_progressed.connect(self._report_download)
 
     @property
@@ -67,7 +67,7 @@ class SurveySession(QObject):
     @property
     def is_busy(self) -> bool:
         """Whether `survey` is about to change."""
-        is_due = self._is_active and self._is_stale and self._state.index is not None
+        is_due = self._is_active and self._is_stale and self.state.index is not None
         is_summarizing = self._publish_timer.isActive() or self._summary_task.is_running
         return is_due or is_summarizing or self.is_counting or self._task.is_running
 
@@ -95,7 +95,7 @@ class SurveySession(QObject):
         self._outcomes = {
             key: outcome for key, outcome in self._outcomes.items() if isinstance(outcome.value, Measurement)
         }
-        self._state.refresh()
+        self.state.refresh()
         self.invalidate()
 
     def cancel_counting(self) -> None:
@@ -104,18 +104,18 @@ class SurveySession(QObject):
         self._publish()
 
     def edit_settings(self, change: Callable[[SurveySettings], SurveySettings]) -> None:
-        self._state.update_project(lambda project: SURVEY_SECTION.set(project, change(SURVEY_SECTION.read(project))))
+        self.state.update_project(lambda project: SURVEY_SECTION.set(project, change(SURVEY_SECTION.read(project))))
 
     def edit_annotations(self, edits: Mapping[ImageRecord, Edit], description: str) -> StepResult:
-        return self._state.edit_annotations(edits, description, can_defer=True)
+        return self.state.edit_annotations(edits, description, can_defer=True)
 
     def undo_edit(self) -> None:
-        if step := self._state.history.undo():
-            self._state.announce_step(step)
+        if step := self.state.history.undo():
+            self.state.announce_step(step)
 
     def read_result(self, record: ImageRecord) -> ImageResult:
         """Return the current result of a counted image. Call it in one thread, while inactive. Raises FileError."""
-        index = self._state.index
+        index = self.state.index
         assert index is not None and self._pipeline is not None
         if self.survey and isinstance(self.survey.measurements.get(record), Measurement):
             return self._pipeline.count(record)
@@ -135,10 +135,10 @@ class SurveySession(QObject):
             self._reload_timer.start()
 
     def _reload(self) -> None:
-        index = self._state.index
+        index = self.state.index
         if index and self._is_active:
             self.progressed.emit("Reading images…", 0, 0)
-        if index and self._is_active and self._state.is_loaded:
+        if index and self._is_active and self.state.is_loaded:
             self._is_stale = False
             self._cancel_request()
             previous = self.survey.inventory if self.survey else None
@@ -162,7 +162,7 @@ class SurveySession(QObject):
         self._outcomes = {request: self._outcomes[request] for request in requests if request in self._outcomes}
         known_keys = {request: outcome.pipeline_key for request, outcome in self._outcomes.items()}
         missing: list[CountRequest] = []
-        path, model_path = self._state.opened_path or survey.directory, self._state.model_path
+        path, model_path = self.state.opened_path or survey.directory, self.state.model_path
         self._pipeline = pipeline = self._pipeline or Pipeline(CountSettings(), None)
 
         def read_counts() -> Iterator[CountOutcome]:

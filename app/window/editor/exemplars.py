@@ -9,6 +9,7 @@ from PySide6.QtCore import QObject, Signal
 from ....annotation.exemplars import Exemplar, crop_exemplars
 from ....inference.count_settings import (
     CountSettings,
+    has_project_file,
     pin_exemplars,
     read_count_settings,
     remove_exemplar,
@@ -52,10 +53,13 @@ class ExemplarController(QObject):
 
     def may_have_exemplars(self) -> bool:
         """Return False if a count would certainly have nothing to go by, so that the worker need not be asked."""
-        record = self._session.record
-        return bool(
-            self._has_counted or self._pinned or self._state.model_path or self._session.annotation.objects.is_box.any()
-        ) or any(summary.total_count for other, summary in self._state.summaries.items() if other != record)
+        state, session = self._state, self._session
+        if self._has_counted or self._pinned or state.model_path or session.annotation.objects.is_box.any():
+            return True
+        if any(summary.total_count for record, summary in state.summaries.items() if record != session.record):
+            return True
+        # The count also learns from the project's images that are not listed.
+        return state.opened_path != state.project.directory and has_project_file(state.project)
 
     def clear(self) -> None:
         self._pinned = self._used = ()

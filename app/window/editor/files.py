@@ -77,6 +77,8 @@ class FileController(QObject):
         # A recently edited image keeps its undo history, so that a premature Enter can be undone.
         document = self._documents.pop(record)
         try:
+            if self._state.index:
+                self._state.index.get_project(record)  # Without it, an edit could record a wrong status.
             is_changed = document is not None and self._state.store.is_changed_on_disk(record)
             annotation = self._load_annotation(record)
         except FileError as error:

@@ -16,7 +16,7 @@ from ....annotation.project import Completeness
 from ....inference.uncertainty import estimate_expected_errors
 from ..context import WindowContext
 from ..tasks import WindowTimer
-from ..theme import STATUS_COLORS, STATUS_TITLES, create_label
+from ..theme import STATUS_COLORS, STATUS_TITLES, create_label, get_status_title
 from ..widgets.controls import create_combo_box
 from ..widgets.grid import ItemListModel, PaintDelegate
 from ..widgets.layout import create_column, create_row, set_panel_layout
@@ -50,9 +50,7 @@ class RowState:
 
     @property
     def title(self) -> str:
-        if self.completeness is Completeness.HINTS:
-            return "May be incomplete"
-        return STATUS_TITLES[self.status] if self.status else ""
+        return get_status_title(self.status, self.completeness) if self.status else ""
 
 
 def rank_images(pipeline: Pipeline, records: Sequence[ImageRecord]) -> Iterator[Mapping[ImageRecord, float]]:
@@ -218,9 +216,9 @@ class ImageListPanel(QWidget):
         """The row follows the screen, whose edits may not be saved yet and whose proposed points never are."""
         session, annotation = self._session, self._session.annotation
         if session.record is not None and session.record not in self._state.failures:
-            completeness = session.project.get_completeness(annotation)
+            completeness = session.image_project.get_completeness(annotation)
             state = RowState(
-                session.project.get_status(annotation),
+                session.image_project.get_status(annotation),
                 completeness,
                 sum(annotation.counts.values()),
                 len(session.proposed),

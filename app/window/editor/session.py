@@ -1,9 +1,8 @@
 """The state of the image being edited: its document, proposal, labels, tool and selection."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum
-from pathlib import Path
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -17,9 +16,9 @@ from ....annotation.edits import Selection
 from ....annotation.labels import LabelSet, get_label_key
 from ....annotation.model import Annotation
 from ....annotation.objects import DEFAULT_LABEL, BoolArray, FloatArray, IntArray, Objects, make_boxes
-from ....annotation.project import Project
 from ....annotation.proposal import Proposal, mask_open_candidates
 from ..canvas.viewport import Point
+from ..directory import DirectoryState
 from ..tasks import WindowTimer
 from ..theme import get_label_hex_color
 from .snapshot import Changes, Snapshot, get_count_inputs
@@ -80,11 +79,15 @@ class EditorSession(QObject):
     tool_changed = Signal()
     message_posted = Signal(str)
 
-    def __init__(self) -> None:
+    def __init__(self, state: DirectoryState) -> None:
         super().__init__()
+        self.state = state
         self.record: ImageRecord | None = None
         self.document = AnnotationDocument(Annotation((1, 1)))
-        self.project = Project(Path())
+        self.project = state.project
+        """That of the open directory."""
+        self.image_project = state.project
+        """That of the image's own directory, which sets its completeness, scale and size ranges."""
         self.read_only_reason = ""
         self.snapshot: Snapshot | None = None
         self.proposal: Proposal | None = None
@@ -114,7 +117,7 @@ class EditorSession(QObject):
 
     @property
     def is_complete(self) -> bool:
-        return self.project.is_complete(self.annotation)
+        return self.image_project.is_complete(self.annotation)
 
     @property
     def has_current_count(self) -> bool:
@@ -172,6 +175,7 @@ class EditorSession(QObject):
     def open_document(self, record: ImageRecord | None, document: AnnotationDocument, read_only_reason: str) -> None:
         self.record = record
         self.document = document
+        self.image_project = self.state.get_image_project(record)
         self.read_only_reason = read_only_reason
         self.count_inputs = get_count_inputs(self.annotation)
         self._threshold = None
@@ -181,13 +185,13 @@ class EditorSession(QObject):
         self.image_opened.emit()
         self._refresh()
 
-    def set_project(self, project: Project, directory_labels: Iterable[str]) -> None:
-        """The `directory_labels` of the other images are listed too, unless they outnumber the number keys."""
-        labels = tuple(directory_labels)
-        labels = labels if len(labels) <= LABEL_KEY_COUNT else ()
-        if (project, labels) != (self.project, self._directory_labels):
-            self.project = project
-            self._directory_labels = labels
+    def load_projects(self) -> None:
+        """The labels of the other images are listed too, unless they outnumber the number keys."""
+        state = self.state
+        labels = tuple(state.labels) if len(state.labels) <= LABEL_KEY_COUNT else ()
+        values = state.project, state.get_image_project(self.record), labels
+        if values != (self.project, self.image_project, self._directory_labels):
+            self.project, self.image_project, self._directory_labels = values
             self._refresh()
 
     def set_read_only_reason(self, reason: str) -> None:
@@ -273,7 +277,7 @@ class EditorSession(QObject):
         previous = self.annotation
         if edits.is_unchanged(previous, annotation) or not self.check_editable():
             return False
-        if not self.document.apply_edit(edits.apply_edit(previous, annotation, self.project), merge=merge):
+        if not self.document.apply_edit(edits.apply_edit(previous, annotation, self.image_project), merge=merge):
             return False
         self._announce_annotation(is_new_edit=True)
         return True

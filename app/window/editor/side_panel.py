@@ -189,7 +189,7 @@ class SidePanel(QWidget):
         self.match_panel.refresh()
         sizes = measure_sizes(session)[session.active_label]
         median = f"{format_size(float(np.median(sizes)))} {get_scale(session).unit}" if len(sizes) else "none yet"
-        suffix = ", filtered" if session.active_label in session.project.size_ranges else ""
+        suffix = ", filtered" if session.active_label in session.image_project.size_ranges else ""
         self.size_label.setText(f"Median size: {median}{suffix}")
         if self.size_dialog is not None and self.size_dialog.isVisible():
             self.size_dialog.refresh()

@@ -19,7 +19,7 @@ from .session import EditorSession, Tool
 
 
 def get_scale(session: EditorSession) -> Scale:
-    return session.project.get_scale(session.annotation) or Scale(1.0, PIXEL_UNIT)
+    return session.image_project.get_scale(session.annotation) or Scale(1.0, PIXEL_UNIT)
 
 
 def measure_sizes(session: EditorSession) -> dict[str, FloatArray]:
@@ -70,7 +70,7 @@ class ScaleDialog(QDialog):
         line = ScaleLine(*self._ends, self.length_field.value(), self.unit_box.currentData())
         is_shared = self.scope_box.currentData()
         if is_shared:
-            self._state.update_project(lambda project: replace(project, scale_line=line))
+            self._state.update_image_project(self._session.record, lambda project: replace(project, scale_line=line))
         self._session.apply_edit(replace(self._session.annotation, scale_line=None if is_shared else line))
         self._session.set_tool(Tool.POINT)
 
@@ -130,7 +130,7 @@ class SizeDialog(QDialog):
         session, scale = self._session, get_scale(self._session)
         fill_combo_box(self.label_box, [(label, label) for label in session.labels])
         label = self.label_box.currentData()
-        sizes, size_range = measure_sizes(session)[label], session.project.size_ranges.get(label)
+        sizes, size_range = measure_sizes(session)[label], session.image_project.size_ranges.get(label)
         summary = "No objects yet."
         if len(sizes):
             low, median, high = map(format_size, np.percentile(sizes, [10, 50, 90]))
@@ -149,7 +149,7 @@ class SizeDialog(QDialog):
         self.histogram.redraw()
         note = "Without a scale, sizes are in pixels." if scale.unit == PIXEL_UNIT else SCALE_CAVEAT
         self._scale_label.setText(f"A size is the square root of a box's area. {note}")
-        self._remove_button.setVisible(bool(session.annotation.scale_line or session.project.scale_line))
+        self._remove_button.setVisible(bool(session.annotation.scale_line or session.image_project.scale_line))
 
     def _store_range(self) -> None:
         label, minimum, maximum = self.label_box.currentData(), self.minimum_field.value(), self.maximum_field.value()
@@ -157,10 +157,11 @@ class SizeDialog(QDialog):
             self.summary_label.setText("The upper limit must be above the lower one.")
             return
         added = {label: SizeRange(minimum, maximum or None, self._range_unit)} if minimum or maximum else {}
-        self._state.update_project(
+        self._state.update_image_project(
+            self._session.record,
             lambda project: replace(
                 project, size_ranges={key: old for key, old in project.size_ranges.items() if key != label} | added
-            )
+            ),
         )
 
     def _start_line(self) -> None:
@@ -172,4 +173,4 @@ class SizeDialog(QDialog):
         if self._session.annotation.scale_line:
             self._session.apply_edit(replace(self._session.annotation, scale_line=None))
         else:
-            self._state.update_project(lambda project: replace(project, scale_line=None))
+            self._state.update_image_project(self._session.record, lambda project: replace(project, scale_line=None))

@@ -41,8 +41,7 @@ class AnnotateWorkspace(QWidget):
         self.context = context
         self._state = state = context.directory_state
         self._is_active = False
-        self._count_settings: object = None
-        self.session = session = EditorSession()
+        self.session = session = EditorSession(state)
         self.canvas = canvas = EditorCanvas(session)
         self.prompts = Prompts(session, self)
         self.files = FileController(state, session)
@@ -113,7 +112,7 @@ class AnnotateWorkspace(QWidget):
         state.opened.connect(self._list_records)
         state.summaries_changed.connect(self._follow_other_images)
         self.files.image_renamed.connect(self.open_record)
-        for signal in (state.project_changed, state.summaries_changed):
+        for signal in (state.project_changed, state.summaries_changed, state.scan_finished):
             signal.connect(self._load_project)
         for signal in (canvas.pointer_moved, canvas.view_changed):
             signal.connect(state.postpone_scan)
@@ -177,12 +176,14 @@ class AnnotateWorkspace(QWidget):
         return self.image_list.get_next_to_label()
 
     def _load_project(self) -> None:
-        state, project = self._state, self._state.project
-        self.session.set_project(project, state.labels)
-        settings = project.match, project.background_words, project.size_ranges, project.scale_line
-        if settings != self._count_settings:
-            self._count_settings = settings
+        previous_settings = self._get_count_settings()
+        self.session.load_projects()
+        if self._get_count_settings() != previous_settings:
             self.proposer.count_again()
+
+    def _get_count_settings(self) -> object:
+        project, image_project = self.session.project, self.session.image_project
+        return project.match, project.background_words, image_project.size_ranges, image_project.scale_line
 
     def _follow_other_images(self, records: list[ImageRecord]) -> None:
         """What a user checks in another workspace teaches the count here too."""
@@ -239,11 +240,11 @@ class AnnotateWorkspace(QWidget):
         notices.set_notice("review", self._describe_review_state())
         notices.set_notice("proposal", self.proposer.failure, {"Try again": self.proposer.request_proposal})
         # The question stays until it is answered, so that the canvas does not move during an edit.
-        if session.project.external_files_complete is not None or session.record is None:
+        if session.image_project.external_files_complete is not None or session.record is None:
             notices.set_notice("external", "")
         elif session.annotation.status is Status.EXTERNAL and not session.annotation.is_imported_complete:
             question = "This directory has files from another tool. Do they mark every object?"
-            if session.project.get_completeness(session.annotation) is Completeness.HINTS:
+            if session.image_project.get_completeness(session.annotation) is Completeness.HINTS:
                 question += " This one may hold only hints."
             answers = {
                 "Yes, they are complete": partial(self._answer_completeness, True),

@@ -9,7 +9,6 @@ from ....annotation.dataset import ImageRecord
 from ....annotation.errors import FileError
 from ....annotation.index import ImageSummary
 from ....annotation.model import Status
-from ....annotation.project import Project
 from ....inference.review.check import ImageCheck, check_image, rank_findings
 from ....inference.review.comparison import SkippedImage
 from ....inference.review.dataset_checks import CopyGroup, group_copies
@@ -74,7 +73,7 @@ class FindingStore(QObject):
         if not self._is_active or (index := state.index) is None:
             return
         if not self._check_task.is_running and (summaries := self._list_outdated_summaries()):
-            checks = (self._check_image(summary, state.project) for summary in summaries)
+            checks = map(self._check_image, summaries)
             self._check_task.iterate(checks, self._store_checks, self._schedule_update)
         if state.is_loaded and self._groups is None and not self._duplicate_task.is_running:
             self._duplicate_task.start(
@@ -149,15 +148,16 @@ class FindingStore(QObject):
             and (record not in self._checks or self._checks[record][1] != self._get_version(summary))
         ]
 
-    def _check_image(self, summary: ImageSummary, project: Project) -> _VersionedCheck:
+    def _check_image(self, summary: ImageSummary) -> _VersionedCheck:
         version, check = self._get_version(summary), ImageCheck([], (), [])
         with suppress(FileError):  # The index reports the file.
+            project = self._state.get_image_project(summary.record)
             check = check_image(summary.record, project, self._model_findings.get(summary.record, ()))
         return summary.record, version, check
 
     def _check_saved_image(self, record: ImageRecord) -> None:
         if self._is_active and (summary := self._state.summaries.get(record)):
-            self._store_checks([self._check_image(summary, self._state.project)])
+            self._store_checks([self._check_image(summary)])
 
     def _store_checks(self, checks: Iterable[_VersionedCheck]) -> None:
         self._checks |= {check[0]: check for check in checks}

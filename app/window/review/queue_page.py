@@ -12,6 +12,7 @@ from ....annotation.index import ImageSummary
 from ....annotation.model import Status, get_user_name
 from ....inference.review.assignments import assign_images
 from ....inference.review.workflow import get_annotator, get_next_round
+from ..directory import DirectoryState
 from ..theme import STATUS_COLORS, STATUS_TITLES, create_label
 from ..widgets.controls import create_button, create_combo_box, fill_combo_box
 from ..widgets.layout import create_column, create_row, set_split_layout
@@ -30,9 +31,11 @@ _WAITING_TITLE = "Waiting for my review"
 _FILTERS_WITH_FAILURES = _WAITING_TITLE, _ALL_TITLE, _FAILURE_TITLE
 
 
-def _create_filters(user_name: str, round_count: int) -> dict[str, _Filter]:
+def _create_filters(user_name: str, state: DirectoryState) -> dict[str, _Filter]:
     def get_waiting_round(summary: ImageSummary) -> int | None:
-        return None if summary.status is Status.NEEDS_REWORK else get_next_round(summary, round_count)
+        if summary.status is Status.NEEDS_REWORK:
+            return None
+        return get_next_round(summary, state.get_round_count(summary.record))
 
     def is_waiting(summary: ImageSummary) -> bool:
         round_number = get_waiting_round(summary)
@@ -143,7 +146,7 @@ class QueuePage(QWidget):
         state = self._state
         matches = {
             title: {summary.record for summary in filter(is_match, state.summaries.values())}
-            for title, is_match in _create_filters(get_user_name(), state.project.review_round_count).items()
+            for title, is_match in _create_filters(get_user_name(), state).items()
         }
         for title in _FILTERS_WITH_FAILURES:
             matches[title] |= state.failures.keys()

@@ -1,6 +1,6 @@
 """The status of the displayed image, and the actions that change it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 
 from PySide6.QtCore import Signal
@@ -12,7 +12,7 @@ from ....annotation.index import ImageSummary
 from ....annotation.model import Annotation, Status, StatusEvent
 from ....annotation.store import Edit
 from ....inference.review import workflow
-from ..theme import STATUS_TITLES, create_label, format_time
+from ..theme import STATUS_TITLES, create_label, format_time, get_status_title
 from ..widgets.controls import ENTER_KEYS, create_button
 from ..widgets.layout import create_column, create_row
 from .actions import ReviewActions
@@ -23,10 +23,8 @@ _MAX_EVENT_COUNT = 6
 
 
 def describe_status(summary: ImageSummary) -> str:
-    if summary.status is Status.EXTERNAL:
-        return "Imported" if summary.completeness.is_complete else "May be incomplete"
     is_between_rounds = summary.status is Status.FINISHED and workflow.get_review_rounds(summary)
-    return "Round 1 done" if is_between_rounds else STATUS_TITLES[summary.status]
+    return "Round 1 done" if is_between_rounds else get_status_title(summary.status, summary.completeness)
 
 
 def describe_event(event: StatusEvent, annotation: Annotation) -> str:
@@ -66,7 +64,7 @@ class VerdictPanel(QWidget):
         self.approve_button.setEnabled(False)
 
     def update_labels(self) -> None:
-        annotation, round_count = self._view.annotation, self._state.project.review_round_count
+        annotation, round_count = self._view.annotation, self._state.get_round_count(self._view.record)
         self.setEnabled(annotation is not None)
         if annotation is None:
             if self._view.record is None:
@@ -89,41 +87,44 @@ class VerdictPanel(QWidget):
         self.events_label.setText("\n".join(describe_event(event, annotation) for event in events))
 
     def _list_approvable_records(self) -> list[ImageRecord]:
-        summaries, round_count = self._state.summaries, self._state.project.review_round_count
-        records = filter(summaries.__contains__, self._get_selected_records())
-        return [record for record in records if workflow.get_next_round(summaries[record], round_count)]
+        return [record for record in self._get_selected_records() if self._get_next_round(record)]
+
+    def _get_next_round(self, record: ImageRecord) -> int | None:
+        summary = self._state.summaries.get(record)
+        return summary and workflow.get_next_round(summary, self._state.get_round_count(record))
 
     def _record_verdict(
-        self, template: str, records: list[ImageRecord], create_edit: Callable[[], Edit | None]
+        self, template: str, edits: Mapping[ImageRecord, Edit], displayed: Mapping[ImageRecord, Annotation]
     ) -> None:
         """`template` is the step's description, with a placeholder for the images."""
-        # The view can change while `create_edit` shows a dialog.
-        record, annotation = self._view.record, self._view.annotation
-        if record and annotation and records and (edit := create_edit()):
-            subject = records[0].image_path.name if len(records) == 1 else f"{len(records):,} images"
-            edits = dict.fromkeys(records, edit)
-            if self._actions.edit_annotations(template.format(subject), edits, {record: annotation}):
+        if edits and displayed:
+            subject = next(iter(edits)).image_path.name if len(edits) == 1 else f"{len(edits):,} images"
+            if self._actions.edit_annotations(template.format(subject), edits, displayed):
                 self.verdict_recorded.emit()
 
     def _approve(self) -> None:
-        records, round_count = self._list_approvable_records(), self._state.project.review_round_count
-        rounds = {workflow.get_next_round(self._state.summaries[record], round_count) for record in records}
-        template = "Approved {}" if rounds == {round_count} else "Recorded a review round of {}; approval takes two"
-        self._record_verdict(template, records, lambda: partial(workflow.approve_annotation, round_count=round_count))
+        round_counts = {record: self._state.get_round_count(record) for record in self._list_approvable_records()}
+        is_final = all(self._get_next_round(record) == count for record, count in round_counts.items())
+        self._record_verdict(
+            "Approved {}" if is_final else "Recorded a review round of {}; approval takes two",
+            {record: partial(workflow.approve_annotation, round_count=count) for record, count in round_counts.items()},
+            self._view.get_displayed(),
+        )
 
     def _request_rework(self) -> None:
-        def create_edit() -> Edit | None:
-            reason, is_accepted = QInputDialog.getText(self, "Request rework", "What should the annotator change?")
-            return partial(workflow.request_rework, reason=reason) if is_accepted else None
-
-        self._record_verdict("Requested rework of {}", self._get_selected_records(), create_edit)
+        # The selection and the view can change while a dialog is open.
+        records, displayed = self._get_selected_records(), self._view.get_displayed()
+        reason, is_accepted = QInputDialog.getText(self, "Request rework", "What should the annotator change?")
+        if is_accepted:
+            edit = partial(workflow.request_rework, reason=reason)
+            self._record_verdict("Requested rework of {}", dict.fromkeys(records, edit), displayed)
 
     def _toggle_exclusion(self) -> None:
-        def create_edit() -> Edit | None:
-            reason, is_accepted = QInputDialog.getItem(self, "Exclude image", "Reason:", _EXCLUSION_REASONS)
-            return partial(exclude_annotation, reason=reason) if is_accepted else None
-
+        records, displayed = self._get_selected_records(), self._view.get_displayed()
         if self._view.annotation and self._view.annotation.status is Status.EXCLUDED:
-            self._record_verdict("Included {}", self._get_selected_records(), lambda: restore_annotation)
-        else:
-            self._record_verdict("Excluded {}", self._get_selected_records(), create_edit)
+            self._record_verdict("Included {}", dict.fromkeys(records, restore_annotation), displayed)
+            return
+        reason, is_accepted = QInputDialog.getItem(self, "Exclude image", "Reason:", _EXCLUSION_REASONS)
+        if is_accepted:
+            edit = partial(exclude_annotation, reason=reason)
+            self._record_verdict("Excluded {}", dict.fromkeys(records, edit), displayed)

@@ -79,3 +79,13 @@ def test_image_opened_from_counts_keeps_the_model_and_returns_checked(counted_dr
     driver.wait_until(lambda: driver.state.summaries[record].status is Status.FINISHED)
     assert driver.state.summaries[record].counts == {"object": 18}
     assert driver.state.model_path == driver.state.project.model_path == model_path
+
+
+def test_counts_uses_the_background_words_that_the_editor_stores(counted_driver):
+    driver = counted_driver
+    driver.editor.side_panel.edit_background_words()
+    driver.dialog.word_field.setPlainText("straw")
+    driver.close_dialog(lambda dialog: dialog.accept())
+    workspace = show_counts(driver)
+    results = [workspace.session.read_result(record) for record in driver.state.records]
+    assert [result.proposal.background_word for result in results] == ["straw"] * 3
