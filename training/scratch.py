@@ -57,6 +57,8 @@ class TrainingRequest:
     held_out_names: tuple[str, ...] = ()
     """Directories that are never trained on. They calibrate the interval for classes that are new to the model."""
     appearance_labels: tuple[str, ...] = ()
+    picture_paths: tuple[Path, ...] = ()
+    """Pictures with a transparent background, each of which becomes a class of generated objects."""
 
 
 def train_from_scratch(
@@ -122,7 +124,7 @@ def get_work_directory(samples: Sequence[Sample], request: TrainingRequest, devi
     """Return the cache directory of the run with these inputs."""
     inputs = [(str(sample.record.image_path.resolve()), sample.annotation.shapes_hash) for sample in samples]
     options = asdict(request) | {"model_path": request.model_path and compute_model_digest(request.model_path)}
-    description = json.dumps([inputs, options, device.type, get_world_size()])
+    description = json.dumps([inputs, options, device.type, get_world_size()], default=str)
     return get_cache_directory() / "training" / hashlib.sha256(description.encode()).hexdigest()[:16]
 
 
@@ -169,7 +171,9 @@ def train_default_preset(
         # A CPU sees so few views that they would make the starting model's detections worse.
         network = create_network(config, settings.seed, request.model_path, freezes_start=settings.replays_features)
         network.to(device)
-        sampler = prepare_sampler(network.mask_projection, samples, config, settings, directory, report)
+        sampler = prepare_sampler(
+            network.mask_projection, samples, config, settings, directory, report, request.picture_paths
+        )
     step_count = train_network(network, sampler, config, settings, directory / "checkpoint.pt", report)
     provenance = asdict(settings) | {"step_count": step_count}
     if request.model_path:
