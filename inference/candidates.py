@@ -49,6 +49,19 @@ class Candidates:
         return cls(*(np.concatenate([getattr(part, column.name) for part in parts]) for column in fields(cls)))
 
 
+def _mask_kept_cells(grid: TileGrid, origins: Sequence[tuple[int, int]]) -> Tensor:
+    """Return which output cells (B, H, W) lie in their tile's kept region.
+
+    Each region is widened by one cell, so that two tiles that disagree about an object on their seam cannot both drop
+    it. `suppress_duplicates` then keeps one.
+    """
+    starts, stops = (torch.from_numpy(corners - origins) + grid.padding for corners in grid.get_kept_regions(origins))
+    positions = torch.arange(0, max(grid.tile_size), OUTPUT_STRIDE)
+    is_kept = (positions >= starts[..., None] - OUTPUT_STRIDE) & (positions < stops[..., None] + OUTPUT_STRIDE)
+    width, height = (length // OUTPUT_STRIDE for length in grid.tile_size)
+    return is_kept[:, 0, None, :width] & is_kept[:, 1, :height, None]
+
+
 def extract_candidates(
     head: Head,
     output: DecoderOutput,
@@ -60,16 +73,10 @@ def extract_candidates(
     image_size: tuple[int, int],
     label_index: int,
 ) -> Candidates:
-    """Return the peaks in the tiles' kept regions.
-
-    Each region is widened by one cell, so that two tiles that disagree about an object on their seam cannot both drop
-    it. `suppress_duplicates` then keeps one.
-    """
-    margin = max(grid.padding // OUTPUT_STRIDE - 1, 0)
+    """Return the peaks in the tiles' kept regions."""
     is_candidate = output.mask_peaks() & (output.score_logits > _MIN_SCORE_LOGIT)
-    height, width = is_candidate.shape[1:]
-    tiles, rows, columns = is_candidate[:, margin : height - margin, margin : width - margin].nonzero().unbind(1)
-    rows, columns = rows + margin, columns + margin
+    is_candidate &= _mask_kept_cells(grid, origins).to(is_candidate.device)
+    tiles, rows, columns = is_candidate.nonzero().unbind(1)
     cells = torch.stack([columns, rows], 1) + 0.5 + output.offsets[tiles, :, rows, columns].clamp(-1.5, 1.5)
     parts = [
         tiles[:, None],

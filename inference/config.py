@@ -36,6 +36,7 @@ VERSION_1_SETTINGS: Mapping[str, Any] = {
     "has_matcher": False,
     "max_scale": 1000.0,
     "min_working_side": 22.0,
+    "pads_border": True,
 }
 """The values, in a model file of format version 1, of the settings that it does not store."""
 
@@ -66,6 +67,8 @@ class ModelConfig:
     crop_mode: str = "edge_aware"
     max_tile_size: int = 512
     padding: int = 32
+    pads_border: bool = False
+    """The outer tiles reach beyond the image by `padding`, in black."""
 
     working_side: int = 0
     """The object side in pixels to which an image is resized. With 0 it depends on the image or, in the papers'
@@ -103,8 +106,8 @@ class ModelConfig:
         """Return the preset with `settings` applied. A string is parsed as JSON unless the setting is text."""
         presets = {
             "default": cls(),
-            "paper": cls("paper", embedding_width=256),
-            "bayesian": cls("bayesian", use_mask=False, use_contrastive_loss=False),
+            "paper": cls("paper", embedding_width=256, pads_border=True),
+            "bayesian": cls("bayesian", use_mask=False, use_contrastive_loss=False, pads_border=True),
         }
         config = presets.get(preset) or cls(preset)
         changes = {}

@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..annotation.exemplars import Exemplar
-from ..annotation.objects import FloatArray
+from ..annotation.objects import FloatArray, IntArray
 from .background import Background, Word
 from .candidates import Candidates, extract_candidates
 from .config import EMBEDDING_STRIDE, OUTPUT_STRIDE
@@ -67,11 +67,11 @@ class LabelMaps:
         return torch.cat([density * factor**2, background, sizes], 1).permute(0, 2, 3, 1)
 
     def add_tiles(self, maps: Tensor, origins: Sequence[tuple[int, int]]) -> None:
-        start = self._grid.padding // EMBEDDING_STRIDE
-        kept = maps[:, start : maps.shape[1] - start, start : maps.shape[2] - start]
-        for tile, (x, y) in zip(kept.cpu().numpy(), origins, strict=True):
-            window = self._values[y // EMBEDDING_STRIDE :, x // EMBEDDING_STRIDE :][: tile.shape[0], : tile.shape[1]]
-            window[:] = tile[: window.shape[0], : window.shape[1]]
+        starts, stops = (corners // EMBEDDING_STRIDE for corners in self._grid.get_kept_regions(origins))
+        offsets: IntArray = starts - (np.array(origins) - self._grid.padding) // EMBEDDING_STRIDE
+        for tile, start, stop, (x, y) in zip(maps.cpu().numpy(), starts, stops, offsets, strict=True):
+            window = self._values[start[1] : stop[1], start[0] : stop[0]]
+            window[:] = tile[y : y + window.shape[0], x : x + window.shape[1]]
 
     @property
     def density(self) -> FloatArray:

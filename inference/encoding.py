@@ -51,9 +51,8 @@ class FeatureEncoder:
         return self._quantized_backbone if is_large and supports_quantization(self._device) else self._backbone
 
     def make_grid(self, image: SourceImage, scale: ArrayLike) -> TileGrid:
-        return TileGrid.fit_image(
-            compute_scaled_size(image.size, scale), self._config.max_tile_size, self._config.tile_padding
-        )
+        size, config = compute_scaled_size(image.size, scale), self._config
+        return TileGrid.fit_image(size, config.max_tile_size, config.tile_padding, pads_border=config.pads_border)
 
     def encode_scene(self, image: SourceImage) -> SceneEncoding:
         return self._scenes.get_or_compute(image.key, lambda: self._scene_encoder.encode_scene(image.get_clip_pixels()))

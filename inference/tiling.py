@@ -78,22 +78,27 @@ def render_exemplar(exemplar: Exemplar, scale: ArrayLike) -> tuple[Pixels, Float
 
 @dataclass(frozen=True)
 class TileGrid:
-    """Equal tiles that overlap by twice the padding. Only each tile's central `stride` is kept."""
+    """Equal tiles that overlap by twice the padding. Where two overlap, each keeps the half nearer to its center."""
 
     size: tuple[int, int]
     """Width and height of the scaled image."""
     stride: tuple[int, int]
     padding: int
+    inset: int = 0
+    """From the image's border to the outer tiles' central regions. Their padding is black beyond this."""
 
     @classmethod
-    def fit_image(cls, size: tuple[int, int], max_tile_size: int, padding: int) -> TileGrid:
+    def fit_image(
+        cls, size: tuple[int, int], max_tile_size: int, padding: int, *, pads_border: bool = True
+    ) -> TileGrid:
         """Return the grid with the fewest tiles, and of those the smallest tiles."""
-        strides = []
+        strides, inset = [], 0 if pads_border else padding
         for length in size:
+            length = max(length - 2 * inset, 1)
             tile_count = math.ceil(length / (max_tile_size - 2 * padding))
             tile_length = math.ceil((length / tile_count + 2 * padding) / TILE_MULTIPLE) * TILE_MULTIPLE
             strides.append(tile_length - 2 * padding)
-        return cls(size, (strides[0], strides[1]), padding)
+        return cls(size, (strides[0], strides[1]), padding, inset)
 
     @property
     def tile_size(self) -> tuple[int, int]:
@@ -101,8 +106,18 @@ class TileGrid:
 
     @property
     def origins(self) -> list[tuple[int, int]]:
-        """The (x, y) of each tile's kept region, in row-major order."""
-        return [(x, y) for y in range(0, self.size[1], self.stride[1]) for x in range(0, self.size[0], self.stride[0])]
+        """The (x, y) of each tile's central region, in row-major order."""
+        columns, rows = (
+            range(self.inset, max(length - self.inset, self.inset + 1), stride)
+            for length, stride in zip(self.size, self.stride, strict=True)
+        )
+        return [(x, y) for y in rows for x in columns]
+
+    def get_kept_regions(self, origins: ArrayLike) -> tuple[IntArray, IntArray]:
+        """Return the starts and stops (N, 2) of the tiles' kept regions. Those of the outer tiles reach the border."""
+        starts: IntArray = np.asarray(origins)
+        stops: IntArray = starts + self.stride
+        return starts * (starts > self.inset), stops + self.inset * (stops + self.inset >= self.size)
 
     def get_tile_indices(self, origins: ArrayLike) -> IntArray:
         """Return a distinct number for each of `origins` (N, 2)."""

@@ -39,11 +39,11 @@ def test_counts_a_bush(counter, crop_bush, exemplar_count):
 
 
 def test_objects_on_tile_seams_are_counted_once(counter):
-    size = (560, 480)
+    size = (640, 560)
     scale = select_scale(size, 30, counter.config)
     grid = counter.encoder.make_grid(SourceImage(np.zeros((size[1], size[0], 3), np.uint8)), scale)
     assert len(grid.origins) == 4
-    seam_x, seam_y = np.divide(grid.stride, scale)
+    seam_x, seam_y = np.divide(grid.origins[-1], scale)
     shifts = enumerate([-3, -1.5, 0, 1.5, 3, 0.5, -0.5, 2])
     steps = [(shift, 50 * (index // 2 + 1) * (-1) ** index) for index, shift in shifts]
     centers = [

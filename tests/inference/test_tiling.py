@@ -10,21 +10,27 @@ from maskcount.inference.decoding import LabelMaps, crop_mask_tiles
 from maskcount.inference.tiling import TileGrid, select_scale
 
 
-@given(width=st.integers(1, 400), height=st.integers(1, 400), padding=st.sampled_from([0, 16, 32]))
-def test_kept_regions_tile_the_image_exactly(width, height, padding):
+@given(
+    width=st.integers(1, 400),
+    height=st.integers(1, 400),
+    padding=st.sampled_from([0, 16, 32]),
+    pads_border=st.booleans(),
+)
+def test_kept_regions_tile_the_image_exactly(width, height, padding, pads_border):
     pixels = np.random.default_rng(0).integers(1, 256, (height, width, 3), np.uint8)
-    grid = TileGrid.fit_image((width, height), 128, padding)
+    grid = TileGrid.fit_image((width, height), 128, padding, pads_border=pads_border)
     assert all(length <= 128 and length % 16 == 0 for length in grid.tile_size)
     stitched = np.zeros((height + 128, width + 128, 3), int)
-    for x, y in grid.origins:
-        kept = grid.crop_tile(pixels, (x, y))[padding : padding + grid.stride[1], padding : padding + grid.stride[0]]
-        stitched[y : y + grid.stride[1], x : x + grid.stride[0]] += kept
+    for origin, start, stop in zip(grid.origins, *grid.get_kept_regions(grid.origins), strict=True):
+        (left, top), (right, bottom) = start - origin + padding, stop - origin + padding
+        stitched[start[1] : stop[1], start[0] : stop[0]] += grid.crop_tile(pixels, origin)[top:bottom, left:right]
     np.testing.assert_array_equal(stitched[:height, :width], pixels)
     assert stitched.sum() == pixels.sum(dtype=int)
 
 
-def test_stitched_density_ignores_the_padding():
-    grid = TileGrid.fit_image((256, 128), 128, 32)
+@pytest.mark.parametrize("pads_border", [True, False])
+def test_stitched_density_ignores_the_padding(pads_border):
+    grid = TileGrid.fit_image((256, 128), 128, 32, pads_border=pads_border)
     maps = LabelMaps(grid, (512, 256), 20)
     maps.add_tiles(torch.ones(len(grid.origins), 16, 16, 4), grid.origins)
     assert maps.density.sum() == 256 * 128 / 64
