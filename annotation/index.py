@@ -109,6 +109,7 @@ class DirectoryIndex:
         """A record that has been refreshed is in either `summaries` or `failures`."""
         self._has_fixed_records = records is not None
         self.records = find_image_records(directory) if records is None else list(records)
+        self._is_listing_used = False
         self._entries: dict[ImageRecord, tuple[str, ImageSummary | FileError]] = {}
         self._projects: dict[Path, Project] = {}
         self._pictures: dict[str, Picture] = {}
@@ -142,8 +143,9 @@ class DirectoryIndex:
 
         Returns the records whose summary or failure is new, different or gone.
         """
-        if records is None and self._entries and not self._has_fixed_records:
+        if records is None and self._is_listing_used and not self._has_fixed_records:
             self.records = find_image_records(self.directory)
+        self._is_listing_used = True
         old_project = self.project
         self.project = read_project(self.directory, assume_finished=self.assume_finished)
         selected = self.records if records is None else list(records)

@@ -207,3 +207,9 @@ def test_restored_image_has_its_former_completeness(tmp_path, write_image, write
     assert load_index(tmp_path).summaries[record].completeness is Completeness.EXCLUDED
     edit_annotation_file(record, restore_annotation)
     assert load_index(tmp_path).summaries[record].completeness is Completeness.IMPORTED
+
+
+def test_images_that_arrive_in_an_empty_directory_are_found(tmp_path, write_image):
+    index = load_index(tmp_path)
+    write_image(tmp_path / "a.jpg")
+    assert [record.image_path.name for record in index.refresh()] == ["a.jpg"]
