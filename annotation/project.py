@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import json
 import os
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from enum import StrEnum
-from functools import lru_cache
+from functools import cached_property, lru_cache
+from itertools import chain
 from pathlib import Path
 from typing import Any, get_type_hints
 
@@ -93,6 +95,8 @@ class Project:
     """Label -> the sizes at which objects are proposed."""
     source: Mapping[str, Any] = field(default_factory=dict)
     """The file's other keys: those of each ProjectSection, and unknown ones."""
+    assigned_digests: Mapping[str, str] = field(default_factory=dict)
+    """Name in `assignments` -> the image's digest, by which the assignment is found after a rename."""
 
     @property
     def model_path(self) -> Path | None:
@@ -107,8 +111,26 @@ class Project:
         """Return the image's path relative to `directory`, which is the same on every machine."""
         return get_relative_name(record.image_path, self.directory)
 
-    def get_assignee(self, record: ImageRecord) -> str | None:
-        return self.assignments.get(self.get_image_name(record)) if self.assignments else None
+    def find_assigned_name(self, record: ImageRecord, image_digest: str) -> str:
+        """Return the image's key in `assignments`: the name that its content was assigned under, else its own."""
+        name = self.get_image_name(record)
+        names = self._assigned_names.get(image_digest, [])
+        if name in names:
+            return name
+        # A copy under another file name is another image, as long as the original exists.
+        moved_names = [other for other in names if other.rpartition("/")[2] == record.image_path.name]
+        return next(chain(moved_names, (other for other in names if not (self.directory / other).exists())), name)
+
+    def get_assignee(self, record: ImageRecord, image_digest: str = "") -> str | None:
+        return self.assignments.get(self.find_assigned_name(record, image_digest)) if self.assignments else None
+
+    @cached_property
+    def _assigned_names(self) -> dict[str, list[str]]:
+        names = defaultdict(list)
+        for name, digest in self.assigned_digests.items():
+            if name in self.assignments:
+                names[digest].append(name)
+        return names
 
     def get_completeness(self, annotation: Annotation) -> Completeness:
         if annotation.status is Status.EXCLUDED:

@@ -18,7 +18,7 @@ from ..annotation.dataset import ImageRecord
 from ..annotation.errors import FileError
 from ..annotation.formats.split_history import import_split_history
 from ..annotation.index import DirectoryIndex, ProgressCallback
-from ..annotation.project import choose_model, read_project, update_project
+from ..annotation.project import Project, choose_model, read_project, update_project
 from ..annotation.storage import get_data_directory, read_json, read_text, write_atomically
 
 type _Import = Callable[[DirectoryIndex], object]
@@ -48,7 +48,7 @@ def migrate_directory(index: DirectoryIndex) -> bool:
     """
     directory = index.directory
     marker_path = get_data_directory() / "migrated" / _hash_path(directory.resolve())[:24]
-    if marker_path.exists() or not directory.is_dir() or not (imports := list(_find_imports(directory))):
+    if marker_path.exists() or not directory.is_dir() or not (imports := list(_find_imports(index))):
         return False
     complete_index = DirectoryIndex(directory)
     if not complete_index.records:  # It may be the mount point of a card that is not inserted.
@@ -65,9 +65,11 @@ def _hash_path(path: Path) -> str:
     return hashlib.sha256(os.fsencode(path)).hexdigest()
 
 
-def _find_imports(directory: Path) -> Iterator[_Import]:
+def _find_imports(index: DirectoryIndex) -> Iterator[_Import]:
     """The interval's calibration needs no import, since it is computed from the finished images."""
-    data_directory = get_data_directory()
+    directory, data_directory = index.directory, get_data_directory()
+    if index.project.assignments.keys() - index.project.assigned_digests.keys():
+        yield _add_assigned_digests
     settings = _read_settings(data_directory / "settings.ini")
     for path in dict.fromkeys([directory.absolute(), directory.resolve()]):
         # The background words applied to every directory that the window had opened.
@@ -85,6 +87,16 @@ def _find_imports(directory: Path) -> Iterator[_Import]:
         with suppress(AttributeError, FileError):  # It may belong to any directory.
             if read_json(history_path).get("directory") == str(directory.resolve()):
                 yield partial(import_split_history, history_path=history_path)
+
+
+def _add_assigned_digests(index: DirectoryIndex) -> None:
+    digests = {index.project.get_image_name(record): item.image_digest for record, item in index.summaries.items()}
+
+    def add_digests(project: Project) -> Project:
+        assigned = {name: digest for name, digest in digests.items() if name in project.assignments}
+        return replace(project, assigned_digests={**assigned, **project.assigned_digests})
+
+    update_project(index.directory, add_digests)
 
 
 def _import_model(index: DirectoryIndex, model_path: Path) -> None:

@@ -6,26 +6,33 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from ...annotation.dataset import ImageRecord
 from ...annotation.errors import EditError
+from ...annotation.index import ImageSummary
 from ...annotation.project import Project
 
 
-def assign_images(project: Project, records: Iterable[ImageRecord], annotator: str | None) -> Project:
-    """Assign `records` to `annotator`, or to nobody."""
-    assignments = {**project.assignments, **{project.get_image_name(record): annotator or "" for record in records}}
-    return replace(project, assignments={name: assignee for name, assignee in assignments.items() if assignee})
+def assign_images(project: Project, summaries: Iterable[ImageSummary], annotator: str | None) -> Project:
+    """Assign the images of `summaries` to `annotator`, or to nobody."""
+    assignments, digests = dict(project.assignments), dict(project.assigned_digests)
+    for summary in summaries:
+        record, digest = getattr(summary, "record", summary), getattr(summary, "image_digest", "")
+        name = project.find_assigned_name(record, digest)
+        assignments[name], digests[name] = annotator or "", digest
+    assignments = {name: assignee for name, assignee in assignments.items() if assignee}
+    digests = {name: digest for name, digest in digests.items() if name in assignments and digest}
+    return replace(project, assignments=assignments, assigned_digests=digests)
 
 
-def distribute_images(project: Project, records: Sequence[ImageRecord], annotators: Sequence[str]) -> Project:
-    """Assign the unassigned of `records` so that the annotators' shares of `records` are as equal as possible.
+def distribute_images(project: Project, summaries: Sequence[ImageSummary], annotators: Sequence[str]) -> Project:
+    """Assign the unassigned of `summaries` so that the annotators' shares of them are as equal as possible.
 
     Each annotator receives consecutive images, which tend to show the same plants and take the same exemplars.
     """
     if not annotators:
         raise EditError("distributing images requires at least one annotator")
-    loads = Counter(project.get_assignee(record) for record in records)
-    unassigned = [record for record in records if project.get_assignee(record) is None]
+    assignees = [project.get_assignee(getattr(s, "record", s), getattr(s, "image_digest", "")) for s in summaries]
+    loads = Counter(assignees)
+    unassigned = [summary for summary, assignee in zip(summaries, assignees, strict=True) if assignee is None]
     shares = dict.fromkeys(annotators, 0)
     for _ in unassigned:
         shares[min(shares, key=lambda annotator: loads[annotator] + shares[annotator])] += 1

@@ -46,7 +46,7 @@ def compute_statistics(summaries: Sequence[ImageSummary], project: Project) -> D
         label_counts.update(item.counts)
     progress: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for item in summaries:
-        if name := project.get_assignee(item.record) or get_annotator(item):
+        if name := project.get_assignee(item.record, item.image_digest) or get_annotator(item):
             progress[name][item.status.value] += 1
     status_counts = Counter(item.status for item in summaries)
     return DatasetStatistics(
