@@ -129,6 +129,11 @@ def read_image(path: Path, content: bytes | None = None, *, min_side: int | None
     return _decode_image(path, content, tiff, min_side)
 
 
+def read_overview(raster: Raster) -> Pixels:
+    """Return the whole image, at a reduced size if it is read by windows."""
+    return raster.read_overview() if isinstance(raster, TiffImage) else raster
+
+
 def read_exif(image: Image.Image) -> Image.Exif:
     """Return the EXIF data of the undecoded `image`. Corrupt data reads as empty, since the pixels are still good."""
     try:

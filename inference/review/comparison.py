@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import cv2
@@ -14,14 +14,16 @@ from PIL import Image
 
 from ...annotation.dataset import ImageRecord, find_image_records
 from ...annotation.errors import FileError
-from ...annotation.labelme import read_labelme_annotation
+from ...annotation.images import read_image_header, read_overview
+from ...annotation.labelme import decode_labelme_annotation
 from ...annotation.labels import get_label_key
 from ...annotation.matching import MatchCounts, estimate_object_side, match_points
 from ...annotation.model import Annotation, Status
 from ...annotation.objects import Objects
+from ...annotation.orientation import align_annotation
 from ...annotation.proposal import Proposal, accept_candidates
 from ...annotation.regions import mask_included_points
-from ...annotation.storage import open_atomically
+from ...annotation.storage import open_atomically, read_json
 from .findings import Finding, FindingKind, create_object_finding, remove_dismissed
 
 AGREED_COLOR, ONLY_A_COLOR, ONLY_B_COLOR = (255, 255, 255), (255, 140, 0), (0, 200, 255)
@@ -171,7 +173,7 @@ def describe_agreement(comparisons: Sequence[Comparison]) -> str:
 def write_overlay(comparison: Comparison, path: Path) -> None:
     """Write the image as JPEG, with a dot on each agreed object, a circle for only A and a square for only B."""
     raster = comparison.record.open_raster(comparison.record.read_annotation())
-    overlay = (raster if isinstance(raster, np.ndarray) else raster.read_overview()).copy()
+    overlay = read_overview(raster).copy()
     scale = overlay.shape[1] / raster.shape[1]
     agreed, only_a, only_b = (
         (objects.centers * scale).round().astype(int).tolist()
@@ -195,12 +197,9 @@ def _compare_files(record: ImageRecord, path_b: Path, ignore_labels: bool) -> Co
     for name, path in (("A", record.annotation_path), ("B", path_b)):
         if not path.is_file():
             return SkippedImage(record, f"{name} has no annotation of it")
-    annotation_a, annotation_b = record.read_annotation(), read_labelme_annotation(path_b)
-    if 0 in annotation_b.image_size:
-        annotation_b = replace(annotation_b, image_size=annotation_a.image_size)
-    if annotation_a.image_size != annotation_b.image_size:
-        sizes = (*annotation_b.image_size, *annotation_a.image_size)
-        raise FileError(path_b, "declared size {}×{} differs from the image's {}×{}".format(*sizes))
+    annotation_a = record.read_annotation()
+    header = read_image_header(*record.get_image_source(annotation_a))
+    annotation_b = decode_labelme_annotation(read_json(path_b), path_b, partial(align_annotation, header=header))
     if Status.EXCLUDED in (annotation_a.status, annotation_b.status):
         return SkippedImage(record, "it is excluded")
     return compare_annotations(record, annotation_a, annotation_b, ignore_labels=ignore_labels)

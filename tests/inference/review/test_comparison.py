@@ -1,8 +1,10 @@
+import json
 from dataclasses import replace
 from functools import reduce
 
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import ExifTags, Image
 
 from maskcount.annotation.errors import FileError
 from maskcount.annotation.matching import MatchCounts
@@ -75,3 +77,15 @@ def test_second_directory_needs_no_images(tmp_path, fakes):
     assert list(map(type, results)) == [Comparison, SkippedImage, FileError]
     assert results[0].counts == MatchCounts(11, 12, 10)
     assert results[0].only_b.centers.tolist() == [[10, 220]]
+
+
+def test_second_annotation_is_moved_to_the_upright_image(tmp_path, fakes):
+    record = fakes.write_image(tmp_path / "first", "a", fakes.create_annotation([(10, 20)], box_count=0))
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 3
+    Image.new("RGB", fakes.IMAGE_SIZE).save(record.image_path, exif=exif)
+    document = {"version": "2.4.0", "checked": False, "shapes": [{"label": "berry", "points": [[310, 220]]}]}
+    (tmp_path / "second").mkdir()
+    (tmp_path / "second/a.json").write_text(json.dumps(document))
+    [comparison] = compare_directories(tmp_path / "first", tmp_path / "second")
+    assert comparison.counts == MatchCounts(1, 1, 1)
