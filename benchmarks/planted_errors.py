@@ -24,7 +24,7 @@ from maskcount.annotation.objects import FloatArray, Objects
 from maskcount.inference.count_settings import read_count_settings
 from maskcount.inference.migration import open_directory
 from maskcount.inference.pipeline import Pipeline
-from maskcount.inference.review.check import check_directory
+from maskcount.inference.review.check import check_index
 from maskcount.inference.review.findings import Finding, FindingKind
 
 KINDS = ("deleted", "duplicated", "misplaced")
@@ -121,7 +121,7 @@ def main() -> None:
                 record.write_annotation(annotation)
                 errors += planted
             pipeline = Pipeline(read_count_settings(copy, model_path=arguments.model), lambda: counter)
-            report = check_directory(open_directory(copy), pipeline)
+            report = check_index(open_directory(copy), pipeline)
         if report.failures or not errors:
             raise SystemExit(f"error: {report.failures[0] if report.failures else f'{directory}: too few points'}")
         found = count_found_errors(errors, report.findings)

@@ -12,7 +12,7 @@ from ...annotation.errors import FileError
 from ...annotation.index import DirectoryIndex
 from ...inference.count_settings import read_count_settings
 from ...inference.migration import open_directory
-from ...inference.review.check import check_directory
+from ...inference.review.check import check_index
 from ...inference.review.comparison import SkippedImage
 from ...inference.review.statistics import compute_statistics, format_statistics
 from ..counting import create_pipeline
@@ -45,8 +45,9 @@ def run_command(
     with show_downloads() as on_download, show_progress("checking") as on_progress:
         pipeline = None
         if not no_model:
-            pipeline = create_pipeline(read_count_settings(directory, model_path=model, seed=seed), device, on_download)
-        report = check_directory(index, pipeline, on_progress)
+            settings = read_count_settings(directory, model_path=model, seed=seed, assume_finished=assume_finished)
+            pipeline = create_pipeline(settings, device, on_download)
+        report = check_index(index, pipeline, on_progress)
     with ResultPrinter(("score", "kind", "image", "point", "message"), as_json=as_json) as printer:
         for failure in report.failures:
             printer.print_failure(failure)

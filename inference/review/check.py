@@ -3,20 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from ...annotation.dataset import ImageRecord
 from ...annotation.errors import FileError, MaskCountError
 from ...annotation.index import DirectoryIndex, ImageSummary
 from ...annotation.model import Status
 from ...annotation.project import Project
+from ..count_settings import read_count_settings
+from ..migration import open_directory
 from ..pipeline import Pipeline
 from .comparison import SkippedImage
 from .dataset_checks import CopyGroup, choose_spellings, find_duplicate_images, find_label_spellings, group_copies
 from .findings import Finding, FindingKind, get_dismissed_entries, is_dismissed, is_obsolete, remove_dismissed
 from .image_checks import check_annotation
 from .model_runs import ModelCheck, check_with_model
+
+if TYPE_CHECKING:
+    from ..counter import Counter
 
 
 @dataclass(frozen=True)
@@ -78,6 +84,32 @@ def rank_findings(
 
 
 def check_directory(
+    directory: Path | str,
+    create_counter: Callable[[], Counter] | None = None,
+    *,
+    assume_finished: bool = False,
+    on_progress: Callable[[int, int], None] | None = None,
+) -> CheckReport:
+    """List the probable annotation errors under `directory`, as `maskcount check` does. No annotation is changed.
+
+    Missing, spurious and misplaced points need the model. `create_counter`, such as the class `Counter`, is called
+    only if some annotation is complete. If it fails, the report has that failure and the other checks' findings.
+
+        findings = maskcount.check_directory("orchard", maskcount.Counter).findings
+    """
+    index = open_directory(Path(directory), assume_finished=assume_finished)
+    pipeline, failures = None, []
+    if create_counter and any(summary.completeness.is_complete for summary in index.summaries.values()):
+        try:
+            settings = read_count_settings(index.directory, assume_finished=assume_finished)
+            pipeline = Pipeline.from_counter(settings, create_counter())
+        except MaskCountError as error:
+            failures.append(error)
+    report = check_index(index, pipeline, on_progress)
+    return replace(report, failures=[*report.failures, *failures])
+
+
+def check_index(
     index: DirectoryIndex, pipeline: Pipeline | None = None, on_progress: Callable[[int, int], None] | None = None
 ) -> CheckReport:
     """Check the images of a refreshed `index`. No annotation is changed.
@@ -104,7 +136,8 @@ def check_directory(
     checks = {}
     for summary in annotated:
         try:
-            checks[summary.record] = check_image(summary.record, index.project, model_findings.get(summary.record, ()))
+            record = summary.record
+            checks[record] = check_image(record, index.get_project(record), model_findings.get(record, ()))
         except FileError as error:
             failures.append(error)
     return CheckReport(rank_findings(summaries, checks, groups, index.project), skipped, failures)

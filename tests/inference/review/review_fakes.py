@@ -13,7 +13,7 @@ from maskcount.annotation.proposal import Proposal
 from maskcount.inference.count_settings import read_count_settings
 from maskcount.inference.migration import open_directory
 from maskcount.inference.pipeline import Pipeline
-from maskcount.inference.review.check import check_directory
+from maskcount.inference.review.check import check_index
 
 IMAGE_SIZE = (320, 240)
 SIDE = 16
@@ -74,4 +74,4 @@ class DiskCounter:
 
 def run_check(directory, get_counter=DiskCounter):
     pipeline = get_counter and Pipeline(read_count_settings(directory), get_counter)
-    return check_directory(open_directory(directory), pipeline)
+    return check_index(open_directory(directory), pipeline)

@@ -225,3 +225,10 @@ def test_empty_proposal_and_empty_annotation(fakes):
     )
     empty = Annotation(fakes.IMAGE_SIZE).record_status(Status.FINISHED)
     assert [item.kind for item in check_against_proposal(None, empty, fakes.create_proposal())] == ["incomplete"]
+
+
+def test_subdirectory_is_checked_by_its_own_project(tmp_path, fakes):
+    fakes.write_image(tmp_path / "east", "b", fakes.create_annotation(status=Status.EXTERNAL, box_count=0))
+    assert [finding.kind for finding in fakes.run_check(tmp_path, None).findings] == ["too_few_exemplars"]
+    write_project(Project(tmp_path / "east", external_files_complete=False))
+    assert fakes.run_check(tmp_path, None).findings == []
