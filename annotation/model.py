@@ -269,6 +269,8 @@ class Annotation:
         """Return a copy with each label replaced wherever it occurs, or this annotation if none changes."""
         labels = [*self.objects.label_names, *self.finished_labels, *self.rejected.label_names]
         labels += [label for square in self.squares for label in square.labels]
+        estimates = self.get_extension("estimates")  # `count` writes one per label.
+        labels += list(estimates) if isinstance(estimates, dict) else []
         new_labels = {label: get_new_label(label) for label in (*labels, *(answer.label for answer in self.answers))}
         if all(label == new_label for label, new_label in new_labels.items()):
             return self
@@ -279,8 +281,10 @@ class Annotation:
         def map_names(names: tuple[str, ...]) -> tuple[str, ...]:
             return tuple(dict.fromkeys(new_labels[name] for name in names))
 
+        if isinstance(estimates, dict):
+            estimates = {new_labels[label]: estimate for label, estimate in estimates.items()}
         return replace(
-            self,
+            self if estimates is None else self.set_extension("estimates", estimates),
             objects=map_table(self.objects),
             rejected=map_table(self.rejected),
             finished_labels=map_names(self.finished_labels),

@@ -1,4 +1,4 @@
-"""Ties an exclusion or a spot check to its picture, since a camera reuses file names on an emptied card."""
+"""Ties an exclusion, a spot check or the model's count to its picture, since a camera reuses file names."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from pathlib import Path
 from .errors import FileError
 from .images import read_image
 from .model import Annotation, Status
+from .objects import Origin
 from .signatures import FileSignature, compute_content_digest, compute_image_digest, get_file_signature
 
 SUPERSEDED_KEY = "superseded"
@@ -40,7 +41,9 @@ def _needs_binding(annotation: Annotation) -> bool:
     # A draft with boxes is an annotator's, who would see that its shapes do not fit, and may retouch the image.
     has_checks = bool(annotation.checked_cells or annotation.squares or annotation.answers)
     is_spot_check = annotation.status is Status.DRAFT and has_checks and not annotation.objects.is_box.any()
-    return is_spot_check or annotation.status is Status.EXCLUDED
+    has_only_model_points = (annotation.objects.origins == Origin.MODEL).all() and not len(annotation.rejected)
+    is_model_count = annotation.status is Status.UNREVIEWED and bool(has_only_model_points)
+    return is_spot_check or is_model_count or annotation.status is Status.EXCLUDED
 
 
 @lru_cache(maxsize=64)

@@ -15,19 +15,21 @@ import cv2
 from ..annotation.dataset import OVERLAY_SUFFIX, ImageRecord, get_image_record, pair_files
 from ..annotation.errors import FileError
 from ..annotation.georeference import encode_point_geojson, read_georeference
+from ..annotation.images import read_overview
 from ..annotation.labelme import read_labelme_annotation
 from ..annotation.model import EXTENSION_KEY, Annotation, Status, compute_json_hash
 from ..annotation.objects import DEFAULT_LABEL
-from ..annotation.recovery import read_latest_content
+from ..annotation.recovery import read_latest_content, read_stored_content
 from ..annotation.signatures import compute_content_digest, compute_image_digest
 from ..annotation.storage import parse_json, read_bytes, write_atomically
 from ..annotation.store import replace_annotation_file
-from ..annotation.tiff import TiffImage
 from ..inference.questions import rank_questions
 from ..inference.result import ImageResult
+from ..inference.stored_counts import StoredCount, StoredEstimate, is_count_output, read_stored_count, store_count
 from .marking import draw_marked_image
 
 _DIGEST_KEY = "content_digest"
+_FOREIGN_WORK_CAUSE = "it holds work that `count` did not write; choose another --output-directory"
 
 
 @dataclass(frozen=True)
@@ -47,32 +49,19 @@ class LabelCount:
     """The positions whose answers would improve the count most, in descending order."""
 
 
-def _describe_annotation(image_path: Path, annotation: Annotation, labels: Sequence[str] = ()) -> list[LabelCount]:
-    objects, rows = annotation.counted_objects, []
-    for label in dict.fromkeys([*labels, *annotation.counts]) or [DEFAULT_LABEL]:
-        has_label = objects.labels == label
-        points, boxes = (
-            values[has_label].round(2).tolist() for values in (objects.centers, annotation.counted_extents)
-        )
-        rows.append(LabelCount(str(image_path), label, len(points), points, (len(points), len(points)), boxes=boxes))
-    return rows
-
-
 def describe_result(result: ImageResult) -> list[LabelCount]:
     assert result.record is not None
-    rows = _describe_annotation(result.record.image_path, result.counted_annotation, result.labels)
-    if (proposal := result.proposal) is None:
-        return rows
-    questions = proposal.select_objects(rank_questions(result.annotation, proposal))
-    return [
-        replace(
-            row,
-            interval=((estimate := result.estimate_count(row.label)).low, estimate.high),
-            warnings=result.warnings,
-            questions=questions.centers[questions.labels == row.label].round(2).tolist(),
-        )
-        for row in rows
-    ]
+    questions = {label: list(map(list, stored.questions)) for label, stored in result.stored.estimates.items()}
+    if (proposal := result.proposal) is not None:
+        ranked = proposal.select_objects(rank_questions(result.annotation, proposal))
+        questions = {label: ranked.centers[ranked.labels == label].round(2).tolist() for label in proposal.labels}
+    rows = []
+    for label in result.labels or [DEFAULT_LABEL]:
+        points, boxes = result.get_points(label).round(2).tolist(), result.get_boxes(label).round(2).tolist()
+        estimate = result.estimate_count(label)
+        details = (estimate.low, estimate.high), result.warnings, boxes, questions.get(label, [])
+        rows.append(LabelCount(str(result.record.image_path), label, len(points), points, *details))
+    return rows
 
 
 def _make_absolute(path: Path) -> Path:
@@ -90,10 +79,9 @@ def _is_unedited(document: Mapping[str, Any], annotation: Annotation) -> bool:
     if digest := annotation.get_extension(_DIGEST_KEY):
         return bool(digest == _compute_document_digest(document))
     # MaskCount 0.1 stored a hash of the labels and positions alone, so any other content may be a person's.
-    objects, shapes = annotation.objects, document["shapes"]
+    shapes = document["shapes"]
     return (
-        annotation.get_extension("shapes_hash") == annotation.hash_shapes(objects.labels.tolist(), objects.boxes)
-        and annotation.status == annotation.get_extension("written_status")
+        is_count_output(annotation)
         and not (annotation.other_shapes or annotation.comments or annotation.checked_cells or len(annotation.rejected))
         and not any(item.get(key) for item in (document, *shapes) for key in ("flags", "description", "group_id"))
     )
@@ -139,7 +127,7 @@ class CountOutputs:
         self._fingerprints[record] = fingerprint = compute_json_hash([pipeline_key, image_digest, input_digest])
         if not path.exists():
             return None
-        content = read_bytes(path)
+        output, content = ImageRecord(record.image_path, path), read_bytes(path)
         annotation = read_labelme_annotation(path)
         document = parse_json(content, path)
         declared_path = _make_absolute(path.parent / str(document.get("imagePath")))
@@ -150,58 +138,64 @@ class CountOutputs:
             if annotation.status is Status.EXCLUDED:
                 return []
             if annotation.is_finished and annotation.get_extension("fingerprint"):
-                return _describe_annotation(record.image_path, annotation)
-            raise FileError(path, "it holds work that `count` did not write; choose another --output-directory")
+                return describe_result(ImageResult(output, annotation))
+            raise FileError(path, _FOREIGN_WORK_CAUSE)
         is_current = is_same_path and annotation.get_extension("fingerprint") == fingerprint
-        if not is_current or annotation.status is Status.EXCLUDED:
-            self._replaceable_contents[record] = content
-            return None
-        estimates, warnings = annotation.get_extension("estimates"), tuple(annotation.get_extension("warnings"))
-        return [
-            replace(row, interval=(value["low"], value["high"]), warnings=warnings, questions=value["questions"])
-            for row in _describe_annotation(record.image_path, annotation, list(estimates))
-            if (value := estimates[row.label])
-        ]
+        if is_current and annotation.status is not Status.EXCLUDED:
+            labels = tuple(read_stored_count(annotation, path).estimates)
+            return describe_result(ImageResult(output, annotation, default_labels=labels))
+        self._replaceable_contents[record] = content
+        return None
 
     def write_result(self, result: ImageResult, rows: Sequence[LabelCount]) -> None:
         """Write the overlay, then the LabelMe file, whose presence marks the image as done. Follows `read_rows`."""
         assert result.record is not None
         record, annotation = result.record, result.counted_annotation
         output = ImageRecord(record.image_path, self._get_path(record))
-        sizer = annotation if result.proposal is None else result.proposal
-        sides = {row.label: sizer.get_object_side(row.label) for row in rows}
+        sides = {row.label: result.get_object_side(row.label) for row in rows}
+        old_content = self._replaceable_contents.pop(record, None)
+        _write_geojson(output, annotation, has_old_annotation=old_content is not None)
         _write_overlay(result, output.annotation_path, sides)
-        if georeference := read_georeference(record.image_path):
-            objects = annotation.counted_objects
-            content = encode_point_geojson(georeference, objects.centers, [{"label": name} for name in objects.labels])
-            write_atomically(output.annotation_path.with_suffix(".geojson"), content)
         if result.proposal is not None:
             annotation = replace(annotation, status=Status.UNREVIEWED)
         elif annotation.status is Status.EXTERNAL:
             annotation = annotation.mark_imported(annotation.finished_labels)
-        values = {
-            "fingerprint": self._fingerprints[record],
-            "image_digest": compute_image_digest(record.image_path),
-            "estimates": {
-                row.label: asdict(result.estimate_count(row.label))
-                | {"object_side": sides[row.label], "questions": row.questions}
-                for row in rows
-            },
-            "warnings": result.warnings,
+        estimates = {
+            row.label: StoredEstimate(
+                **asdict(result.estimate_count(row.label)),
+                object_side=sides[row.label],
+                questions=tuple((x, y) for x, y in row.questions),
+            )
+            for row in rows
         }
-        for key, value in values.items():
-            annotation = annotation.set_extension(key, value)
+        annotation = store_count(annotation, StoredCount(estimates, result.warnings))
+        annotation = annotation.set_extension("fingerprint", self._fingerprints[record])
+        annotation = annotation.set_extension("image_digest", compute_image_digest(record.image_path))
         digest = _compute_document_digest(json.loads(output.encode_annotation(annotation)))
-        replace_annotation_file(
-            output, annotation.set_extension(_DIGEST_KEY, digest), self._replaceable_contents.pop(record, None)
-        )
+        replace_annotation_file(output, annotation.set_extension(_DIGEST_KEY, digest), old_content)
+
+
+def _write_geojson(output: ImageRecord, annotation: Annotation, *, has_old_annotation: bool) -> None:
+    """Write the objects of a georeferenced image. Only a file that `count` wrote is replaced."""
+    if (georeference := read_georeference(output.image_path)) is None:
+        return
+
+    def encode_objects(source: Annotation) -> bytes:
+        objects = source.counted_objects
+        return encode_point_geojson(georeference, objects.centers, [{"label": name} for name in objects.labels])
+
+    path, content = output.annotation_path.with_suffix(".geojson"), encode_objects(annotation)
+    old_content = encode_objects(read_labelme_annotation(output.annotation_path)) if has_old_annotation else None
+    if read_stored_content(path) not in (None, content, old_content):
+        raise FileError(path, _FOREIGN_WORK_CAUSE)
+    write_atomically(path, content, create_parents=True)
 
 
 def _write_overlay(result: ImageResult, annotation_path: Path, sides: Mapping[str, float]) -> None:
     """An orthomosaic is drawn at the size of its overview."""
     assert result.record is not None
     raster = result.record.open_raster(result.annotation)
-    pixels = raster.read_overview() if isinstance(raster, TiffImage) else raster
+    pixels = read_overview(raster)
     scale = pixels.shape[1] / raster.shape[1]
     overlay = draw_marked_image(
         pixels,

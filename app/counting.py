@@ -107,12 +107,7 @@ def count_image(
         annotation = Annotation(size, _convert_boxes(boxes))
     if boxes is not None and not exemplars:
         settings = replace(settings, exemplars=(), selects_exemplars=False)
-    if counter is None:
-        pipeline = create_pipeline(settings)
-    else:
-        words = tuple(counter.background_words) or settings.background_words
-        settings = replace(settings, model_path=counter.model_path, seed=counter.seed, background_words=words)
-        pipeline = Pipeline(settings, lambda: counter)
+    pipeline = create_pipeline(settings) if counter is None else Pipeline.from_counter(settings, counter)
     return pipeline.count(record, annotation, image=source)
 
 
@@ -133,6 +128,7 @@ def count_paths(
     exemplars: Path | str | None = None,
     match: Match | str | None = None,
     use_learning: bool = True,
+    assume_finished: bool = False,
     output_directory: Path | str | None = None,
     model_path: Path | None = None,
     device: str = "auto",
@@ -149,6 +145,7 @@ def count_paths(
         exemplars: A reference image's LabelMe file or an exemplar set, used instead of the directory's exemplars.
         match: "kind" or "appearance". Like `model_path` and `background_words`, it defaults to the directory's.
         use_learning: Whether to learn from each directory's annotations.
+        assume_finished: Take every file of another tool as complete.
         output_directory: Receives LabelMe files and overlays. Images whose results are current there are skipped.
         device: "auto", "cpu", "mps", "cuda" or "cuda:N".
         on_note: Receives a line for each excluded image.
@@ -190,6 +187,7 @@ def count_paths(
             background_words=background_words,
             use_learning=use_learning,
             seed=seed,
+            assume_finished=assume_finished,
         )
         pipeline = create_pipeline(settings, device, on_download)
         for rows in _count_records(pipeline, records, outputs, on_note):

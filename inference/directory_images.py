@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -24,6 +25,7 @@ from .count_settings import CountSettings
 from .examples import Examples, collect_examples
 from .exemplar_selection import measure_f1, select_exemplar_boxes, select_missed_boxes
 from .proposer import NotCachedError, ProposalRequest, Proposer
+from .stored_counts import is_count_output
 
 # Exemplars come from the images that were finished first, so they stop changing and cached proposals stay valid.
 MAX_SOURCE_COUNT = 8
@@ -99,6 +101,17 @@ class DirectoryImages:
         annotation = self._unsaved.get(_get_identity(record)) or self._index.read_annotation(record)
         return remove_unconfirmed_objects(annotation)
 
+    @cached_property
+    def has_new_work(self) -> bool:
+        """Whether an image to learn from was drafted or finished in this directory, rather than copied by `count`."""
+        for summary in self.summaries:
+            with suppress(FileError):
+                if summary.status is not Status.UNREVIEWED and not is_count_output(
+                    self.read_annotation(summary.record)
+                ):
+                    return True
+        return False
+
     def list_others(self, record: ImageRecord | None) -> list[ImageSummary]:
         identity = record and _get_identity(record)
         return [summary for summary in self.summaries if _get_identity(summary.record) != identity]
@@ -123,6 +136,7 @@ class DirectoryImages:
         for group in groups.values():
             kept.update(group[: MAX_IMAGE_COUNT + 1], group[-MAX_RECENT_COUNT - 1 :])
         self.summaries = [summaries[index] for index in sorted(kept)]
+        vars(self).pop("has_new_work", None)
 
     def load_image(self, summary: ImageSummary, carried: Sequence[Exemplar] = ()) -> AnnotatedImage | None:
         """Return the image with its proposal, or None if it is unusable. Counting that image reports the cause."""

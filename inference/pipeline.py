@@ -17,7 +17,7 @@ from ..annotation.dataset import ImageRecord
 from ..annotation.edits import remove_unconfirmed_objects, set_predicted_sizes
 from ..annotation.errors import ExemplarError, FileError, MaskCountError
 from ..annotation.index import ImageSummary
-from ..annotation.model import Annotation, compute_json_hash
+from ..annotation.model import Annotation, Status, compute_json_hash
 from ..annotation.objects import Box, ExtentOrigin, Objects
 from ..annotation.project import HINTS_MESSAGE, Completeness, Project, read_project
 from ..annotation.proposal import EXEMPLAR_COUNT, Proposal, find_claimed_candidates
@@ -34,6 +34,7 @@ from .proposer import NotCachedError as NotCachedError
 from .reliability import describe_count_problems
 from .result import DirectoryExemplar, ImageResult
 from .source_image import SourceImage
+from .stored_counts import is_count_output
 
 if TYPE_CHECKING:
     from .counter import Counter
@@ -70,6 +71,13 @@ class Pipeline:
         self._key = ""
         self._models = LruCache[tuple[object, ...], DirectoryModel](4)
 
+    @classmethod
+    def from_counter(cls, settings: CountSettings, counter: Counter) -> Pipeline:
+        """Return a pipeline in which the model, seed and background words of `counter` override `settings`."""
+        words = tuple(counter.background_words) or settings.background_words
+        settings = replace(settings, model_path=counter.model_path, seed=counter.seed, background_words=words)
+        return cls(settings, lambda: counter)
+
     @property
     def key(self) -> str:
         """A digest that changes whenever an image's result may change for a reason other than its own files."""
@@ -81,6 +89,23 @@ class Pipeline:
         """The exemplars that an image without boxes is counted with."""
         self._ensure_loaded()
         return self._exemplars.select_exemplars(self.settings, None, None)
+
+    @property
+    def requested_labels(self) -> list[str]:
+        """The labels of exemplars that were given for this run. Only they are counted in a finished image."""
+        self._ensure_loaded()
+        exemplars = () if self.settings.selects_exemplars else self.settings.exemplars
+        return [self._images.labels.get_current_label(item.label) for item in exemplars if not item.is_negative]
+
+    def keeps_stored_count(self, annotation: Annotation, project: Project) -> bool:
+        """Return whether a file that `count` wrote is taken as it is, because nobody has asked for anything else.
+
+        Counting it again would replace the model, match and exemplars of that run by the defaults.
+        """
+        self._ensure_loaded()
+        settings = self.settings
+        has_choice = settings.exemplars or settings.model_path or settings.match or settings.background_words
+        return not (has_choice or project.size_ranges) and is_count_output(annotation) and not self._images.has_new_work
 
     def _ensure_loaded(self) -> None:
         if not self._key:
@@ -222,27 +247,30 @@ class Pipeline:
         project = Project(Path())
         if record and self.settings.directory:
             project = read_project(record.annotation_path.parent, assume_finished=self.settings.assume_finished)
-        annotation = self._images.labels.respell(remove_unconfirmed_objects(annotation))
         completeness = project.get_completeness(annotation)
+        is_final = completeness is Completeness.EXCLUDED or completeness.is_complete
+        labels = tuple(self.requested_labels or self._images.labels)
+        stored = ImageResult(
+            record, self._images.labels.respell(annotation), is_complete=is_final, default_labels=labels
+        )
+        if self.keeps_stored_count(annotation, project):
+            return _Plan(stored, None, project)
+        annotation = remove_unconfirmed_objects(stored.annotation)
         objects = annotation.objects
         has_only_exemplars = objects.is_box.all() and 0 < len(objects) <= EXEMPLAR_COUNT * len(annotation.counts)
         may_be_complete = completeness is Completeness.HINTS and not has_only_exemplars
         result = ImageResult(record, annotation, notes=(_HINTS_NOTE,) if may_be_complete else ())
-        if completeness is Completeness.EXCLUDED or completeness.is_complete:
-            lacks_label = completeness.is_complete and not all(
-                annotation.covers_label(self._images.labels.get_current_label(exemplar.label))
-                for exemplar in self.settings.exemplars or self._proposer.model_info.exemplars
-            )
-            if not lacks_label or not annotation.is_finished:
-                result = replace(result, is_complete=True)
+        if is_final:
+            if not annotation.is_finished or all(map(annotation.covers_label, self.requested_labels)):
+                result = stored
                 if not include_finished:
                     return _Plan(result, None, project)
             annotation = replace(annotation, objects=select_exemplar_boxes(annotation))
         exemplars = self._exemplars.select_exemplars(self.settings, record, annotation)
         has_exemplars = annotation.objects.is_box.any() or not all(choice.exemplar.is_negative for choice in exemplars)
         if not has_exemplars and self._proposer.model_info.config.needs_exemplars:
-            if result.is_complete:
-                return _Plan(result, None, project)
+            if is_final or annotation.status is Status.UNREVIEWED:
+                return _Plan(stored, None, project)
             raise ExemplarError("no exemplars: draw a rectangle around one to three objects, or pass --exemplars")
         request = ProposalRequest(record, annotation, [choice.exemplar for choice in exemplars], image)
         return _Plan(replace(result, exemplars=tuple(exemplars)), request, project)

@@ -7,10 +7,11 @@ from functools import cached_property
 
 from ..annotation.dataset import ImageRecord
 from ..annotation.exemplars import Exemplar
-from ..annotation.model import Annotation
+from ..annotation.model import Annotation, Status
 from ..annotation.objects import FloatArray
 from ..annotation.proposal import Proposal, accept_candidates
 from .learner import apply_decisions
+from .stored_counts import StoredCount, read_stored_count
 from .uncertainty import CountEstimate, estimate_count
 
 
@@ -40,6 +41,8 @@ class ImageResult:
     """The annotation is the count, and the proposals serve only for comparison."""
     notes: tuple[str, ...] = ()
     """Warnings about the annotation file."""
+    default_labels: tuple[str, ...] = ()
+    """The labels of an image that names none, such as another tool's file without shapes."""
 
     def update(self, annotation: Annotation) -> ImageResult:
         """Return the result for an edited `annotation` with the same boxes. It needs no network."""
@@ -57,9 +60,17 @@ class ImageResult:
         """The confirmed objects plus the proposed points."""
         return self.annotation if self.proposal is None else accept_candidates(self.annotation, self.proposal)
 
+    @cached_property
+    def stored(self) -> StoredCount:
+        """What `count` recorded in an unreviewed file, if that file is not counted again. Raises FileError."""
+        if self.record is None or self.held_out is not None or self.annotation.status is not Status.UNREVIEWED:
+            return StoredCount()
+        return read_stored_count(self.annotation, self.record.annotation_path)
+
     @property
     def labels(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys([*(() if self.proposal is None else self.proposal.labels), *self.annotation.counts]))
+        counted_labels = self.stored.estimates if self.proposal is None else self.proposal.labels
+        return tuple(dict.fromkeys([*counted_labels, *self.annotation.counts])) or self.default_labels
 
     @property
     def count(self) -> int:
@@ -69,7 +80,7 @@ class ImageResult:
     @property
     def warnings(self) -> tuple[str, ...]:
         """Sentences on why the result may be unreliable."""
-        return (*self.notes, *(() if self.proposal is None else self.proposal.warnings))
+        return (*self.notes, *(self.stored if self.proposal is None else self.proposal).warnings)
 
     def get_points(self, label: str | None = None) -> FloatArray:
         """Return the centers (N, 2) of the objects of `label`, or of all labels. Exemplars are included."""
@@ -86,6 +97,15 @@ class ImageResult:
         """The boxes (N, 4) of the objects of all labels."""
         return self.get_boxes()
 
+    def get_object_side(self, label: str) -> float:
+        """Return the typical side of the objects of `label`, in pixels."""
+        if self.held_out is not None:
+            return self.held_out.get_object_side(label)
+        stored = self.stored.estimates.get(label)
+        return (stored and stored.object_side) or self.annotation.get_object_side(label)
+
     def estimate_count(self, label: str) -> CountEstimate:
         """Return the count of `label` and its 90% prediction interval."""
+        if stored := self.stored.estimates.get(label):
+            return stored.shift(self.annotation.counts.get(label, 0))
         return estimate_count(self.annotation, self.proposal, label)

@@ -51,7 +51,7 @@ def run_command(
         results: Iterator[Comparison | SkippedImage | FileError]
         if directory_b is None:
             index = open_directory(directory_a, assume_finished=assume_finished)
-            settings = read_count_settings(directory_a, model_path=model, seed=seed)
+            settings = read_count_settings(directory_a, model_path=model, seed=seed, assume_finished=assume_finished)
             pipeline, summaries = create_pipeline(settings, device, on_download), index.summaries.values()
             results = chain(index.failures.values(), compare_with_model(pipeline, summaries, ignore_labels))
         else:

@@ -8,7 +8,16 @@ import typer
 
 from ...annotation.errors import FileError
 from .downloads import show_downloads
-from .options import DeviceOption, ExemplarsOption, JsonOption, MatchOption, ModelOption, NoLearningOption, SeedOption
+from .options import (
+    AssumeFinishedOption,
+    DeviceOption,
+    ExemplarsOption,
+    JsonOption,
+    MatchOption,
+    ModelOption,
+    NoLearningOption,
+    SeedOption,
+)
 from .output import ResultPrinter, print_note, show_progress
 
 # Importing torch allocates a million objects, among which frequent garbage collections find nothing.
@@ -24,6 +33,7 @@ def run_command(
         Path | None, typer.Option(help="Write LabelMe files and overlay images here. An interrupted run resumes.")
     ] = None,
     background_words: Annotated[str, typer.Option(help="Comma-separated candidates for the background word.")] = "",
+    assume_finished: AssumeFinishedOption = False,
     model: ModelOption = None,
     device: DeviceOption = "auto",
     seed: SeedOption = 0,
@@ -44,6 +54,7 @@ def run_command(
             exemplars=exemplars,
             match=match,
             use_learning=not no_learning,
+            assume_finished=assume_finished,
             output_directory=output_directory,
             model_path=model,
             device=device,

@@ -74,7 +74,7 @@ def run_command(
         survey = read_snapshot(directory, assume_finished=assume_finished, on_progress=on_progress)
     if not survey.entries:
         raise FileError(directory, "the directory has no images")
-    _prepare_outputs({"--output": output, "--group-csv": group_csv, "--geojson": geojson}, survey)
+    _prepare_outputs({"--output": output, "--group-csv": group_csv, "--geojson": geojson}, survey, exemplars)
     survey = _override_settings(survey, group_by, gap_minutes, planting, farm=farm, variety=variety, notes=notes)
     settings = read_count_settings(
         survey.directory, model_path=model, exemplars=exemplars, match=match, use_learning=not no_learning, seed=seed
@@ -115,7 +115,7 @@ def _create_planting(plants: int | None, images_per_plant: float | None, object_
         raise typer.BadParameter(str(error)) from error
 
 
-def _prepare_outputs(paths: Mapping[str, Path | None], survey: SurveySnapshot) -> None:
+def _prepare_outputs(paths: Mapping[str, Path | None], survey: SurveySnapshot, exemplars_path: Path | None) -> None:
     """Fail before the images are counted, not after."""
     outputs = {option: path for option, path in paths.items() if path}
     for (first_option, first), (option, path) in itertools.combinations(outputs.items(), 2):
@@ -123,7 +123,7 @@ def _prepare_outputs(paths: Mapping[str, Path | None], survey: SurveySnapshot) -
         if str(first.resolve()).casefold() == str(path.resolve()).casefold():
             raise typer.BadParameter(f"it is the same file as {first_option}", param_hint=option)
     inputs = [path for entry in survey.entries for path in (entry.record.image_path, entry.record.annotation_path)]
-    inputs.append(survey.inventory.project.directory / PROJECT_FILE_NAME)
+    inputs += filter(None, [survey.inventory.project.directory / PROJECT_FILE_NAME, exemplars_path])
     for option, path in outputs.items():
         if any(path.name == other.name and os.path.realpath(path) == os.path.realpath(other) for other in inputs):
             raise typer.BadParameter(f"{path} is an input of the report", param_hint=option)

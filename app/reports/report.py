@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from ...annotation.errors import FileError
@@ -88,8 +89,10 @@ def read_snapshot(directory: Path, *, assume_finished: bool, on_progress: Progre
 def count_pending_images(
     survey: SurveySnapshot, settings: CountSettings, device: str, on_progress: ProgressCallback | None
 ) -> SurveySnapshot:
-    requests, outcomes = plan_counts(survey, settings.seed), []
-    for outcome in run_counts(create_pipeline(settings, device), requests) if requests else ():
+    pipeline = create_pipeline(replace(settings, assume_finished=survey.inventory.assume_finished), device)
+    labels = () if settings.selects_exemplars else pipeline.requested_labels
+    requests, outcomes = plan_counts(survey, settings.seed, labels), []
+    for outcome in run_counts(pipeline, requests) if requests else ():
         outcomes.append(outcome)
         if on_progress:
             on_progress(len(outcomes), len(requests))

@@ -14,10 +14,9 @@ from ...annotation.model import Annotation, compute_json_hash
 from ...annotation.project import Project, read_project
 from ..pipeline import MissingExemplarsError, Pipeline
 from .groups import interleave_groups
-from .inventory import needs_model
 from .measurement_cache import read_measurements, write_measurements
 from .measuring import measure_result
-from .model import Measurement
+from .model import ImageEntry, ImageState, Measurement
 from .snapshot import SurveySnapshot
 
 MAX_COMPARED_IMAGE_COUNT = 100
@@ -43,23 +42,30 @@ class CountOutcome:
     """The directory's exemplars, in only the first outcome that used any."""
 
 
-def plan_counts(survey: SurveySnapshot, seed: int = 0) -> list[CountRequest]:
-    """Return the images that the model has to count, in counting order. `survey` must have no counts of the model.
+def plan_counts(survey: SurveySnapshot, seed: int = 0, requested_labels: Sequence[str] = ()) -> list[CountRequest]:
+    """Return the images that the pipeline has to count, in counting order. `survey` must have no counts of the model.
 
     Complete images follow the others, because the model's errors in them correct those. To be typical they are counted
-    as most of the others are: with their own boxes, or without.
+    as most of the others are: with their own boxes, or without. `requested_labels` are those of the pipeline.
     """
     inventory = survey.inventory
-    included = (entry for entry in survey.entries if not entry.state.is_left_out)
-    pending = interleave_groups((entry for entry in included if needs_model(inventory.summaries[entry.record])), seed)
-    complete = sorted((entry for entry in survey.entries if entry.state.is_complete), key=lambda entry: entry.digest)
+
+    def is_pending(entry: ImageEntry) -> bool:
+        if entry.state is ImageState.CHECKED:
+            finished_labels = LabelSet(inventory.summaries[entry.record].counts or requested_labels)
+            return not all(label in finished_labels for label in requested_labels)
+        return not (entry.state.is_left_out or entry.state.is_complete)
+
+    pending = interleave_groups(filter(is_pending, survey.entries), seed)
+    complete = [entry for entry in survey.entries if entry.state.is_complete and not is_pending(entry)]
+    complete.sort(key=lambda entry: entry.digest)
     lack_boxes = 2 * sum(not inventory.summaries[entry.record].exemplar_counts for entry in pending) > len(pending)
     return [
         CountRequest(
             entry.record,
             inventory.summaries[entry.record].content_key,
             inventory.assume_finished,
-            lack_boxes and entry.state.is_complete,
+            lack_boxes and not is_pending(entry),
         )
         for entry in (pending + complete[:MAX_COMPARED_IMAGE_COUNT] if pending else ())
     ]
@@ -96,11 +102,11 @@ def run_counts(pipeline: Pipeline, requests: Sequence[CountRequest]) -> Iterator
 
 def _count_images(pipeline: Pipeline, requests: Mapping[CountRequest, Project]) -> Iterator[CountOutcome]:
     annotations: dict[ImageRecord, Annotation] = {}
-    blank_records = {request.record for request in requests if request.ignores_objects}
+    blank_projects = {request.record: project for request, project in requests.items() if request.ignores_objects}
 
     def read_annotation(record: ImageRecord) -> Annotation:
         annotation = record.read_annotation()
-        if record not in blank_records:
+        if record not in blank_projects or pipeline.keeps_stored_count(annotation, blank_projects[record]):
             return annotation
         annotations[record] = annotation
         return replace(Annotation(annotation.image_size), regions=annotation.regions, scale_line=annotation.scale_line)
@@ -111,7 +117,7 @@ def _count_images(pipeline: Pipeline, requests: Mapping[CountRequest, Project]) 
         if isinstance(result, FileError):
             yield CountOutcome(request, pipeline.key, result)
             continue
-        if request.ignores_objects:
+        if request.record in annotations:
             annotation = LabelSet(result.labels).respell(annotations.pop(request.record))
             result = replace(result, annotation=annotation, is_complete=True)
         exemplars = [] if has_exemplars else [choice.exemplar for choice in result.exemplars]

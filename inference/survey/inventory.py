@@ -42,15 +42,6 @@ def has_stored_count(summary: ImageSummary) -> bool:
     return summary.completeness.is_complete or summary.status is Status.UNREVIEWED
 
 
-def needs_model(summary: ImageSummary) -> bool:
-    """Return whether `maskcount count` and the editor would count the image again.
-
-    They do so for a file that `count` wrote beside its image, but never see one in another output directory.
-    """
-    is_beside_image = summary.record.annotation_path.parent == summary.record.image_path.parent
-    return not has_stored_count(summary) or (summary.status is Status.UNREVIEWED and is_beside_image)
-
-
 def read_stored_result(index: DirectoryIndex, record: ImageRecord) -> ImageResult:
     return ImageResult(record, index.read_annotation(record))
 

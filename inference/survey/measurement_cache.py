@@ -17,7 +17,7 @@ from ..uncertainty import CountEstimate
 from .areas import Areas
 from .model import LabelCount, Measurement
 
-_NAMESPACE = "measurements-1"
+_NAMESPACE = "measurements-2"
 
 
 def read_measurements(keys: Sequence[str]) -> dict[str, Measurement]:

@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
-from ...annotation.errors import FileError
 from ...annotation.matching import match_points
-from ...annotation.model import EXTENSION_KEY, Annotation, Status
+from ...annotation.model import Annotation, Status
 from ...annotation.objects import Box, ExtentOrigin, FloatArray, Objects, Origin
 from ...annotation.project import Project
 from ...annotation.regions import mask_included_points, mask_points_in_boxes
-from ...annotation.serialization import decode_value
 from ..questions import rank_questions
 from ..result import ImageResult
 from ..uncertainty import CountEstimate
@@ -21,23 +18,11 @@ from .areas import Areas, measure_open_share
 from .model import LabelCount, Measurement
 
 
-@dataclass(frozen=True)
-class _StoredEstimate(CountEstimate):
-    """An entry of `maskcount.estimates`, which `maskcount count` writes."""
-
-    object_side: float | None = None
-
-    def __post_init__(self) -> None:
-        if min(self.count, self.low, self.high, self.variance, self.bias_deviation, self.object_side or 0) < 0:
-            raise ValueError("a value is negative")
-
-
 def measure_result(result: ImageResult, project: Project) -> Measurement:
     """Without a proposal, the annotation must be complete or written by `maskcount count`. Raises FileError."""
     annotation, counted = result.annotation, result.counted_annotation
-    is_complete = project.is_complete(annotation)
-    stored = _read_stored_estimates(result)
-    labels = [*result.labels, *stored, *(() if result.held_out is None else result.held_out.labels)]
+    is_complete = project.is_complete(annotation) and result.proposal is None
+    labels = [*result.labels, *(() if result.held_out is None else result.held_out.labels)]
     if is_complete:
         counted, labels = annotation, [label for label in labels if project.is_label_complete(annotation, label)]
     objects, sides = counted.counted_objects, counted.extent_sides[counted.is_counted]
@@ -46,25 +31,23 @@ def measure_result(result: ImageResult, project: Project) -> Measurement:
     for label in dict.fromkeys(labels):
         has_label = objects.labels == label
         points = objects.centers[has_label]
-        cells: list[Box] = [(0, 0, *annotation.image_size)] if is_complete else _list_checked_cells(annotation, label)
+        is_checked = project.is_label_complete(annotation, label)
+        cells: list[Box] = [(0, 0, *annotation.image_size)] if is_checked else _list_checked_cells(annotation, label)
         model_points = None if model_objects is None else model_objects.centers[model_objects.labels == label]
         if result.held_out is not None and label not in result.held_out.labels:
             model_points = None
-        estimate = CountEstimate(len(points), len(points), len(points))
-        side = counted.get_object_side(label)
-        if result.held_out is not None:
-            side = result.held_out.get_object_side(label)
-        elif label in stored:
-            side = stored[label].object_side or side
+        side = result.get_object_side(label)
         areas = _measure_areas(annotation, cells, points, model_points, side)
-        if label in stored:
-            estimate = _shift_estimate(stored[label], len(points), areas) if areas.open_share else estimate
-        elif result.proposal is not None and not is_complete:
-            estimate = result.estimate_count(label) if areas.open_share else estimate
+        estimate = CountEstimate(len(points), len(points), len(points))
+        if areas.open_share:
+            estimate = result.estimate_count(label)
+            estimate = replace(estimate, low=max(estimate.low, areas.hand_count))
+        if result.proposal is not None:
             areas = replace(areas, confirmed_count=annotation.counts.get(label, 0))
         is_measured = has_label & (objects.extent_origins != ExtentOrigin.ASSUMED)
         counts[label] = LabelCount(estimate, points, sides[is_measured], side, areas)
-        label_cells.append([] if is_complete else cells)
+        if not is_checked:
+            label_cells.append(cells)
     shared_cells = set.intersection(*map(set, label_cells)) if label_cells else set()
     return Measurement(
         counts=counts,
@@ -131,24 +114,3 @@ def _measure_doubt(result: ImageResult) -> float:
         return 0.0
     scores = proposal.scores[rank_questions(result.annotation, proposal, 1)]
     return float(np.minimum(scores, 1 - scores).max(initial=0))
-
-
-def _read_stored_estimates(result: ImageResult) -> Mapping[str, _StoredEstimate]:
-    annotation = result.annotation
-    if annotation.status is not Status.UNREVIEWED or result.proposal is not None:
-        return {}
-    try:
-        stored: Mapping[str, _StoredEstimate] = decode_value(
-            Mapping[str, _StoredEstimate], annotation.get_extension("estimates", {}), f"{EXTENSION_KEY}.estimates"
-        )
-    except ValueError as error:
-        assert result.record is not None
-        raise FileError(result.record.annotation_path, str(error)) from error
-    return stored
-
-
-def _shift_estimate(stored: CountEstimate, count: int, areas: Areas) -> CountEstimate:
-    """The interval follows the edits that were made to the shapes afterwards."""
-    shift = count - stored.count
-    low, high = max(stored.low + shift, areas.hand_count), max(stored.high + shift, count)
-    return CountEstimate(count, low, high, stored.variance, stored.bias_deviation)

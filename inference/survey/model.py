@@ -47,6 +47,11 @@ class Measurement:
     doubt: float = 0.0
     """The probability that the most doubtful undecided candidate is counted wrongly."""
 
+    @property
+    def is_open(self) -> bool:
+        """Whether a part of the image has a count that nobody checked."""
+        return any(count.areas.open_share for count in self.counts.values())
+
 
 class ImageState(StrEnum):
     """The values are the `status` column of the CSV report."""
@@ -100,8 +105,7 @@ class ImageEntry:
 
     @property
     def is_open(self) -> bool:
-        """Whether a part of the image has a count that nobody checked."""
-        return any(count.areas.open_share for count in self.counts.values())
+        return self.measurement.is_open
 
     @cached_property
     def points(self) -> FloatArray:

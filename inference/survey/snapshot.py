@@ -135,7 +135,8 @@ class SurveySnapshot:
         if measurement is None:
             return ImageState.PENDING, Measurement(), note
         states = {Completeness.CHECKED: ImageState.CHECKED, Completeness.IMPORTED: ImageState.IMPORTED}
-        state = states.get(summary.completeness, ImageState.AUTOMATIC)
+        # A finished image is open for a label that `--exemplars` adds to it.
+        state = ImageState.AUTOMATIC if measurement.is_open else states.get(summary.completeness, ImageState.AUTOMATIC)
         return state, measurement, f"{note} {measurement.warning}".strip()
 
     def _unify_labels(self, entries: list[ImageEntry]) -> list[ImageEntry]:

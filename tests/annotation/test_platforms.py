@@ -10,6 +10,7 @@ import pytest
 
 from maskcount.annotation import platforms
 from maskcount.annotation.errors import FileError
+from maskcount.annotation.locks import FileLock
 from maskcount.annotation.storage import write_atomically
 
 
@@ -54,6 +55,19 @@ def test_save_retries_a_sharing_violation_and_then_reports_it(tmp_path, monkeypa
     with pytest.raises(FileError, match="Access is denied"):
         write_atomically(tmp_path / "a.json", b"second")
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"first"]
+
+
+def test_lock_that_is_being_read_is_released(tmp_path, monkeypatch, windows):
+    failures, unlink = [PermissionError(13, "Access is denied")] * 2, Path.unlink
+
+    def unlink_unless_shared(path, missing_ok=False):
+        if failures:
+            raise failures.pop()
+        unlink(path, missing_ok)
+
+    with FileLock(tmp_path / "a.json").hold():
+        monkeypatch.setattr(Path, "unlink", unlink_unless_shared)
+    assert (failures, list(tmp_path.iterdir())) == ([], [])
 
 
 @pytest.mark.parametrize("is_removed", [False, True])

@@ -144,7 +144,7 @@ def test_only_an_unedited_output_is_replaced(run_maskcount, write_discs, write_b
     path = tmp_path / "output" / "a.json"
     if is_version_1:
         values = {"shapes_hash": get_image_record(path).read_annotation().shapes_hash, "written_status": "unreviewed"}
-        edit_document(path, lambda document: document["maskcount"].update(values, content_digest=None))
+        edit_document(path, lambda document: document["maskcount"].update(values, content_digest=None, boxes_hash=None))
     edit_document(path, EDITS.get(edit, lambda document: None))
     content = path.read_bytes()
     write_discs(tmp_path / "input" / "a.png", red=7)
@@ -199,3 +199,9 @@ def test_orthomosaic_is_counted_by_windows_and_gets_geojson(run_maskcount, write
     features = json.loads((tmp_path / "output" / "field.geojson").read_text())["features"]
     assert (status, row["count"], len(features)) == (0, 30, 30)
     assert features[0]["properties"]["map_x"] == pytest.approx(500000.4, abs=0.01)
+    arguments = "count", record.image_path, "--output-directory", tmp_path / "output"
+    assert run_maskcount(*arguments, "--match", "kind")[0] == 0
+    (tmp_path / "output" / "field.geojson").write_text("a field boundary")
+    status, _, errors = run_maskcount(*arguments)
+    assert (status, "field.geojson: it holds work" in errors) == (1, True)
+    assert (tmp_path / "output" / "field.geojson").read_text() == "a field boundary"

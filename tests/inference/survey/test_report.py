@@ -212,6 +212,7 @@ def test_large_report_stays_small(pinned_directory, tmp_path, read_survey):
         ("--group-csv", "farm/../Report.csv"),
         ("--geojson", "farm/row 1/0.json"),
         ("--geojson", "farm/maskcount-project.json"),
+        ("--geojson", "set.json", "--exemplars", "set.json"),
         ("--object-grams", 5),
         ("--plants", 0),
         ("--plants", 5, "--images-per-plant", "nan"),

@@ -1,3 +1,4 @@
+import errno
 import json
 import shutil
 from collections import Counter
@@ -12,6 +13,7 @@ from maskcount import export_dataset
 from maskcount.annotation.formats.options import ExportOptions
 from maskcount.annotation.formats.split_history import import_split_history
 from maskcount.annotation.formats.splits import distribute_scenes, get_scene_name
+from maskcount.annotation.locks import FileLock
 from maskcount.inference.migration import open_directory
 
 
@@ -76,6 +78,24 @@ def test_growing_dataset_keeps_its_splits_and_shares(tmp_path, add_image, export
     assert Counter(splits.values()) == {"train": 8, "val": 1, "test": 1}
     (tmp_path / "source/row").rename(tmp_path / "source/block")
     assert export_splits(weights=(80, 10, 10)) == {name.replace("row", "block"): splits[name] for name in splits}
+
+
+def test_read_only_directory_is_exported_and_keeps_its_splits(tmp_path, add_image, export_splits, monkeypatch):
+    create_file = FileLock._create_file
+
+    def create_file_outside_source(lock):
+        if lock.path.is_relative_to(tmp_path / "source"):
+            raise OSError(errno.EROFS, "Read-only file system")
+        return create_file(lock)
+
+    monkeypatch.setattr(FileLock, "_create_file", create_file_outside_source)
+    for index in range(4):
+        add_image(f"{index}.jpg")
+    splits = export_splits()
+    for index in range(8):
+        add_image(f"new{index}.jpg")
+    assert export_splits().items() >= splits.items()
+    assert not list((tmp_path / "source").glob("maskcount*"))
 
 
 def test_train_is_filled_when_its_images_are_gone(tmp_path, add_image, export_splits):
