@@ -21,6 +21,9 @@ from .tiff import get_flipped_axes, open_tiff_file
 if TYPE_CHECKING:
     from pyproj import Transformer
 
+type Feature = tuple[Sequence[float], Mapping[str, Any]]
+"""A point's longitude and latitude, and its properties."""
+
 _USER_DEFINED_CODE = 32767
 _GEOGRAPHIC_MODEL = 2
 _PIXEL_IS_POINT = 2
@@ -64,6 +67,17 @@ class Georeference:
         positions = np.column_stack(self._transformer.transform(*self.map_points(points).T))
         return positions if (np.abs(positions) <= (360, 90)).all() else None
 
+    def list_features(self, points: ArrayLike, properties: Sequence[Mapping[str, Any]]) -> list[Feature]:
+        """Return (N, 2) `points` in pixels as features. Their `properties` gain `map_x` and `map_y` in `crs`.
+
+        If `crs` is unknown, the geometry has those map coordinates too, and the user assigns the CRS in their GIS.
+        """
+        map_points, positions = self.map_points(points).round(9), self.locate_points(points)
+        rows = zip(
+            (map_points if positions is None else positions).tolist(), map_points.tolist(), properties, strict=True
+        )
+        return [(position, {**values, "map_x": x, "map_y": y}) for position, (x, y), values in rows]
+
     @cached_property
     def _transformer(self) -> Transformer | None:
         if self.crs is None:
@@ -97,8 +111,8 @@ def read_georeference(path: Path) -> Georeference | None:
     return Georeference(transform, header.size, crs, keys.get("ProjLinearUnitsGeoKey") == _METER_CODE)
 
 
-def encode_geojson(features: Iterable[tuple[Sequence[float], Mapping[str, Any]]]) -> bytes:
-    """Return a FeatureCollection (RFC 7946) of points, each given as its (longitude, latitude) and its properties."""
+def encode_geojson(features: Iterable[Feature]) -> bytes:
+    """Return a FeatureCollection (RFC 7946) of points."""
     values = [
         {
             "type": "Feature",
@@ -108,19 +122,6 @@ def encode_geojson(features: Iterable[tuple[Sequence[float], Mapping[str, Any]]]
         for position, properties in features
     ]
     return json.dumps({"type": "FeatureCollection", "features": values}).encode()
-
-
-def encode_point_geojson(
-    georeference: Georeference, points: ArrayLike, properties: Sequence[Mapping[str, Any]]
-) -> bytes:
-    """Return (N, 2) `points` in pixels as GeoJSON. Their `properties` gain `map_x` and `map_y` in the image's CRS.
-
-    If the CRS is unknown, the geometry has those map coordinates too, and the user assigns the CRS in their GIS.
-    """
-    map_points = georeference.map_points(points).round(9)
-    positions = georeference.locate_points(points)
-    rows = zip((map_points if positions is None else positions).tolist(), map_points.tolist(), properties, strict=True)
-    return encode_geojson((position, {**values, "map_x": x, "map_y": y}) for position, (x, y), values in rows)
 
 
 def _parse_geotiff_transform(keys: Mapping[str, Any]) -> NDArray[np.float64] | None:

@@ -14,7 +14,7 @@ import cv2
 
 from ..annotation.dataset import OVERLAY_SUFFIX, ImageRecord, get_image_record, pair_files
 from ..annotation.errors import FileError
-from ..annotation.georeference import encode_point_geojson, read_georeference
+from ..annotation.georeference import encode_geojson, read_georeference
 from ..annotation.images import read_overview
 from ..annotation.labelme import read_labelme_annotation
 from ..annotation.model import EXTENSION_KEY, Annotation, Status, compute_json_hash
@@ -182,7 +182,7 @@ def _write_geojson(output: ImageRecord, annotation: Annotation, *, has_old_annot
 
     def encode_objects(source: Annotation) -> bytes:
         objects = source.counted_objects
-        return encode_point_geojson(georeference, objects.centers, [{"label": name} for name in objects.labels])
+        return encode_geojson(georeference.list_features(objects.centers, [{"label": name} for name in objects.labels]))
 
     path, content = output.annotation_path.with_suffix(".geojson"), encode_objects(annotation)
     old_content = encode_objects(read_labelme_annotation(output.annotation_path)) if has_old_annotation else None

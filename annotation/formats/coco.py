@@ -21,12 +21,10 @@ from .entries import (
     bound_vertices,
     create_objects,
     create_other_shape,
-    find_annotation_files,
     list_corners,
     parse_entry,
     parse_extent_origin,
     parse_image_size,
-    read_annotation_files,
     translate_errors,
 )
 from .options import SPLIT_NAMES
@@ -96,17 +94,13 @@ class CocoWriter(DatasetWriter):
         ]
 
 
-def read_coco_entries(path: Path) -> Iterator[Entry | FileError]:
-    return read_annotation_files(find_annotation_files(path, ".json", _is_coco_file), _read_file)
-
-
-def _is_coco_file(path: Path) -> bool:
+def is_coco_file(path: Path) -> bool:
     """Tell the annotation files of a directory from its manifests, caption files and LabelMe files."""
     content = read_bytes(path, MAX_DATASET_FILE_BYTES)
     return b'"categories"' in content or (b'"file_name"' in content and b'"caption"' not in content)
 
 
-def _read_file(path: Path) -> Iterator[Entry | FileError]:
+def read_file(path: Path) -> Iterator[Entry | FileError]:
     document = parse_json(read_bytes(path, MAX_DATASET_FILE_BYTES), path)
     with translate_errors(path, "not a COCO file"):
         labels = {str(category["id"]): category["name"] for category in document["categories"]}
@@ -120,7 +114,7 @@ def _read_file(path: Path) -> Iterator[Entry | FileError]:
     for image_id in sorted(annotations.keys() - images.keys()):
         yield FileError(path, f"annotations refer to `image_id` {image_id:.80}, which `images` does not list")
     for image_id, image in images.items():
-        arguments = (path, image, annotations[image_id], labels, has_instances)
+        arguments = (image, annotations[image_id], labels, has_instances)
         yield parse_entry(path, f"image {image_id:.80}", _parse_image, *arguments)
 
 

@@ -25,20 +25,18 @@ from .entries import (
     check_root_tag,
     create_objects,
     create_other_shape,
-    find_xml_files,
     list_corners,
     parse_coordinates,
     parse_entry,
     parse_extent_origin,
     parse_image_size,
-    read_annotation_files,
     translate_xml_errors,
 )
 from .options import SPLIT_NAMES
 from .samples import Sample
 from .writer import DatasetWriter
 
-CVAT_ROOT_TAG = "annotations"
+ROOT_TAG = "annotations"
 _SOURCE_NAME = "MaskCount"
 _OTHER_SHAPE_TYPES = {"polygon": "polygon", "polyline": "linestrip"}
 _ILLEGAL_CHARACTERS = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
@@ -114,11 +112,7 @@ def _quote(text: str) -> str:
     return quoteattr(_replace_illegal(text))
 
 
-def read_cvat_entries(path: Path) -> Iterator[Entry | FileError]:
-    return read_annotation_files(find_xml_files(path, CVAT_ROOT_TAG), _read_file)
-
-
-def _read_file(path: Path) -> list[Entry | FileError]:
+def read_file(path: Path) -> list[Entry | FileError]:
     """The entries are returned only if the whole file is well-formed. Each image's elements are freed once parsed."""
     entries = []
     is_own_export = False
@@ -126,13 +120,13 @@ def _read_file(path: Path) -> list[Entry | FileError]:
         for _, element in ElementTree.iterparse(io.BytesIO(read_bytes(path, MAX_DATASET_FILE_BYTES))):
             if element.tag == "image" and element.attrib:
                 location = f"image {element.get('name')!r:.200}"
-                entries.append(parse_entry(path, location, _parse_image, path, element, is_own_export))
+                entries.append(parse_entry(path, location, _parse_image, element, is_own_export))
                 element.clear()
             elif element.tag == "meta":
                 is_own_export = element.findtext("source") == _SOURCE_NAME
             elif element.tag == "track":
                 raise FileError(path, "it holds video tracks; export the task from CVAT as `CVAT for images 1.1`")
-    check_root_tag(path, element, CVAT_ROOT_TAG)
+    check_root_tag(path, element, ROOT_TAG)
     return entries
 
 

@@ -9,28 +9,15 @@ from typing import Any
 from ..errors import FileError
 from ..objects import Objects
 from ..storage import read_json
-from .entries import (
-    NO_SHAPES_REASON,
-    CoordinateFrame,
-    Entry,
-    find_annotation_files,
-    parse_coordinates,
-    parse_entry,
-    read_annotation_files,
-    translate_errors,
-)
+from .entries import NO_SHAPES_REASON, CoordinateFrame, Entry, parse_coordinates, parse_entry, translate_errors
 
 
-def read_dotdotgoose_entries(path: Path) -> Iterator[Entry | FileError]:
-    return read_annotation_files(find_annotation_files(path, ".pnt"), _read_file)
-
-
-def _read_file(path: Path) -> Iterator[Entry | FileError]:
+def read_file(path: Path) -> Iterator[Entry | FileError]:
     document = read_json(path)
     with translate_errors(path, "not a DotDotGoose file"):
         images = document["points"].items()
     for name, classes in images:
-        yield parse_entry(path, f"image {name!r:.200}", _parse_image, path, name, classes)
+        yield parse_entry(path, f"image {name!r:.200}", _parse_image, name, classes)
 
 
 def _parse_image(path: Path, name: str, classes: Any) -> Entry:

@@ -111,10 +111,10 @@ def translate_xml_errors(path: Path) -> Iterator[None]:
 
 
 def parse_entry(path: Path, location: str, parse: Callable[..., Entry], *arguments: Any) -> Entry | FileError:
-    """Return `parse(*arguments)`, or the FileError for its malformed values."""
+    """Return `parse(path, *arguments)`, or the FileError for its malformed values."""
     try:
         with translate_errors(path, location):
-            return parse(*arguments)
+            return parse(path, *arguments)
     except FileError as error:
         return error
 
@@ -212,29 +212,27 @@ def create_other_shape(label: str, vertices: Sequence[Any], shape_type: str) -> 
     return {"label": label, "points": points, "group_id": None, "shape_type": shape_type, "flags": {}}
 
 
-def read_annotation_files(paths: Sequence[Path], read_file: EntryReader) -> Iterator[Entry | FileError]:
-    """Yield the entries of all `paths`, and the failure of each file that is unreadable as a whole."""
-    for path in paths:
-        try:
-            yield from read_file(path)
-        except FileError as error:
-            yield error
+def create_reader(suffix: str, read_file: EntryReader, is_match: Callable[[Path], bool] | None = None) -> EntryReader:
+    """Return the reader of one file, or of the files with `suffix` under a directory that pass `is_match`."""
+
+    def read_files(path: Path) -> Iterator[Entry | FileError]:
+        paths = [path]
+        if path.is_dir():
+            names = (parts for parts in list_files(path) if parts[-1].lower().endswith(suffix))
+            if not (paths := list(filter(is_match, (path.joinpath(*parts) for parts in names)))):
+                raise FileError(path, f"it contains no {suffix} file of this format")
+        for file_path in paths:
+            try:
+                yield from read_file(file_path)
+            except FileError as error:
+                yield error
+
+    return read_files
 
 
-def find_annotation_files(path: Path, suffix: str, predicate: Callable[[Path], bool] | None = None) -> list[Path]:
-    """Return `path` if it is a file, and otherwise the files with `suffix` under it that pass `predicate`."""
-    if not path.is_dir():
-        return [path]
-    paths = [path.joinpath(*parts) for parts in list_files(path) if parts[-1].lower().endswith(suffix)]
-    paths = list(filter(predicate, paths))
-    if not paths:
-        raise FileError(path, f"it contains no {suffix} file of this format")
-    return paths
-
-
-def find_xml_files(path: Path, root_tag: str) -> list[Path]:
+def create_xml_reader(root_tag: str, read_file: EntryReader) -> EntryReader:
     """Skip the files of other formats. One without any tag is kept, so that its failure is reported."""
-    return find_annotation_files(path, ".xml", lambda path: read_root_tag(path) in (root_tag, None))
+    return create_reader(".xml", read_file, lambda path: read_root_tag(path) in (root_tag, None))
 
 
 def read_root_tag(path: Path) -> str | None:
@@ -247,11 +245,14 @@ def read_head(path: Path) -> bytes:
     return read_bytes(path, MAX_DATASET_FILE_BYTES)[:4096]
 
 
-def read_xml(path: Path, root_tag: str) -> ElementTree.Element:
+@contextmanager
+def open_xml(path: Path, root_tag: str, format_name: str) -> Iterator[ElementTree.Element]:
+    """Yield the root of a file that describes one image. Malformed values in the block raise FileError."""
     with translate_xml_errors(path):
         root = ElementTree.fromstring(read_bytes(path))
     check_root_tag(path, root, root_tag)
-    return root
+    with translate_errors(path, f"not a {format_name} file"):
+        yield root
 
 
 def check_root_tag(path: Path, root: ElementTree.Element, expected_tag: str) -> None:

@@ -19,15 +19,10 @@ from scipy.spatial import KDTree
 
 from ..errors import FileError
 from ..objects import DEFAULT_LABEL, FloatArray, IntArray, Objects, compute_box_sides
+from ..proposal import EXEMPLAR_COUNT
 from ..storage import read_json, read_text
 from .density import compute_density_map
-from .entries import (
-    Entry,
-    find_annotation_files,
-    parse_coordinates,
-    parse_entry,
-    read_annotation_files,
-)
+from .entries import Entry, parse_coordinates, parse_entry
 from .options import SPLIT_NAMES, ExportOptions
 from .samples import Sample
 from .staging import StagedOutput
@@ -35,7 +30,6 @@ from .writer import DatasetWriter, encode_image, read_blanked_pixels
 
 IMAGE_HEIGHT = 384
 _LOCA_SIDE = 512
-_EXEMPLAR_COUNT = 3
 _MIN_EXEMPLAR_SIDE = 2
 _SMALL_OBJECT_SIDE = 8
 _MAX_ASPECT_RATIO = 32  # A wider image is always tiled, since its output could exceed JPEG's maximum width.
@@ -183,7 +177,7 @@ def _list_tiles(image_size: tuple[int, int], tile_size: int | None) -> list[_Til
 def _choose_exemplars(objects: Objects, corners: FloatArray, size: tuple[int, int]) -> IntArray:
     """Return three rows: drawn boxes first, then whole ones. They repeat if there are fewer than three objects."""
     is_cut = (corners[:, 0] <= 0).any(axis=1) | (corners[:, 1] >= size).any(axis=1)
-    return np.resize(np.lexsort([is_cut, ~objects.is_box, ~objects.is_drawn_box])[:_EXEMPLAR_COUNT], _EXEMPLAR_COUNT)
+    return np.resize(np.lexsort([is_cut, ~objects.is_box, ~objects.is_drawn_box])[:EXEMPLAR_COUNT], EXEMPLAR_COUNT)
 
 
 def _fit_exemplars(corners: FloatArray, lengths: FloatArray) -> FloatArray:
@@ -195,12 +189,11 @@ def _fit_exemplars(corners: FloatArray, lengths: FloatArray) -> FloatArray:
     return np.hstack([starts, stops])
 
 
-def read_fsc147_entries(path: Path) -> Iterator[Entry | FileError]:
-    paths = find_annotation_files(path, ".json", lambda path: path.name.lower().startswith("annotation_fsc"))
-    return read_annotation_files(paths, _read_file)
+def is_fsc147_file(path: Path) -> bool:
+    return path.name.lower().startswith("annotation_fsc")
 
 
-def _read_file(path: Path) -> Iterator[Entry | FileError]:
+def read_file(path: Path) -> Iterator[Entry | FileError]:
     document = read_json(path)
     if not isinstance(document, dict) or not any(
         isinstance(item, dict) and "points" in item for item in document.values()
@@ -212,7 +205,7 @@ def _read_file(path: Path) -> Iterator[Entry | FileError]:
     labels = {pair[0].strip(): pair[1].strip() for pair in pairs if len(pair) == 2}
     copies = defaultdict(list)
     for name, values in document.items():
-        entry = parse_entry(path, f"image {name!r:.200}", _parse_image, path, name, values, labels)
+        entry = parse_entry(path, f"image {name!r:.200}", _parse_image, name, values, labels)
         if isinstance(entry, FileError):
             yield entry
         else:

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Sequence
 
-from ..georeference import encode_point_geojson, read_georeference
+from ..georeference import encode_geojson, read_georeference
 from .samples import SIZE_COLUMNS, Sample
 from .writer import DatasetWriter
 
@@ -32,9 +31,8 @@ class GeojsonWriter(DatasetWriter):
                 {"label": label, **image, "x": x, "y": y, **dict(zip(SIZE_COLUMNS, size, strict=True))}
                 for label, (x, y), size in rows
             ]
-            features += json.loads(encode_point_geojson(georeference, objects.centers, properties))["features"]
+            features += georeference.list_features(objects.centers, properties)
             if georeference.locate_points([0, 0]) is None:
                 notes.append(f"{sample.name} names no known coordinate system: assign it to the layer in your GIS.")
-        content = json.dumps({"type": "FeatureCollection", "features": features})
-        self.output.write_text(self.output.file_name or "objects.geojson", [content])
+        self.output.write_file(self.output.file_name or "objects.geojson", [encode_geojson(features)])
         return notes

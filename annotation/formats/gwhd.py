@@ -9,16 +9,7 @@ from pathlib import Path
 
 from ..errors import FileError
 from ..objects import Objects
-from .entries import (
-    NO_SHAPES_REASON,
-    Entry,
-    find_annotation_files,
-    parse_coordinates,
-    parse_entry,
-    parse_image_size,
-    read_annotation_files,
-    read_head,
-)
+from .entries import NO_SHAPES_REASON, Entry, parse_coordinates, parse_entry, parse_image_size, read_head
 from .table_reader import normalize_length, read_table
 
 LABEL = "wheat head"
@@ -31,15 +22,11 @@ _ALIASES = {
 }
 
 
-def read_gwhd_entries(path: Path) -> Iterator[Entry | FileError]:
-    return read_annotation_files(find_annotation_files(path, ".csv", is_gwhd_file), _read_file)
-
-
 def is_gwhd_file(path: Path) -> bool:
     return re.search(rb"(?i)bbox|boxes.?string", read_head(path)) is not None
 
 
-def _read_file(path: Path) -> Iterator[Entry | FileError]:
+def read_file(path: Path) -> Iterator[Entry | FileError]:
     table = read_table(path, _ALIASES, lambda columns: "image" in columns and bool(columns & {"bbox", "boxes"}))
     if table is None:
         raise FileError(path, "it has neither the columns `image_id` and `bbox` nor `image_name` and `BoxesString`")
@@ -50,7 +37,7 @@ def _read_file(path: Path) -> Iterator[Entry | FileError]:
         rows_by_image[row["image"]].append(row)
     parse_image = _parse_2020_image if "bbox" in table.columns else _parse_2021_image
     for name, rows in rows_by_image.items():
-        yield parse_entry(path, f"image {name!r:.200}", parse_image, path, name, rows)
+        yield parse_entry(path, f"image {name!r:.200}", parse_image, name, rows)
 
 
 def _parse_2020_image(path: Path, name: str, rows: Sequence[dict[str, str]]) -> Entry:

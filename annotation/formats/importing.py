@@ -23,34 +23,34 @@ from ..orientation import align_annotation, orient_annotation
 from ..project import read_project
 from ..storage import read_bytes, write_atomically
 from ..store import replace_annotation_file
-from .cell_counter import CELL_COUNTER_ROOT_TAG, read_cell_counter_entries
-from .coco import read_coco_entries
-from .cvat import read_cvat_entries
-from .dotdotgoose import read_dotdotgoose_entries
-from .entries import CoordinateFrame, Entry, EntryReader, read_head, read_root_tag, translate_errors
-from .fsc147 import read_fsc147_entries
-from .gwhd import is_gwhd_file, read_gwhd_entries
+from . import cell_counter, coco, cvat, dotdotgoose, fsc147, gwhd, label_studio, object_table, voc, yolo
+from .entries import (
+    CoordinateFrame,
+    Entry,
+    EntryReader,
+    create_reader,
+    create_xml_reader,
+    read_head,
+    read_root_tag,
+    translate_errors,
+)
 from .image_lookup import ImageLookup, ImageMatch, Parts
-from .label_studio import is_label_studio_file, read_label_studio_entries
-from .object_table import read_csv_entries
 from .options import ImportFormat
 from .transfer import Omission, ProgressCallback, TaskRunner, TransferResult, format_count
-from .voc import VOC_ROOT_TAG, read_voc_entries
-from .yolo import read_yolo_entries
 
 _READERS: dict[ImportFormat, EntryReader] = {
-    ImportFormat.FSC147: read_fsc147_entries,
-    ImportFormat.COCO: read_coco_entries,
-    ImportFormat.YOLO: read_yolo_entries,
-    ImportFormat.CVAT: read_cvat_entries,
-    ImportFormat.DOTDOTGOOSE: read_dotdotgoose_entries,
-    ImportFormat.GWHD: read_gwhd_entries,
-    ImportFormat.VOC: read_voc_entries,
-    ImportFormat.LABEL_STUDIO: read_label_studio_entries,
-    ImportFormat.CELL_COUNTER: read_cell_counter_entries,
-    ImportFormat.CSV: read_csv_entries,
+    ImportFormat.FSC147: create_reader(".json", fsc147.read_file, fsc147.is_fsc147_file),
+    ImportFormat.COCO: create_reader(".json", coco.read_file, coco.is_coco_file),
+    ImportFormat.YOLO: yolo.read_yolo_entries,
+    ImportFormat.CVAT: create_xml_reader(cvat.ROOT_TAG, cvat.read_file),
+    ImportFormat.DOTDOTGOOSE: create_reader(".pnt", dotdotgoose.read_file),
+    ImportFormat.GWHD: create_reader(".csv", gwhd.read_file, gwhd.is_gwhd_file),
+    ImportFormat.VOC: create_xml_reader(voc.ROOT_TAG, voc.read_file),
+    ImportFormat.LABEL_STUDIO: create_reader(".json", label_studio.read_file, label_studio.is_label_studio_file),
+    ImportFormat.CELL_COUNTER: create_xml_reader(cell_counter.ROOT_TAG, cell_counter.read_file),
+    ImportFormat.CSV: create_reader(".csv", object_table.read_file, object_table.may_hold_objects),
 }
-_XML_FORMATS = {VOC_ROOT_TAG: ImportFormat.VOC, CELL_COUNTER_ROOT_TAG: ImportFormat.CELL_COUNTER}
+_XML_FORMATS = {voc.ROOT_TAG: ImportFormat.VOC, cell_counter.ROOT_TAG: ImportFormat.CELL_COUNTER}
 
 
 @dataclass(frozen=True)
@@ -129,11 +129,11 @@ def guess_import_format(path: Path) -> ImportFormat | None:
         case ".xml":
             return _XML_FORMATS.get(read_root_tag(path) or "", ImportFormat.CVAT)
         case ".csv":
-            return ImportFormat.GWHD if is_gwhd_file(path) else ImportFormat.CSV
+            return ImportFormat.GWHD if gwhd.is_gwhd_file(path) else ImportFormat.CSV
         case ".json" if b"box_examples_coordinates" in read_head(path):
             return ImportFormat.FSC147
         case ".json":
-            return ImportFormat.LABEL_STUDIO if is_label_studio_file(path) else ImportFormat.COCO
+            return ImportFormat.LABEL_STUDIO if label_studio.is_label_studio_file(path) else ImportFormat.COCO
     return None
 
 

@@ -23,20 +23,14 @@ from .entries import (
     bound_ellipse,
     bound_vertices,
     create_objects,
-    find_annotation_files,
     list_corners,
     parse_coordinates,
     parse_entry,
     parse_image_size,
-    read_annotation_files,
 )
 
 _UPLOAD_PREFIX = re.compile(r"(?<=/)[0-9a-f]{8}-(?=[^/]+$)")
 _REGION_KEYS = frozenset({"x", "points", "rle", "vertices", "imageDataURL"})
-
-
-def read_label_studio_entries(path: Path) -> Iterator[Entry | FileError]:
-    return read_annotation_files(find_annotation_files(path, ".json", is_label_studio_file), _read_file)
 
 
 def is_label_studio_file(path: Path) -> bool:
@@ -45,10 +39,10 @@ def is_label_studio_file(path: Path) -> bool:
     return re.match(rb"[^{]*\[", content[:100]) is not None or b'"from_name"' in content
 
 
-def _read_file(path: Path) -> Iterator[Entry | FileError]:
+def read_file(path: Path) -> Iterator[Entry | FileError]:
     document = parse_json(read_bytes(path, MAX_DATASET_FILE_BYTES), path)
     for index, task in enumerate(document if isinstance(document, list) else [document], 1):
-        yield parse_entry(path, f"task {index}", _parse_task, path, task)
+        yield parse_entry(path, f"task {index}", _parse_task, task)
 
 
 def _parse_task(path: Path, task: Any) -> Entry:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from pathlib import PurePosixPath
 
 from ..labelme import encode_labelme_annotation
@@ -18,7 +17,3 @@ class LabelmeWriter(DatasetWriter):
         self.write_image(sample, sample.name)
         content = encode_labelme_annotation(sample.annotation, path.name)
         self.output.write_file(str(path.with_suffix(".json")), [content])
-
-    def write_index(self, samples: Sequence[Sample]) -> list[str]:
-        """The manifest is the only index."""
-        return []

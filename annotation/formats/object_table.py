@@ -12,16 +12,7 @@ from pathlib import Path
 from ..dataset import is_image_name
 from ..errors import FileError
 from ..objects import DEFAULT_LABEL
-from .entries import (
-    Entry,
-    Row,
-    create_objects,
-    find_annotation_files,
-    parse_entry,
-    parse_extent_origin,
-    parse_image_size,
-    read_annotation_files,
-)
+from .entries import Entry, Row, create_objects, parse_entry, parse_extent_origin, parse_image_size
 from .samples import SIZE_COLUMNS, Sample
 from .spreadsheet import encode_spreadsheet, unescape_cell
 from .table_reader import Table, normalize_length, read_table
@@ -86,23 +77,18 @@ class CsvWriter(DatasetWriter):
             yield *prefix, label, shape_type, *center, *box, *size, finished_labels
 
 
-def read_csv_entries(path: Path) -> Iterator[Entry | FileError]:
-    paths = find_annotation_files(path, ".csv", _may_hold_objects)
-    return read_annotation_files(paths, _read_file)
-
-
 def _read_table(path: Path) -> Table | None:
     return read_table(path, _ALIASES, lambda columns: columns >= {*_POINT_COLUMNS} or columns >= {*_BOX_COLUMNS})
 
 
-def _may_hold_objects(path: Path) -> bool:
+def may_hold_objects(path: Path) -> bool:
     try:
         return _read_table(path) is not None
     except FileError:
         return True  # Reading it again reports the failure.
 
 
-def _read_file(path: Path) -> Iterator[Entry | FileError]:
+def read_file(path: Path) -> Iterator[Entry | FileError]:
     if (table := _read_table(path)) is None:
         raise FileError(path, "no row has the column titles `x` and `y`, or `x1`, `y1`, `x2` and `y2`")
     if "z" in table.columns:
@@ -119,7 +105,7 @@ def _read_file(path: Path) -> Iterator[Entry | FileError]:
             raise FileError(path, f"line {line_number} has no image name")
         rows_by_image[name][line_number] = row
     for name, rows in rows_by_image.items():
-        yield parse_entry(path, f"image {name!r:.200}", _parse_image, path, name, rows)
+        yield parse_entry(path, f"image {name!r:.200}", _parse_image, name, rows)
 
 
 def _parse_image_title(cell: str) -> str:

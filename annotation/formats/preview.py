@@ -145,11 +145,9 @@ def _draw_crop(raster: Raster, box: FloatArray, color: str) -> Pixels:
     start = origin.clip(0, np.subtract(raster.shape[1::-1], 1))
     stop = np.maximum(origin + side, start + 1)
     window = Image.fromarray(raster[start[1] : stop[1], start[0] : stop[0]])
+    x, y = (origin - start).tolist()
+    crop = window.crop((x, y, x + side, y + side)).resize((CROP_SIDE, CROP_SIDE), Image.Resampling.BICUBIC)
     scale = CROP_SIDE / side
-    width, height = (max(round(length * scale), 1) for length in window.size)
-    x, y = ((start - origin) * scale).round().astype(int).tolist()
-    crop = Image.new("RGB", (CROP_SIDE, CROP_SIDE))
-    crop.paste(window.resize((width, height), Image.Resampling.BICUBIC), (x, y))
     ImageDraw.Draw(crop).rectangle(
         ((box - np.tile(origin, 2)) * scale + (-1, -1, 1, 1)).tolist(), outline=color, width=2
     )

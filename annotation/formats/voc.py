@@ -4,47 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from pathlib import Path, PureWindowsPath
-from xml.etree import ElementTree
 
 from ..dataset import is_image_name
-from ..errors import FileError
-from .entries import (
-    Entry,
-    Row,
-    create_objects,
-    find_xml_files,
-    get_child_text,
-    parse_entry,
-    parse_image_size,
-    read_annotation_files,
-    read_xml,
-)
+from .entries import Entry, Row, create_objects, get_child_text, open_xml, parse_image_size
 
-VOC_ROOT_TAG = "annotation"
+ROOT_TAG = "annotation"
+_BOX_TAGS = ("bndbox/xmin", "bndbox/ymin", "bndbox/xmax", "bndbox/ymax")
 
 
-def read_voc_entries(path: Path) -> Iterator[Entry | FileError]:
-    return read_annotation_files(find_xml_files(path, VOC_ROOT_TAG), _read_file)
-
-
-def _read_file(path: Path) -> list[Entry | FileError]:
-    return [parse_entry(path, "not a Pascal VOC file", _parse_image, path, read_xml(path, VOC_ROOT_TAG))]
-
-
-def _parse_image(path: Path, root: ElementTree.Element) -> Entry:
-    rows = [
-        Row(
-            get_child_text(element, "name"),
-            [get_child_text(element, f"bndbox/{tag}") for tag in ("xmin", "ymin", "xmax", "ymax")],
-        )
-        for element in root.findall("object")
-    ]
+def read_file(path: Path) -> Iterator[Entry]:
+    with open_xml(path, ROOT_TAG, "Pascal VOC") as root:
+        rows = [
+            Row(get_child_text(element, "name"), [get_child_text(element, tag) for tag in _BOX_TAGS])
+            for element in root.findall("object")
+        ]
+        objects = create_objects(rows)
+        image_size = parse_image_size(root.findtext("size/width"), root.findtext("size/height"))
     declared_name = PureWindowsPath(root.findtext("filename", "").strip())
-    return Entry(
-        path,
-        # Loaders pair the files by name. <filename> keeps the old name when both are renamed.
-        path.stem + (declared_name.suffix if is_image_name(declared_name.name) else ""),
-        create_objects(rows),
-        image_size=parse_image_size(root.findtext("size/width"), root.findtext("size/height")),
-        fallback_name=declared_name.name,
-    )
+    # Loaders pair the files by name. <filename> keeps the old name when both are renamed.
+    name = path.stem + (declared_name.suffix if is_image_name(declared_name.name) else "")
+    yield Entry(path, name, objects, image_size=image_size, fallback_name=declared_name.name)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from itertools import chain, count
 from pathlib import PurePosixPath
@@ -33,7 +32,7 @@ _LOSSLESS_FORMATS = ("PNG", "BMP", "TIFF", "GIF")
 _MAX_JPEG_SIDE = 65_500
 
 
-class DatasetWriter(ABC):
+class DatasetWriter:
     """`write_sample` runs in several threads, after `name_samples` and before `write_index`."""
 
     file_suffix: ClassVar[str | None] = None
@@ -88,9 +87,9 @@ class DatasetWriter(ABC):
     def write_sample(self, sample: Sample) -> None:
         self.write_image(sample, f"{self.output.image_directory}/{sample.name}")
 
-    @abstractmethod
     def write_index(self, samples: Sequence[Sample]) -> list[str]:
         """Write the files that describe all samples, and return notes for the user."""
+        return []
 
     def write_image(self, sample: Sample, name: str) -> None:
         if _can_copy_image(sample):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -91,18 +90,15 @@ def read_yolo_entries(path: Path) -> Iterator[Entry | FileError]:
     yield from layout.failures
     sidecar = _read_sidecar(layout.root / _SIDECAR_NAME)
     for pair in layout.pairs:
-        entry = Entry(
-            pair.label_path or path,
-            pair.image_name,
-            Objects.create_empty(),
-            CoordinateFrame.NORMALIZED,
-            image_path=pair.image_path,
-            name_length=pair.name_length,
-        )
         if pair.label_path is None:
-            yield replace(entry, incomplete_reason="it has no label file")
+            yield _create_entry(path, pair, Objects.create_empty(), incomplete_reason="it has no label file")
         else:
-            yield parse_entry(pair.label_path, "not a YOLO label file", _parse_label_file, entry, pair, layout, sidecar)
+            yield parse_entry(pair.label_path, "not a YOLO label file", _parse_label_file, pair, layout, sidecar)
+
+
+def _create_entry(path: Path, pair: FilePair, objects: Objects, **details: Any) -> Entry:
+    details |= {"image_path": pair.image_path, "name_length": pair.name_length}
+    return Entry(path, pair.image_name, objects, CoordinateFrame.NORMALIZED, **details)
 
 
 def _read_sidecar(path: Path) -> dict[Path, Any]:
@@ -115,26 +111,23 @@ def _read_sidecar(path: Path) -> dict[Path, Any]:
         return {path.parent / name: description for name, description in document["files"].items()}
 
 
-def _parse_label_file(entry: Entry, pair: FilePair, layout: YoloLayout, sidecar: Mapping[Path, Any]) -> Entry:
-    text, names = read_text(entry.path), layout.find_class_names(pair)
+def _parse_label_file(path: Path, pair: FilePair, layout: YoloLayout, sidecar: Mapping[Path, Any]) -> Entry:
+    text, names = read_text(path), layout.find_class_names(pair)
     rows = []
     for number, line in enumerate(text.splitlines(), 1):
         if fields := line.split():
             try:
                 rows.append(_parse_row(fields, names, has_keypoints=layout.has_keypoints))
             except ValueError as error:
-                raise FileError(entry.path, f"line {number}: {error!s:.200}") from error
-    description = sidecar.get(entry.path, {})
+                raise FileError(path, f"line {number}: {error!s:.200}") from error
+    description = sidecar.get(path, {})
     # The row numbers hold only while the file is as it was exported.
     if description.get("sha256") == hashlib.sha256(text.replace("\r\n", "\n").encode()).hexdigest():
         rows = _restore_rows(rows, description)
     # MaskCount 0.1 did not record them, so only the labels that have objects are known to be finished.
     finished_labels = description.get("finished_labels", () if description and rows else None)
-    return replace(
-        entry,
-        objects=create_objects(rows),
-        finished_labels=None if finished_labels is None else tuple(map(str, finished_labels)),
-    )
+    finished_labels = None if finished_labels is None else tuple(map(str, finished_labels))
+    return _create_entry(path, pair, create_objects(rows), finished_labels=finished_labels)
 
 
 def _parse_row(fields: Sequence[str], names: Mapping[int, str], *, has_keypoints: bool) -> Row:

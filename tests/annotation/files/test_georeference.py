@@ -6,7 +6,7 @@ import pytest
 import tifffile
 from PIL import Image
 
-from maskcount.annotation.georeference import encode_point_geojson, read_georeference
+from maskcount.annotation.georeference import encode_geojson, read_georeference
 from maskcount.annotation.images import read_image
 from maskcount.annotation.metadata import read_capture_metadata
 
@@ -26,11 +26,11 @@ def write_geotiff(path, keys=UTM_KEYS, origin=(500_000, NORTHING), scale=(0.02, 
 def test_points_get_map_and_geographic_coordinates(tmp_path):
     georeference = write_geotiff(tmp_path / "a.tif")
     assert (georeference.epsg, georeference.pixel_size) == (32633, pytest.approx(0.02, rel=1e-3))
-    content = encode_point_geojson(georeference, [(0, 0), (50, 25)], [{"label": "maize"}] * 2)
+    content = encode_geojson(georeference.list_features([(0, 0), (50, 25)], [{"label": "maize"}] * 2))
     first, second = json.loads(content)["features"]
     assert first["geometry"]["coordinates"] == pytest.approx([15, 45], abs=1e-7)
     assert second["properties"] == {"label": "maize", "map_x": 500_001, "map_y": pytest.approx(NORTHING - 0.5)}
-    assert json.loads(encode_point_geojson(georeference, np.zeros((0, 2)), []))["features"] == []
+    assert json.loads(encode_geojson(georeference.list_features(np.zeros((0, 2)), [])))["features"] == []
 
 
 @pytest.mark.parametrize(
