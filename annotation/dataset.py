@@ -13,7 +13,7 @@ from functools import cache, lru_cache
 from itertools import chain, count
 from pathlib import Path, PureWindowsPath
 
-from .errors import FileError, describe_os_error
+from .errors import FileError, translate_os_errors
 from .georeference import read_georeference
 from .images import IMAGE_SUFFIXES, Pixels, Raster, open_raster, read_image, read_image_header
 from .labelme import decode_labelme_annotation, encode_labelme_annotation, read_labelme_annotation
@@ -143,7 +143,7 @@ def compute_natural_sort_key(text: str) -> list[tuple[str, int]]:
 
 def list_directory(directory: Path, *, follow_links: bool = False) -> tuple[set[str], list[str]]:
     """Return the names of the files and of the subdirectories, without hidden and system entries."""
-    try:
+    with translate_os_errors(directory, "list the directory"):
         with os.scandir(directory) as iterator:
             entries = [entry for entry in iterator if entry.name[0] != "." and entry.name not in _SYSTEM_DIRECTORIES]
         links = [entry for entry in entries if follow_links and entry.is_symlink()]
@@ -152,8 +152,6 @@ def list_directory(directory: Path, *, follow_links: bool = False) -> tuple[set[
             [entry.name for entry in entries if entry.is_dir(follow_symlinks=False)]
             + [entry.name for entry in links if os.path.isdir(entry)],  # noqa: PTH112
         )
-    except OSError as error:
-        raise FileError(directory, f"cannot list the directory: {describe_os_error(error)}") from error
 
 
 def pair_files(directory: Path, image_names: Iterable[str], file_names: Collection[str]) -> dict[str, str]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 
@@ -39,6 +41,19 @@ class DownloadError(MaskCountError):
 
 class OperationCancelledError(MaskCountError):
     """The caller's `is_cancelled` callback returned true."""
+
+
+@contextmanager
+def translate_os_errors(path: Path | str, action: str) -> Iterator[None]:
+    """Turn an OSError in the block into a FileError whose cause starts with "cannot `action`"."""
+    try:
+        yield
+    except OSError as error:
+        raise FileError(path, f"cannot {action}: {describe_os_error(error)}") from error
+
+
+def format_quantity(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def describe_os_error(error: OSError) -> str:

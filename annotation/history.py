@@ -8,10 +8,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
+from .concurrency import ProgressCallback, track_progress
 from .dataset import ImageRecord
 from .edits import rename_label
 from .errors import EditError, MaskCountError, StaleFileError
-from .index import DirectoryIndex, ProgressCallback
+from .index import DirectoryIndex
 from .labels import normalize_label
 from .model import Annotation, Status
 from .project import Project, apply_project_change, read_project
@@ -97,9 +98,7 @@ class EditHistory:
         try:
             if not new_label:
                 raise EditError("the new label is empty")
-            for record_index, record in enumerate(index.records):
-                if on_progress:
-                    on_progress(record_index, len(index.records))
+            for record in track_progress(index.records, len(index.records), on_progress):
                 try:
                     annotation = record.read_annotation()
                 except MaskCountError as error:

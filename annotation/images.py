@@ -32,6 +32,7 @@ IMAGE_SUFFIXES = frozenset(
     {".avif", ".bmp", ".heic", ".heif", ".hif", ".jfif", ".jpe", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
 )
 
+MAX_JPEG_SIDE = 65_500
 # The content decides the format, not the suffix. Pillow's other decoders are off: one of them runs Ghostscript.
 _FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "GIF", "AVIF")
 _TRANSPOSITIONS = {
@@ -132,6 +133,19 @@ def read_image(path: Path, content: bytes | None = None, *, min_side: int | None
 def read_overview(raster: Raster) -> Pixels:
     """Return the whole image, at a reduced size if it is read by windows."""
     return raster.read_overview() if isinstance(raster, TiffImage) else raster
+
+
+def encode_jpeg(pixels: Pixels, quality: int = 90) -> bytes:
+    """From a `quality` of 95 on, colors keep the full resolution."""
+    buffer = io.BytesIO()
+    Image.fromarray(pixels).save(buffer, "JPEG", quality=quality, subsampling=0 if quality >= 95 else 2)
+    return buffer.getvalue()
+
+
+def encode_png(pixels: Pixels) -> bytes:
+    buffer = io.BytesIO()
+    Image.fromarray(pixels).save(buffer, "PNG", compress_level=1)
+    return buffer.getvalue()
 
 
 def read_exif(image: Image.Image) -> Image.Exif:

@@ -7,7 +7,6 @@ import hashlib
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import batched
 from pathlib import Path
@@ -15,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from .concurrency import ProgressCallback, map_ahead, track_progress
 from .content_cache import ContentCache
 from .dataset import ImageRecord, compute_natural_sort_key, find_image_records, get_relative_name
 from .duplicates import Fingerprint, compute_image_fingerprint, group_duplicates
@@ -28,11 +28,9 @@ from .recovery import get_recovery_directory, get_recovery_path, read_latest_con
 from .serialization import decode_value, encode_value
 from .signatures import compute_content_digest, compute_image_digest, get_file_signature
 
-type ProgressCallback = Callable[[int, int], object]
-"""Receives the completed and the total number of images. It may raise to cancel."""
-
 _BATCH_SIZE = 256
-_MAX_THREAD_COUNT = 8
+_PICTURE_BATCH_SIZE = 32
+_THREAD_COUNT = min(count_usable_cpus(), 8)
 
 
 @dataclass(frozen=True)
@@ -329,26 +327,15 @@ def _load_values(
     on_progress: ProgressCallback | None,
 ) -> Iterator[tuple[str, Any]]:
     """Yield each image digest of `summaries` with its cached or computed JSON value, or with a FileError."""
-
-    def try_compute_value(digest: str) -> Any:
-        try:
-            return compute_value(summaries[digest].record)
-        except FileError as error:
-            return error
-
     value_cache = ContentCache(namespace)
     cached = value_cache.read(summaries)
     yield from cached.items()
     missing_digests = [digest for digest in summaries if digest not in cached]
-    thread_count, done_count = min(count_usable_cpus(), _MAX_THREAD_COUNT), len(cached)
-    with ThreadPoolExecutor(thread_count, "index") as executor:
-        for digests in batched(missing_digests, 4 * thread_count):
-            values = dict(zip(digests, executor.map(try_compute_value, digests), strict=True))
-            value_cache.write({digest: value for digest, value in values.items() if not isinstance(value, FileError)})
-            yield from values.items()
-            done_count += len(digests)
-            if on_progress:
-                on_progress(done_count, len(summaries))
+    values = map_ahead(lambda digest: compute_value(summaries[digest].record), missing_digests, _THREAD_COUNT)
+    pairs = zip(track_progress(missing_digests, len(missing_digests), on_progress), values, strict=True)
+    for batch in batched(pairs, _PICTURE_BATCH_SIZE):
+        value_cache.write({digest: value for digest, value in batch if not isinstance(value, FileError)})
+        yield from batch
 
 
 def _encode_picture(record: ImageRecord) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
-from .errors import FileError, StaleFileError, describe_os_error
+from .errors import FileError, StaleFileError, translate_os_errors
 from .platforms import remove_file
 from .signatures import compute_content_digest, get_file_signature
 from .storage import get_data_directory, read_bytes, read_json, write_atomically
@@ -124,10 +124,8 @@ def replace_content(
         )
         (defer_write if is_deferred else commit_write)(write)
     else:
-        try:
+        with translate_os_errors(path, "delete"):
             remove_file(path)
-        except OSError as error:
-            raise FileError(path, f"cannot delete: {describe_os_error(error)}") from error
 
 
 def write_conflict_copy(path: Path, content: bytes) -> Path:

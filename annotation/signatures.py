@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 from pathlib import Path
 
-from .errors import FileError, describe_os_error
+from .errors import translate_os_errors
 
 type FileSignature = tuple[int, int, int, int]
 
@@ -33,17 +33,14 @@ def compute_content_digest(content: bytes | None) -> str:
 
 def compute_image_digest(path: Path) -> str:
     """Return a digest that every copy of the image file shares. A large file is sampled. Raises FileError."""
-    try:
-        with path.open("rb") as file:
-            is_uncompressed = file.read(2) in _UNCOMPRESSED_MAGIC_NUMBERS
-            byte_count = file.seek(0, 2)
-            if byte_count <= (_MAX_FULLY_HASHED_UNCOMPRESSED_BYTES if is_uncompressed else _MAX_FULLY_HASHED_BYTES):
-                file.seek(0)
-                return hashlib.file_digest(file, "sha256").hexdigest()[:24]
-            digest = hashlib.sha256(str(byte_count).encode())
-            for index in range(_SAMPLE_COUNT):
-                file.seek((byte_count - _SAMPLE_BYTES) * index // (_SAMPLE_COUNT - 1))
-                digest.update(file.read(_SAMPLE_BYTES))
-            return digest.hexdigest()[:24]
-    except OSError as error:
-        raise FileError(path, f"cannot read the image: {describe_os_error(error)}") from error
+    with translate_os_errors(path, "read the image"), path.open("rb") as file:
+        is_uncompressed = file.read(2) in _UNCOMPRESSED_MAGIC_NUMBERS
+        byte_count = file.seek(0, 2)
+        if byte_count <= (_MAX_FULLY_HASHED_UNCOMPRESSED_BYTES if is_uncompressed else _MAX_FULLY_HASHED_BYTES):
+            file.seek(0)
+            return hashlib.file_digest(file, "sha256").hexdigest()[:24]
+        digest = hashlib.sha256(str(byte_count).encode())
+        for index in range(_SAMPLE_COUNT):
+            file.seek((byte_count - _SAMPLE_BYTES) * index // (_SAMPLE_COUNT - 1))
+            digest.update(file.read(_SAMPLE_BYTES))
+        return digest.hexdigest()[:24]

@@ -13,7 +13,7 @@ from typing import IO, Any
 
 import platformdirs
 
-from .errors import FileError, describe_os_error
+from .errors import FileError, describe_os_error, translate_os_errors
 from .limits import MAX_ANNOTATION_FILE_BYTES
 from .platforms import remove_file, replace_file, retry_sharing_violation
 
@@ -61,13 +61,11 @@ def write_atomically(path: Path, content: bytes, *, create_parents: bool = False
 
 
 def read_bytes(path: Path, max_bytes: int = MAX_ANNOTATION_FILE_BYTES) -> bytes:
-    try:
+    with translate_os_errors(path, "read"):
         byte_count = path.stat().st_size
         if byte_count > max_bytes:
             raise FileError(path, f"file size {byte_count:,} bytes exceeds the limit of {max_bytes:,} bytes")
         return retry_sharing_violation(path.read_bytes)
-    except OSError as error:
-        raise FileError(path, f"cannot read: {describe_os_error(error)}") from error
 
 
 def read_text(path: Path, max_bytes: int = MAX_ANNOTATION_FILE_BYTES) -> str:

@@ -10,12 +10,10 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import cv2
-
 from ..annotation.dataset import OVERLAY_SUFFIX, ImageRecord, get_image_record, pair_files
 from ..annotation.errors import FileError
 from ..annotation.georeference import encode_geojson, read_georeference
-from ..annotation.images import read_overview
+from ..annotation.images import encode_jpeg, read_overview
 from ..annotation.labelme import read_labelme_annotation
 from ..annotation.model import EXTENSION_KEY, Annotation, Status, compute_json_hash
 from ..annotation.objects import DEFAULT_LABEL
@@ -202,6 +200,5 @@ def _write_overlay(result: ImageResult, annotation_path: Path, sides: Mapping[st
         {label: result.get_points(label) * scale for label in result.labels},
         {label: side * scale for label, side in sides.items()},
     )
-    content = cv2.imencode(".jpg", cv2.cvtColor(overlay, cv2.COLOR_RGB2BGR), [cv2.IMWRITE_JPEG_QUALITY, 90])[1]
     overlay_path = annotation_path.with_name(annotation_path.stem + OVERLAY_SUFFIX)
-    write_atomically(overlay_path, content.tobytes(), create_parents=True)
+    write_atomically(overlay_path, encode_jpeg(overlay), create_parents=True)

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..annotation.cache import LruCache
+from ..annotation.concurrency import map_ahead, select_thread_count
 from ..annotation.dataset import ImageRecord, find_records, get_image_record
 from ..annotation.errors import ExemplarError, FileError
 from ..annotation.exemplars import read_exemplars
@@ -25,7 +26,6 @@ from ..annotation.objects import DEFAULT_LABEL, Objects
 from ..annotation.project import read_project
 from ..annotation.proposal import Match
 from ..annotation.signatures import get_file_signature
-from ..inference.batch import map_ahead, select_thread_count
 from ..inference.count_settings import CountSettings, has_project_file, read_count_settings
 from ..inference.migration import migrate_directory
 from ..inference.pipeline import Pipeline

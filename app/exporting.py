@@ -6,12 +6,13 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+from ..annotation.concurrency import ProgressCallback
 from ..annotation.dataset import get_image_record
 from ..annotation.formats.export_plan import BoxFitter
 from ..annotation.formats.exporting import write_export
 from ..annotation.formats.options import ExportFormat, ExportOptions
 from ..annotation.formats.preview import ExportPreview, create_preview
-from ..annotation.formats.transfer import ProgressCallback, TaskRunner, TransferResult
+from ..annotation.formats.transfer import TransferResult, add_cancellation
 from ..annotation.index import DirectoryIndex
 from ..inference.migration import open_directory
 from ..inference.pretrained import DownloadCallback
@@ -35,9 +36,9 @@ def export_dataset(
 
         result = export_dataset("orchard", "yolo", "orchard-yolo", fit_boxes=create_box_fitter("orchard"))
     """
-    options, runner = options or ExportOptions(), TaskRunner(on_progress, is_cancelled)
-    index = _open_index(directory, options, runner)
-    return write_export(index, ExportFormat(dataset_format), Path(output), options, runner, fit_boxes)
+    options, on_progress = options or ExportOptions(), add_cancellation(on_progress, is_cancelled)
+    index = _open_index(directory, options, on_progress)
+    return write_export(index, ExportFormat(dataset_format), Path(output), options, on_progress, fit_boxes)
 
 
 def preview_export(
@@ -50,9 +51,9 @@ def preview_export(
     is_cancelled: Callable[[], bool] | None = None,
 ) -> ExportPreview:
     """Return what `export_dataset` would write with the same arguments."""
-    options, runner = options or ExportOptions(), TaskRunner(on_progress, is_cancelled)
-    index = _open_index(directory, options, runner)
-    return create_preview(index, ExportFormat(dataset_format), options, runner, fit_boxes)
+    options, on_progress = options or ExportOptions(), add_cancellation(on_progress, is_cancelled)
+    index = _open_index(directory, options, on_progress)
+    return create_preview(index, ExportFormat(dataset_format), options, on_progress, fit_boxes)
 
 
 def create_box_fitter(
@@ -70,7 +71,7 @@ def create_box_fitter(
     return partial(fit_boxes, create_pipeline(settings, device, on_download))
 
 
-def _open_index(directory: Path | str, options: ExportOptions, runner: TaskRunner) -> DirectoryIndex:
+def _open_index(directory: Path | str, options: ExportOptions, on_progress: ProgressCallback) -> DirectoryIndex:
     path = Path(directory)
     root, records = (path, None) if path.is_dir() else (path.parent, [get_image_record(path)])
-    return open_directory(root, records, assume_finished=options.assume_finished, on_progress=runner.report_progress)
+    return open_directory(root, records, assume_finished=options.assume_finished, on_progress=on_progress)

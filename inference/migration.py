@@ -14,10 +14,11 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from ..annotation.concurrency import ProgressCallback
 from ..annotation.dataset import ImageRecord
 from ..annotation.errors import FileError
 from ..annotation.formats.split_history import import_split_history
-from ..annotation.index import DirectoryIndex, ProgressCallback
+from ..annotation.index import DirectoryIndex
 from ..annotation.project import Project, choose_model, read_project, update_project
 from ..annotation.storage import get_data_directory, read_json, read_text, write_atomically
 

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..annotation.cache import LruCache
+from ..annotation.concurrency import map_ahead, select_thread_count
 from ..annotation.dataset import ImageRecord
 from ..annotation.edits import remove_unconfirmed_objects, set_predicted_sizes
 from ..annotation.errors import ExemplarError, FileError, MaskCountError
@@ -22,7 +23,6 @@ from ..annotation.objects import Box, ExtentOrigin, Objects
 from ..annotation.project import HINTS_MESSAGE, Completeness, Project, read_project
 from ..annotation.proposal import EXEMPLAR_COUNT, Proposal, find_claimed_candidates
 from ..annotation.signatures import get_file_signature
-from .batch import map_ahead, select_thread_count
 from .count_settings import CountSettings
 from .directory_exemplars import DirectoryExemplars
 from .directory_images import AnnotatedImage, DirectoryImages, list_labels, list_training_summaries

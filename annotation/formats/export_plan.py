@@ -7,8 +7,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from ..concurrency import ProgressCallback
 from ..dataset import ImageRecord
-from ..errors import FileError
+from ..errors import FileError, format_quantity
 from ..images import read_image_header
 from ..index import DirectoryIndex, ImageSummary
 from ..labels import LabelSet
@@ -25,7 +26,7 @@ from .options import SPLIT_NAMES, ExportFormat, ExportOptions
 from .samples import Sample, select_objects
 from .split_history import read_splits
 from .splits import assign_splits
-from .transfer import Omission, TaskRunner, TransferResult, format_count
+from .transfer import Omission, TransferResult, map_items
 from .writer import DatasetWriter
 from .yolo import YoloWriter
 
@@ -97,7 +98,7 @@ class ExportPlan:
         }
         used_labels = {label for sample in self.samples for label in sample.annotation.objects.label_names}
         return [
-            f"{format_count(len(names), 'image')} {remark} (first: {names[0]})."
+            f"{format_quantity(len(names), 'image')} {remark} (first: {names[0]})."
             for remark, is_affected in remarks.items()
             if (names := [sample.source_name for sample in self.samples if is_affected(sample)])
         ]
@@ -109,7 +110,7 @@ class ExportPlan:
             counts.update(predicted=unfitted_count, assumed=-unfitted_count)
         notes = ["Boxes: {drawn:,} drawn, {predicted:,} predicted, {assumed:,} assumed.".format_map(counts)]
         if unfitted_count and not awaits_fitting:
-            amount = format_count(unfitted_count, "point")
+            amount = format_quantity(unfitted_count, "point")
             notes.append(f"{amount} without a measured size: let the model fit their boxes (--fit-boxes).")
         has_sizes = self.dataset_format in (ExportFormat.CSV, ExportFormat.GEOJSON)
         if has_sizes and any(sample.scale not in (None, sample.annotation.image_scale) for sample in self.samples):
@@ -118,7 +119,7 @@ class ExportPlan:
 
 
 def plan_export(
-    index: DirectoryIndex, dataset_format: ExportFormat, options: ExportOptions, runner: TaskRunner
+    index: DirectoryIndex, dataset_format: ExportFormat, options: ExportOptions, on_progress: ProgressCallback
 ) -> ExportPlan:
     """Select and split the images of the refreshed `index`."""
     plan = ExportPlan(index.directory, dataset_format, options)
@@ -129,10 +130,10 @@ def plan_export(
             plan.omissions.append(Omission(summary.name, reason))
         else:
             records.append(record)
-    pictures = index.load_pictures(records, runner.report_progress) if writer_class.is_training_data else {}
+    pictures = index.load_pictures(records, on_progress) if writer_class.is_training_data else {}
     plan.failures = list(index.failures.values())
     records = [record for record in records if record not in index.failures]
-    for outcome in runner.map_items(lambda record: _read_sample(index, record, writer_class), records):
+    for outcome in map_items(lambda record: _read_sample(index, record, writer_class), records, on_progress):
         if isinstance(outcome, FileError):
             plan.failures.append(outcome)
         elif isinstance(outcome, Omission):

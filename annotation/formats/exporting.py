@@ -9,6 +9,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from ..concurrency import ProgressCallback, track_progress
 from ..dataset import EXPORT_MANIFEST_NAME
 from ..index import DirectoryIndex
 from ..model import get_current_time
@@ -18,7 +19,7 @@ from .options import SPLIT_NAMES, ExportFormat, ExportOptions
 from .samples import Sample
 from .split_history import write_splits
 from .staging import StagedOutput
-from .transfer import TaskRunner, TransferResult
+from .transfer import TransferResult, map_items
 from .writer import DatasetWriter
 
 MANIFEST_VERSION = 1
@@ -29,7 +30,7 @@ def write_export(
     dataset_format: ExportFormat,
     output: Path,
     options: ExportOptions,
-    runner: TaskRunner,
+    on_progress: ProgressCallback,
     fit_boxes: BoxFitter | None = None,
 ) -> TransferResult:
     """Export the refreshed `index`. `fit_boxes` gives a box to each point that has none.
@@ -41,22 +42,21 @@ def write_export(
     has_images = writer_class.is_training_data and not (is_single_file and dataset_format is ExportFormat.CSV)
     staged_output = StagedOutput(output, is_single_file=is_single_file, has_images=has_images)
     with staged_output.stage_files():
-        plan = plan_export(index, dataset_format, options, runner)
+        plan = plan_export(index, dataset_format, options, on_progress)
         samples = plan.samples
         if not samples:
             return plan.summarize(output)
         if fit_boxes is not None:
-            for completed, sample in enumerate(samples):
-                runner.report_progress(completed, len(samples))
+            for sample in track_progress(samples, len(samples), on_progress):
                 fit_sample(sample, fit_boxes)
         result = plan.summarize(output)
         writer = writer_class(staged_output, plan.labels, options)
         writer.name_samples(samples)
         if has_images:
-            runner.map_items(writer.write_sample, samples)
+            map_items(writer.write_sample, samples, on_progress)
         result.notes += writer.write_index(samples)
         _write_manifest(writer, dataset_format, samples, result)
-        runner.check_cancellation()
+        on_progress(len(samples), len(samples))  # The last chance to cancel.
         if writer_class.is_training_data:
             write_splits(index, options, {sample.source_name: sample.split for sample in samples})
         staged_output.publish_files()

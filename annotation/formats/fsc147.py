@@ -18,6 +18,7 @@ from PIL import Image
 from scipy.spatial import KDTree
 
 from ..errors import FileError
+from ..images import encode_jpeg
 from ..objects import DEFAULT_LABEL, FloatArray, IntArray, Objects, compute_box_sides
 from ..proposal import EXEMPLAR_COUNT
 from ..storage import read_json, read_text
@@ -26,7 +27,7 @@ from .entries import Entry, parse_coordinates, parse_entry
 from .options import SPLIT_NAMES, ExportOptions
 from .samples import Sample
 from .staging import StagedOutput
-from .writer import DatasetWriter, encode_image, read_blanked_pixels
+from .writer import JPEG_QUALITY, DatasetWriter, read_blanked_pixels
 
 IMAGE_HEIGHT = 384
 _LOCA_SIDE = 512
@@ -82,7 +83,8 @@ class Fsc147Writer(DatasetWriter):
                 continue
             size = max(round((tile[2] - tile[0]) * IMAGE_HEIGHT / (tile[3] - tile[1])), 1), IMAGE_HEIGHT
             x1, y1, x2, y2 = np.minimum(tile * decoding_scale, image.size * 2).tolist()
-            content = encode_image(np.asarray(image.resize(size, Image.Resampling.BILINEAR, (x1, y1, x2, y2))), ".jpg")
+            pixels = np.asarray(image.resize(size, Image.Resampling.BILINEAR, (x1, y1, x2, y2)))
+            content = encode_jpeg(pixels, JPEG_QUALITY)
             for label in objects[is_inside].label_names:
                 stem = sample.name.removesuffix(".jpg")
                 stem += f"__label{self.label_indices[label]}" * (len(objects.label_names) > 1)

@@ -11,8 +11,9 @@ from pathlib import Path
 
 import numpy as np
 
+from ..concurrency import ProgressCallback
 from ..dataset import ImageRecord, fold_name, is_image_name, list_directory, pair_files
-from ..errors import FileError, StaleFileError, describe_os_error
+from ..errors import FileError, StaleFileError, format_quantity, translate_os_errors
 from ..images import ImageHeader, read_image, read_image_header
 from ..labelme_shapes import decode_shapes
 from ..labels import LabelSet
@@ -36,7 +37,7 @@ from .entries import (
 )
 from .image_lookup import ImageLookup, ImageMatch, Parts
 from .options import ImportFormat
-from .transfer import Omission, ProgressCallback, TaskRunner, TransferResult, format_count
+from .transfer import Omission, TransferResult, add_cancellation, map_items
 
 _READERS: dict[ImportFormat, EntryReader] = {
     ImportFormat.FSC147: create_reader(".json", fsc147.read_file, fsc147.is_fsc147_file),
@@ -78,12 +79,12 @@ def import_dataset(
     """
     path, output_directory, dataset_format = Path(path), Path(output_directory), ImportFormat(dataset_format)
     result = TransferResult(output_directory)
-    runner = TaskRunner(on_progress, is_cancelled)
+    check_cancellation, on_progress = add_cancellation(None, is_cancelled), add_cancellation(on_progress, is_cancelled)
     if not os.path.lexists(path):
         raise FileError(path, "no such file or directory")
     entries = []
     for entry in _READERS[dataset_format](path):
-        runner.check_cancellation()
+        check_cancellation(0, 0)
         if isinstance(entry, FileError):
             result.failures.append(entry)
         elif entry.finished_labels == () and not entry.label_names:
@@ -99,9 +100,8 @@ def import_dataset(
     labels = tuple(LabelSet(label for entry in entries for label in entry.label_names))
     spellings = LabelSet([*read_project(output_directory).labels, *labels])
     incomplete_counts: Counter[str] = Counter()
-    for task, outcome in zip(
-        tasks, runner.map_items(lambda task: _import_image(task, labels, spellings), tasks), strict=True
-    ):
+    outcomes = map_items(lambda task: _import_image(task, labels, spellings), tasks, on_progress)
+    for task, outcome in zip(tasks, outcomes, strict=True):
         if isinstance(outcome, FileError):
             result.failures.append(outcome)
         elif outcome is None:
@@ -112,7 +112,7 @@ def import_dataset(
             result.omissions += [Omission(task.name, *item) for item in task.entry.omitted_counts.items() if item[1]]
             incomplete_counts[task.entry.incomplete_reason] += 1
     result.notes += [
-        f"{format_count(count, 'image')} imported as a draft: {reason}."
+        f"{format_quantity(count, 'image')} imported as a draft: {reason}."
         for reason, count in incomplete_counts.items()
         if reason
     ]
@@ -201,10 +201,8 @@ def _plan_tasks(
         if not directory.resolve().is_relative_to(resolved_output):
             result.failures.append(FileError(directory, "it is a link that leads outside the output directory"))
             continue
-        try:
+        with translate_os_errors(directory, "write"):
             directory.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise FileError(directory, f"cannot write: {describe_os_error(error)}") from error
         file_names = list_directory(directory)[0]
         image_names = {*filter(is_image_name, file_names), *(parts[-1] for _, _, parts in items)}
         pairs = pair_files(directory, image_names, file_names)

@@ -11,13 +11,14 @@ from itertools import chain, islice, zip_longest
 import numpy as np
 from PIL import Image, ImageDraw
 
+from ..concurrency import ProgressCallback, track_progress
 from ..images import Pixels, Raster
 from ..index import DirectoryIndex
 from ..objects import FloatArray
 from .export_plan import BoxFitter, ExportPlan, fit_sample, plan_export
 from .options import SPLIT_NAMES, ExportFormat, ExportOptions
 from .samples import Sample
-from .transfer import TaskRunner, TransferResult
+from .transfer import TransferResult
 
 CROP_SIDE = 128
 BOX_COLORS = {"drawn": "#00e5ff", "predicted": "#ffea00", "assumed": "#ff4dff"}
@@ -57,16 +58,15 @@ def create_preview(
     index: DirectoryIndex,
     dataset_format: ExportFormat,
     options: ExportOptions,
-    runner: TaskRunner,
+    on_progress: ProgressCallback,
     fit_boxes: BoxFitter | None = None,
 ) -> ExportPreview:
     """The arguments are those of `write_export`. `fit_boxes` runs only on the images of the crops."""
-    plan = plan_export(index, dataset_format, options, runner)
+    plan = plan_export(index, dataset_format, options, on_progress)
     result = plan.summarize(index.directory, awaits_fitting=fit_boxes is not None)
     crops: list[PreviewCrop] = []
     choices = _choose_objects(plan)
-    for completed, (sample_index, rows) in enumerate(choices.items()):
-        runner.report_progress(completed, len(choices))
+    for sample_index, rows in track_progress(choices.items(), len(choices), on_progress):
         if fit_boxes is not None:
             fit_sample(plan.samples[sample_index], fit_boxes)
         crops += _crop_objects(plan.samples[sample_index], rows)

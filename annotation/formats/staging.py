@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ..dataset import EXPORT_MANIFEST_NAME, list_directory
-from ..errors import FileError, describe_os_error
+from ..errors import FileError, translate_os_errors
 from ..locks import REFRESH_INTERVAL_SECONDS, FileLock
 from ..platforms import replace_file
 
@@ -42,7 +42,7 @@ class StagedOutput:
     @contextmanager
     def stage_files(self) -> Iterator[None]:
         """Remove the staged files when the block ends, unless `publish_files` has moved them."""
-        with self._translate_errors():
+        with translate_os_errors(self.output, "write"):
             self._check_destination()
             self._root.parent.mkdir(parents=True, exist_ok=True)
         if not self._lock.acquire():
@@ -51,7 +51,7 @@ class StagedOutput:
         refresher = threading.Thread(target=self._refresh_lock, args=[has_ended], name="export-lock")
         refresher.start()
         try:
-            with self._translate_errors():
+            with translate_os_errors(self.output, "write"):
                 for stale_path in self._root.parent.glob(f"{self._prefix}*{_STAGING_SUFFIX}"):
                     shutil.rmtree(stale_path, ignore_errors=True)
                 self._root.mkdir()
@@ -65,7 +65,7 @@ class StagedOutput:
     def write_file(self, name: str, chunks: Iterable[bytes | memoryview]) -> None:
         self.create_directory(name.rpartition("/")[0])
         digest = hashlib.sha256()
-        with self._translate_errors(), (self._root / name).open("xb") as file:
+        with translate_os_errors(self.output, "write"), (self._root / name).open("xb") as file:
             for chunk in chunks:
                 digest.update(chunk)
                 file.write(chunk)
@@ -78,12 +78,12 @@ class StagedOutput:
         """Create the directory and its parents, but never the staging directory: that would hide its removal."""
         if name not in self._directories:
             self.create_directory(name.rpartition("/")[0])
-            with self._translate_errors():
+            with translate_os_errors(self.output, "write"):
                 (self._root / name).mkdir(exist_ok=True)
             self._directories.add(name)
 
     def publish_files(self) -> None:
-        with self._translate_errors():
+        with translate_os_errors(self.output, "write"):
             self._check_destination()
             # The lock expires while a machine sleeps, and another export then removes the staged files.
             if not self._lock.refresh():
@@ -106,10 +106,3 @@ class StagedOutput:
             paths = [] if self.output.is_dir() and not any(list_directory(self.output)) else [self.output]
         for path in filter(os.path.lexists, paths):
             raise FileError(path, "it already exists, and an export never overwrites; choose a new or empty location")
-
-    @contextmanager
-    def _translate_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise FileError(self.output, f"cannot write: {describe_os_error(error)}") from error

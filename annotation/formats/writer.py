@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import io
 import math
 from collections.abc import Sequence
 from itertools import chain, count
 from pathlib import PurePosixPath
 from typing import ClassVar
 
-from PIL import Image
-
 from ..dataset import fold_name
-from ..images import Pixels
+from ..images import MAX_JPEG_SIDE, Pixels, encode_jpeg, encode_png
 from ..limits import MAX_IMAGE_FILE_BYTES, MAX_IMAGE_PIXELS
 from ..regions import rasterize_regions
 from ..storage import read_bytes
@@ -28,8 +25,8 @@ _PORTABLE_SUFFIXES = {
     "BMP": (".bmp",),
     "WEBP": (".webp",),
 }
+JPEG_QUALITY = 95
 _LOSSLESS_FORMATS = ("PNG", "BMP", "TIFF", "GIF")
-_MAX_JPEG_SIDE = 65_500
 
 
 class DatasetWriter:
@@ -81,7 +78,7 @@ class DatasetWriter:
         if _can_copy_image(sample):
             return path
         is_lossless = header.format in _LOSSLESS_FORMATS and header.orientation == 1
-        suffixes = _PORTABLE_SUFFIXES["PNG" if is_lossless or max(header.size) > _MAX_JPEG_SIDE else "JPEG"]
+        suffixes = _PORTABLE_SUFFIXES["PNG" if is_lossless or max(header.size) > MAX_JPEG_SIDE else "JPEG"]
         return path if path.suffix.lower() in suffixes else path.with_suffix(suffixes[0])
 
     def write_sample(self, sample: Sample) -> None:
@@ -95,7 +92,8 @@ class DatasetWriter:
         if _can_copy_image(sample):
             content = read_bytes(sample.record.image_path, MAX_IMAGE_FILE_BYTES)
         else:
-            content = encode_image(read_blanked_pixels(sample), name)
+            pixels = read_blanked_pixels(sample)
+            content = encode_png(pixels) if name.lower().endswith(".png") else encode_jpeg(pixels, JPEG_QUALITY)
         self.output.write_file(name, [content])
 
 
@@ -107,16 +105,6 @@ def read_blanked_pixels(sample: Sample, min_side: int | None = None) -> Pixels:
         return pixels
     height, width = pixels.shape[:2]
     return pixels * rasterize_regions(annotation.regions, annotation.image_size, (width, height))[..., None]
-
-
-def encode_image(pixels: Pixels, name: str) -> bytes:
-    """Return PNG content if `name` ends in `.png`, and otherwise JPEG content. It has no EXIF data."""
-    buffer = io.BytesIO()
-    if name.lower().endswith(".png"):
-        Image.fromarray(pixels).save(buffer, "PNG", compress_level=1)
-    else:
-        Image.fromarray(pixels).save(buffer, "JPEG", quality=95, subsampling=0)
-    return buffer.getvalue()
 
 
 def _can_copy_image(sample: Sample) -> bool:

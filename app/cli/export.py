@@ -81,7 +81,7 @@ def run_command(
 
 def _print_preview(preview: ExportPreview, image_path: Path | None, *, as_json: bool) -> None:
     from ...annotation.formats.preview import draw_contact_sheet
-    from ...annotation.formats.writer import encode_image
+    from ...annotation.images import encode_png
     from ...annotation.storage import write_atomically
 
     if preview.result.image_count:
@@ -91,4 +91,4 @@ def _print_preview(preview: ExportPreview, image_path: Path | None, *, as_json: 
         for total in preview.totals:
             printer.print_row(asdict(total))
         if image_path is not None and preview.crops:
-            write_atomically(image_path, encode_image(draw_contact_sheet(preview.crops), image_path.name))
+            write_atomically(image_path, encode_png(draw_contact_sheet(preview.crops)))

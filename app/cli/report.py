@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from ...annotation.dataset import PROJECT_FILE_NAME
-from ...annotation.errors import FileError, MaskCountError, describe_os_error
+from ...annotation.errors import FileError, MaskCountError, format_quantity, translate_os_errors
 from ...annotation.project import HINTS_MESSAGE, Completeness
 from ...inference.count_settings import read_count_settings
 from ...inference.survey.model import ImageState
@@ -127,10 +127,8 @@ def _prepare_outputs(paths: Mapping[str, Path | None], survey: SurveySnapshot, e
     for option, path in outputs.items():
         if any(path.name == other.name and os.path.realpath(path) == os.path.realpath(other) for other in inputs):
             raise typer.BadParameter(f"{path} is an input of the report", param_hint=option)
-        try:
+        with translate_os_errors(path.parent, "create the directory"):
             path.parent.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise FileError(path.parent, f"cannot create the directory: {describe_os_error(error)}") from error
 
 
 def _override_settings(
@@ -174,16 +172,12 @@ def _print_notes(survey: SurveySnapshot, *, has_geojson: bool) -> None:
             print_note(f"note: {summary.record.annotation_path}: {HINTS_MESSAGE}")
     states = [entry.state for entry in survey.entries]
     if duplicate_count := states.count(ImageState.DUPLICATE):
-        print_note(
-            f"note: {messages.format_quantity(duplicate_count, 'duplicate image')} left out; the report lists them"
-        )
+        print_note(f"note: {format_quantity(duplicate_count, 'duplicate image')} left out; the report lists them")
     if pending_count := states.count(ImageState.PENDING):
         print_note(
-            f"note: {messages.format_quantity(pending_count, 'image')} not counted; "
+            f"note: {format_quantity(pending_count, 'image')} not counted; "
             "pass --exemplars FILE.json or a fine-tuned --model to count them"
         )
     unlocated_count = sum(entry.state.is_counted and entry.capture.latitude is None for entry in survey.entries)
     if has_geojson and unlocated_count:
-        print_note(
-            f"note: {messages.format_quantity(unlocated_count, 'image')} without a GPS position not in the GeoJSON"
-        )
+        print_note(f"note: {format_quantity(unlocated_count, 'image')} without a GPS position not in the GeoJSON")

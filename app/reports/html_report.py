@@ -8,17 +8,17 @@ from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
 
-from ...annotation.images import Pixels
+from ...annotation.concurrency import map_ahead
+from ...annotation.images import Pixels, encode_jpeg
 from ...annotation.palette import format_hex_color, get_label_color
 from ...annotation.storage import write_atomically
 from ...annotation.version import VERSION
-from ...inference.batch import map_ahead
 from ...inference.survey.groups import interleave_groups
 from ...inference.survey.model import ImageEntry, ImageState
 from ...inference.survey.snapshot import SurveySnapshot
 from ...inference.survey.statistics import list_yields
 from . import chart_data, messages, svg_geometry
-from .marked_images import THREAD_COUNT, draw_entry, encode_jpeg, read_reduced_pixels
+from .marked_images import draw_entry, read_reduced_pixels
 
 MAX_PICTURE_COUNT = 36
 MAX_PRINTED_ROW_COUNT = 300
@@ -41,7 +41,7 @@ def write_html_report(survey: SurveySnapshot, path: Path) -> None:
     counted = [entry for entry in survey.entries if entry.state.is_counted]
     sample = set(interleave_groups(counted)[:MAX_PICTURE_COUNT])
     pictured = [entry for entry in counted if entry in sample]
-    urls = map_ahead(lambda entry: _render_picture(entry, survey.labels), pictured, THREAD_COUNT)
+    urls = map_ahead(lambda entry: _render_picture(entry, survey.labels), pictured)
     document = environment.get_template("report.html.jinja").render(
         survey=survey,
         created=f"{datetime.now():%Y-%m-%d %H:%M}",

@@ -2,28 +2,21 @@
 
 from __future__ import annotations
 
-import io
 from collections.abc import Sequence
 from pathlib import Path
 
 import cv2
 import numpy as np
-from PIL import Image
 
+from ...annotation.concurrency import ProgressCallback, map_ahead, track_progress
 from ...annotation.dataset import OVERLAY_SUFFIX, get_relative_name
 from ...annotation.errors import FileError
-from ...annotation.images import Pixels
-from ...annotation.index import ProgressCallback
-from ...annotation.platforms import count_usable_cpus
+from ...annotation.images import MAX_JPEG_SIDE, Pixels, encode_jpeg
 from ...annotation.storage import write_atomically
-from ...inference.batch import map_ahead
 from ...inference.survey.model import ImageEntry
 from ...inference.survey.snapshot import SurveySnapshot
 from ..marking import draw_marked_image
 from .messages import describe_state, select_listed_counts
-
-THREAD_COUNT = min(count_usable_cpus(), 4)
-_MAX_JPEG_SIDE = 65_500
 
 
 def read_entry_pixels(entry: ImageEntry, min_side: int | None = None) -> Pixels:
@@ -50,12 +43,6 @@ def read_reduced_pixels(entry: ImageEntry, max_side: int) -> Pixels:
     return np.asarray(cv2.resize(read_entry_pixels(entry, min(size)), size, interpolation=cv2.INTER_AREA), np.uint8)
 
 
-def encode_jpeg(pixels: Pixels, quality: int) -> bytes:
-    buffer = io.BytesIO()
-    Image.fromarray(pixels).save(buffer, "JPEG", quality=quality)
-    return buffer.getvalue()
-
-
 def write_marked_images(
     survey: SurveySnapshot, output_directory: Path, on_progress: ProgressCallback | None = None
 ) -> list[FileError]:
@@ -66,18 +53,17 @@ def write_marked_images(
     counted = [entry for entry in survey.entries if entry.state.is_counted]
 
     def encode_image(entry: ImageEntry) -> bytes:
-        if max(entry.image_size) > _MAX_JPEG_SIDE:
-            raise FileError(entry.record.image_path, f"a side exceeds JPEG's limit of {_MAX_JPEG_SIDE:,} pixels")
-        return encode_jpeg(draw_entry(read_entry_pixels(entry), entry, survey.labels, has_legend=True), quality=90)
+        if max(entry.image_size) > MAX_JPEG_SIDE:
+            raise FileError(entry.record.image_path, f"a side exceeds JPEG's limit of {MAX_JPEG_SIDE:,} pixels")
+        return encode_jpeg(draw_entry(read_entry_pixels(entry), entry, survey.labels, has_legend=True))
 
     errors = []
-    for index, content in enumerate(map_ahead(encode_image, counted, THREAD_COUNT)):
+    contents = track_progress(map_ahead(encode_image, counted), len(counted), on_progress)
+    for content, entry in zip(contents, counted, strict=True):
         if isinstance(content, FileError):
             errors.append(content)
         else:
             # Unlike the image's stem, the annotation file's is unique.
-            stem = get_relative_name(counted[index].record.annotation_path.with_suffix(""), survey.directory)
+            stem = get_relative_name(entry.record.annotation_path.with_suffix(""), survey.directory)
             write_atomically(output_directory / f"{stem}{OVERLAY_SUFFIX}", content, create_parents=True)
-        if on_progress:
-            on_progress(index + 1, len(counted))
     return errors

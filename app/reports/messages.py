@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from datetime import date
 
+from ...annotation.errors import format_quantity as format_quantity
 from ...annotation.sizes import PIXEL_UNIT, SCALE_CAVEAT
 from ...inference.survey.model import Counts, ImageEntry, ImageState
 from ...inference.survey.sizes import SizeDistribution
@@ -32,10 +33,6 @@ YIELD_ASSUMPTIONS = (
 )
 VISIBLE_ONLY = "visible fruit only"
 _MAX_LABELS_WITH_ZEROS = 3
-
-
-def format_quantity(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def describe_time_left(seconds: float) -> str:

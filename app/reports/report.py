@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+from ...annotation.concurrency import ProgressCallback, track_progress
 from ...annotation.errors import FileError
-from ...annotation.index import ProgressCallback
 from ...annotation.proposal import Match
 from ...inference.count_settings import CountSettings, read_count_settings
 from ...inference.migration import open_directory
@@ -91,9 +91,6 @@ def count_pending_images(
 ) -> SurveySnapshot:
     pipeline = create_pipeline(replace(settings, assume_finished=survey.inventory.assume_finished), device)
     labels = () if settings.selects_exemplars else pipeline.requested_labels
-    requests, outcomes = plan_counts(survey, settings.seed, labels), []
-    for outcome in run_counts(pipeline, requests) if requests else ():
-        outcomes.append(outcome)
-        if on_progress:
-            on_progress(len(outcomes), len(requests))
-    return add_counts(survey, outcomes)
+    requests = plan_counts(survey, settings.seed, labels)
+    outcomes = run_counts(pipeline, requests) if requests else ()
+    return add_counts(survey, track_progress(outcomes, len(requests), on_progress))

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ...annotation.concurrency import ProgressCallback, track_progress
 from ...annotation.dataset import ImageRecord
 from ...annotation.errors import FileError, MaskCountError
 from ...annotation.index import DirectoryIndex, ImageSummary
@@ -88,7 +89,7 @@ def check_directory(
     create_counter: Callable[[], Counter] | None = None,
     *,
     assume_finished: bool = False,
-    on_progress: Callable[[int, int], None] | None = None,
+    on_progress: ProgressCallback | None = None,
 ) -> CheckReport:
     """List the probable annotation errors under `directory`, as `maskcount check` does. No annotation is changed.
 
@@ -110,7 +111,7 @@ def check_directory(
 
 
 def check_index(
-    index: DirectoryIndex, pipeline: Pipeline | None = None, on_progress: Callable[[int, int], None] | None = None
+    index: DirectoryIndex, pipeline: Pipeline | None = None, on_progress: ProgressCallback | None = None
 ) -> CheckReport:
     """Check the images of a refreshed `index`. No annotation is changed.
 
@@ -122,9 +123,8 @@ def check_index(
     annotated = [item for item in summaries.values() if item.status not in (Status.NEW, Status.EXCLUDED)]
     model_findings, skipped = {}, []
     try:
-        for number, result in enumerate(check_with_model(pipeline, annotated) if pipeline else (), 1):
-            if on_progress:
-                on_progress(number, len(annotated))
+        results = check_with_model(pipeline, annotated) if pipeline else ()
+        for result in track_progress(results, len(annotated), on_progress):
             if isinstance(result, ModelCheck):
                 model_findings[result.record] = result.findings
             elif isinstance(result, SkippedImage):

@@ -10,11 +10,10 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from PIL import Image
 
 from ...annotation.dataset import ImageRecord, find_image_records
 from ...annotation.errors import FileError
-from ...annotation.images import read_image_header, read_overview
+from ...annotation.images import encode_jpeg, read_image_header, read_overview
 from ...annotation.labelme import decode_labelme_annotation
 from ...annotation.labels import get_label_key
 from ...annotation.matching import MatchCounts, estimate_object_side, match_points
@@ -23,7 +22,7 @@ from ...annotation.objects import Objects
 from ...annotation.orientation import align_annotation
 from ...annotation.proposal import Proposal, accept_candidates
 from ...annotation.regions import mask_included_points
-from ...annotation.storage import open_atomically, read_json
+from ...annotation.storage import read_json, write_atomically
 from .findings import Finding, FindingKind, create_object_finding, remove_dismissed
 
 AGREED_COLOR, ONLY_A_COLOR, ONLY_B_COLOR = (255, 255, 255), (255, 140, 0), (0, 200, 255)
@@ -189,8 +188,7 @@ def write_overlay(comparison: Comparison, path: Path) -> None:
         for x, y in only_b:
             corners = (x - radius, y - radius), (x + radius, y + radius)
             cv2.rectangle(overlay, *corners, color or ONLY_B_COLOR, thickness + extra_thickness)
-    with open_atomically(path, create_parents=True) as file:
-        Image.fromarray(overlay).save(file, "JPEG", quality=90)
+    write_atomically(path, encode_jpeg(overlay), create_parents=True)
 
 
 def _compare_files(record: ImageRecord, path_b: Path, ignore_labels: bool) -> Comparison | SkippedImage:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from ...annotation.dataset import ImageRecord
 from ...annotation.edits import ObjectReference
-from ...annotation.errors import FileError, describe_os_error
+from ...annotation.errors import translate_os_errors
 from ...annotation.images import Pixels
 from ...annotation.labels import get_label_key
 from ...annotation.objects import FloatArray, IntArray
@@ -82,13 +82,10 @@ class CropStore:
         cropped = crop_objects(record.open_raster(annotation), annotation)
         options = [cv2.IMWRITE_JPEG_QUALITY, 88]
         contents = [cv2.imencode(".jpg", crop, options)[1].tobytes() for crop in cropped.crops]
-        try:
-            with self._file_mutex:
-                offsets = np.cumsum([self._file.seek(0, 2), *map(len, contents)])
-                self._file.write(b"".join(contents))
-                self._file.flush()
-        except OSError as error:
-            raise FileError(tempfile.gettempdir(), f"cannot store the crops: {describe_os_error(error)}") from error
+        with translate_os_errors(tempfile.gettempdir(), "store the crops"), self._file_mutex:
+            offsets = np.cumsum([self._file.seek(0, 2), *map(len, contents)])
+            self._file.write(b"".join(contents))
+            self._file.flush()
         boxes, labels = cropped.objects.boxes, cropped.objects.labels
         self._images[record] = _StoredImage(
             record, annotation.shapes_hash, boxes, labels, cropped.descriptors, cropped.background_descriptors, offsets

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from os.path import commonprefix
 
+from ...annotation.concurrency import ProgressCallback
 from ...annotation.dataset import ImageRecord
 from ...annotation.duplicates import group_duplicates
 from ...annotation.index import DirectoryIndex, ImageSummary
@@ -65,7 +66,7 @@ def find_label_spellings(record: ImageRecord, labels: Iterable[str], spellings: 
             yield Finding(record, FindingKind.LABEL_SPELLING, 0.97, message, label, replacement=spelling)
 
 
-def group_copies(index: DirectoryIndex, on_progress: Callable[[int, int], None] | None = None) -> list[CopyGroup]:
+def group_copies(index: DirectoryIndex, on_progress: ProgressCallback | None = None) -> list[CopyGroup]:
     """Return the groups of images that show one photograph. The first call decodes every image."""
     fingerprints = {record: picture.fingerprint for record, picture in index.load_pictures(None, on_progress).items()}
     records = list(fingerprints)

@@ -10,11 +10,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import cv2
 import numpy as np
 
 from ...annotation.dataset import PROJECT_FILE_NAME, ImageRecord, find_image_records
 from ...annotation.errors import EditError, FileError
+from ...annotation.images import encode_png
 from ...annotation.index import ImageSummary
 from ...annotation.labelme import read_labelme_annotation, write_labelme_annotation
 from ...annotation.model import Annotation, Status, get_current_time, get_user_name
@@ -75,7 +75,7 @@ def create_qualification_test(
         annotation = record.read_annotation()
         labels |= dict.fromkeys(annotation.counts)
         if annotation.source.get("imageData"):
-            suffix, content = ".png", cv2.imencode(".png", record.read_pixels(annotation)[..., ::-1])[1].tobytes()
+            suffix, content = ".png", encode_png(record.read_pixels(annotation))
         else:
             suffix, content = record.image_path.suffix, read_bytes(record.image_path)
         copy = ImageRecord(output_directory / f"{number:02}{suffix}", output_directory / f"{number:02}.json")

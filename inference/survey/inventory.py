@@ -6,9 +6,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from ...annotation.concurrency import ProgressCallback, track_progress
 from ...annotation.dataset import ImageRecord
 from ...annotation.errors import FileError
-from ...annotation.index import DirectoryIndex, ImageSummary, ProgressCallback
+from ...annotation.index import DirectoryIndex, ImageSummary
 from ...annotation.labels import LabelSet
 from ...annotation.metadata import CaptureMetadata
 from ...annotation.model import Status
@@ -57,7 +58,7 @@ def read_inventory(
         previous = None
     measurements = {}
     stored = [summary for summary in summaries.values() if has_stored_count(summary)]
-    for position, summary in enumerate(stored):
+    for summary in track_progress(stored, len(stored), on_progress):
         record = summary.record
         try:
             if previous and previous.summaries.get(record) == summary and record in previous.measurements:
@@ -66,8 +67,6 @@ def read_inventory(
                 measurements[record] = measure_result(read_stored_result(index, record), index.get_project(record))
         except FileError as error:
             failures[record] = error
-        if on_progress:
-            on_progress(position + 1, len(stored))
     return Inventory(
         directory=index.directory,
         project=index.project,

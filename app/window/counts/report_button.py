@@ -9,8 +9,8 @@ from PySide6.QtCore import QUrl
 from PySide6.QtGui import QDesktopServices
 from PySide6.QtWidgets import QFileDialog, QMenu, QMessageBox, QProgressDialog, QPushButton
 
+from ....annotation.concurrency import ProgressCallback
 from ....annotation.errors import FileError
-from ....annotation.index import ProgressCallback
 from ....inference.survey.snapshot import SurveySnapshot
 from ...reports.html_report import write_html_report
 from ...reports.marked_images import write_marked_images

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from PySide6.QtCore import QObject, Signal
 
+from ....annotation.concurrency import ProgressCallback
 from ....annotation.dataset import ImageRecord
 from ....annotation.history import StepResult
-from ....annotation.index import ProgressCallback
 from ....annotation.store import Edit
 from ....inference.count_settings import CountSettings, read_count_settings
 from ....inference.pipeline import MissingExemplarsError, NotCachedError, Pipeline

@@ -6,7 +6,9 @@ from functools import partial
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QDialog, QPlainTextEdit, QWidget
 
-from ....annotation.formats.transfer import ProgressCallback, TransferResult, format_count
+from ....annotation.concurrency import ProgressCallback
+from ....annotation.errors import format_quantity
+from ....annotation.formats.transfer import TransferResult
 from ..context import WindowContext
 from ..tasks import BackgroundTask
 from ..theme import create_label
@@ -101,7 +103,7 @@ class TransferDialog(QDialog):
         if result.image_count:
             status = f"{self._verb}ed {result.describe_amounts()} to {result.output}."
             if result.failures:
-                status += f" {format_count(len(result.failures), 'input')} failed."
+                status += f" {format_quantity(len(result.failures), 'input')} failed."
         self._end_transfer(status)
         self.show_report(result)
         self.transfer_completed.emit(result)

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from maskcount.annotation.concurrency import map_ahead
 from maskcount.annotation.edits import add_box
 from maskcount.annotation.errors import ExemplarError
 from maskcount.annotation.model import Annotation, Status
@@ -13,7 +14,6 @@ from maskcount.annotation.objects import ExtentOrigin, Objects, make_square_boxe
 from maskcount.annotation.project import update_project
 from maskcount.annotation.proposal import Match
 from maskcount.annotation.storage import get_cache_directory
-from maskcount.inference.batch import map_ahead
 from maskcount.inference.count_settings import pin_exemplars, read_count_settings, remove_exemplar, unpin_exemplar
 from maskcount.inference.directory_images import MAX_RECENT_COUNT, MAX_SOURCE_COUNT
 from maskcount.inference.pipeline import MissingExemplarsError, NotCachedError, Pipeline, fit_boxes
