@@ -36,6 +36,8 @@ from .notices import NoticeBar
 from .tasks import BackgroundTask
 from .theme import THEME_NAMES, apply_theme, create_label, create_tool_button, escape_mnemonics, load_icon, show_message
 from .welcome import WelcomePage
+from .worker import process
+from .worker.client import WorkerTask
 
 WORKSPACE_NAMES = ("Annotate", "Counts", "Review")
 # These are imported on first use, which keeps them out of the start-up time.
@@ -124,9 +126,12 @@ class MainWindow(QMainWindow):
 
     def preload_model(self) -> None:
         """Load the model while the user draws the first box. A failure is reported when a proposal needs it."""
-        request = self.context.worker.load_model()
-        request.value_received.connect(lambda notice: self.notices.set_notice("gpu", notice or ""))
-        request.failed.connect(self._download_bar.hide)
+        WorkerTask(
+            self.context.worker,
+            lambda notice: self.notices.set_notice("gpu", notice or ""),
+            lambda _message: self._download_bar.hide(),
+            priority=process.Priority.PROPOSAL,
+        ).start(process.load_model)
         for name in _PRELOADED_MODULES:
             self._task.submit(partial(importlib.import_module, name))
 

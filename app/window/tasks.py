@@ -11,9 +11,8 @@ from PySide6.QtCore import QObject, Qt, QTimer, Signal
 from shiboken6 import isValid
 
 from ...annotation.errors import MaskCountError, OperationCancelledError
+from ...annotation.index import ProgressCallback
 
-type ProgressCallback = Callable[[int, int], object]
-"""It takes the number of completed steps and the number of all steps."""
 type ErrorCallback = Callable[[str], object]
 
 _DELIVERY_INTERVAL_SECONDS = 0.1
@@ -25,9 +24,17 @@ _open_timers: WeakSet[WindowTimer] = WeakSet()
 class WindowTimer(QTimer):
     """A timer that never fires after the shutdown. Its parent may outlive the widgets that its slot uses."""
 
-    def __init__(self, parent: QObject, *, interval: int, is_single_shot: bool = False) -> None:
-        super().__init__(parent, singleShot=is_single_shot, interval=interval)
+    def __init__(
+        self, parent: QObject, milliseconds: int, on_timeout: Callable[[], object], *, repeats: bool = False
+    ) -> None:
+        super().__init__(parent, singleShot=not repeats, interval=milliseconds)
+        self.timeout.connect(on_timeout)
         _open_timers.add(self)
+
+    def schedule(self) -> None:
+        """Unlike `start`, it does not postpone a pending timeout."""
+        if not self.isActive():
+            self.start()
 
 
 class BackgroundTask(QObject):

@@ -23,6 +23,8 @@ from ...training.schedule import is_fine_tuning_due, record_fine_tuning
 from . import library
 from .context import WindowContext
 from .tasks import WindowTimer
+from .worker import process
+from .worker.client import WorkerTask
 
 TRAIN_COMMAND = (sys.executable, "-P", "-m", "maskcount", "train")
 _AUTOMATIC_SETTING = "model/improves_automatically"
@@ -127,8 +129,7 @@ class Trainer(QObject):
         self.outcome = ""
         """What the last run changed, in sentences."""
         self._finished_count: int | None = None
-        self._timer = WindowTimer(self, is_single_shot=True, interval=AUTOMATIC_DELAY_MILLISECONDS)
-        self._timer.timeout.connect(self._start_if_due)
+        self._timer = WindowTimer(self, AUTOMATIC_DELAY_MILLISECONDS, self._start_if_due)
         self._state.replaced.connect(self._forget_directory)
         self._state.scan_finished.connect(self._update_finished_count)
         self._state.annotation_saved.connect(self._follow_save)
@@ -236,9 +237,9 @@ class Trainer(QObject):
             except FileError as error:
                 self.outcome = f"No model was saved. {error}"
             else:
-                request = self._context.worker.measure_speeds(record, [run.model_path, None])
-                request.value_received.connect(partial(self._report_speeds, run, record))
-                request.failed.connect(self._context.post_message)
+                report_speeds = partial(self._report_speeds, run, record)
+                task = WorkerTask(self._context.worker, report_speeds, self._context.post_message)
+                task.start(process.measure_speeds, record, [run.model_path, None])
         self._end_run(run)
 
     def _report_speeds(self, run: TrainingRun, record: ImageRecord, seconds: list[float]) -> None:

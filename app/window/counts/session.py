@@ -20,7 +20,7 @@ from ....inference.survey.snapshot import SurveySnapshot
 from ...reports.messages import describe_time_left, format_quantity
 from ..context import WindowContext
 from ..tasks import BackgroundTask, WindowTimer
-from ..worker.client import WorkerRequest
+from ..worker.client import WorkerTask
 
 _PUBLISH_INTERVAL_MILLISECONDS = 400
 
@@ -47,13 +47,13 @@ class SurveySession(QObject):
         """The newest survey, without the model's counts."""
         self._pipeline: Pipeline | None = None
         self._outcomes: dict[CountRequest, CountOutcome] = {}
-        self._request: WorkerRequest | None = None
+        self._count_task = WorkerTask(context.worker, self._add_count, self._fail, self._publish)
+        self._request_count = 0
+        self._count_times: list[float] = []
         self._task = BackgroundTask("counts")
         self._summary_task = BackgroundTask("counts-summary")
-        self._reload_timer = WindowTimer(self, is_single_shot=True, interval=0)
-        self._reload_timer.timeout.connect(self._reload)
-        self._publish_timer = WindowTimer(self, is_single_shot=True, interval=_PUBLISH_INTERVAL_MILLISECONDS)
-        self._publish_timer.timeout.connect(self._publish)
+        self._reload_timer = WindowTimer(self, 0, self._reload)
+        self._publish_timer = WindowTimer(self, _PUBLISH_INTERVAL_MILLISECONDS, self._publish)
         self.state.replaced.connect(self._reset)
         for signal in (self.state.project_changed, self.state.model_changed, self.state.summaries_changed):
             signal.connect(self.invalidate)
@@ -62,7 +62,7 @@ class SurveySession(QObject):
 
     @property
     def is_counting(self) -> bool:
-        return self._request is not None
+        return self._count_task.is_running
 
     @property
     def is_busy(self) -> bool:
@@ -100,7 +100,7 @@ class SurveySession(QObject):
 
     def cancel_counting(self) -> None:
         self.is_cancelled = True
-        self._cancel_request()
+        self._count_task.cancel()
         self._publish()
 
     def edit_settings(self, change: Callable[[SurveySettings], SurveySettings]) -> None:
@@ -122,7 +122,7 @@ class SurveySession(QObject):
         return read_stored_result(index, record)
 
     def _reset(self) -> None:
-        self._cancel_request()
+        self._count_task.cancel()
         self._task.cancel()
         self._summary_task.cancel()
         self.survey = self._base_survey = self._pipeline = None
@@ -140,7 +140,7 @@ class SurveySession(QObject):
             self.progressed.emit("Reading images…", 0, 0)
         if index and self._is_active and self.state.is_loaded:
             self._is_stale = False
-            self._cancel_request()
+            self._count_task.cancel()
             previous = self.survey.inventory if self.survey else None
 
             def read_survey(on_progress: ProgressCallback) -> tuple[SurveySnapshot, list[CountRequest]]:
@@ -176,35 +176,30 @@ class SurveySession(QObject):
                     missing.append(outcome.request)
                     self._outcomes.pop(outcome.request, None)
                 else:
-                    self._add_outcome(outcome)
+                    self._outcomes[outcome.request] = outcome
+                    self._publish_timer.schedule()
 
         self._task.iterate(read_counts(), add_batch, lambda: self._count(missing), self._fail)
         self._publish_timer.start()
 
     def _count(self, requests: Sequence[CountRequest]) -> None:
         if requests and not self.is_cancelled:
-            times: list[float] = []
-
-            def add_outcome(outcome: CountOutcome) -> None:
-                self._add_outcome(outcome)
-                times.append(time.monotonic())
-                description = f"{len(times):,} of {format_quantity(len(requests), 'image')} counted"
-                if len(times) > 1:  # The first result's time includes loading the model.
-                    seconds_per_image = (times[-1] - times[0]) / (len(times) - 1)
-                    description += ", " + describe_time_left(seconds_per_image * (len(requests) - len(times)))
-                self.progressed.emit(description, len(times), len(requests))
-
-            self._request = self._context.worker.run_pipeline_job(run_counts, requests)
-            self._request.value_received.connect(add_outcome)
-            self._request.finished.connect(self._finish_counting)
-            self._request.failed.connect(self._fail)
+            self._request_count = len(requests)
+            self._count_times = []
+            self._count_task.start_job(run_counts, requests)
             self.progressed.emit(f"Counting the first of {format_quantity(len(requests), 'image')}…", 0, 0)
         self._publish()
 
-    def _add_outcome(self, outcome: CountOutcome) -> None:
+    def _add_count(self, outcome: CountOutcome) -> None:
         self._outcomes[outcome.request] = outcome
-        if not self._publish_timer.isActive():
-            self._publish_timer.start()
+        self._publish_timer.schedule()
+        times, total_count = self._count_times, self._request_count
+        times.append(time.monotonic())
+        description = f"{len(times):,} of {format_quantity(total_count, 'image')} counted"
+        if len(times) > 1:  # The first result's time includes loading the model.
+            seconds_per_image = (times[-1] - times[0]) / (len(times) - 1)
+            description += ", " + describe_time_left(seconds_per_image * (total_count - len(times)))
+        self.progressed.emit(description, len(times), total_count)
 
     def _publish(self) -> None:
         self._publish_timer.stop()
@@ -223,15 +218,6 @@ class SurveySession(QObject):
             self.progressed.emit("Counting the first image…", 0, 0)
         elif self.is_counting:
             self.progressed.emit("Downloading files for the first use…", completed_bytes >> 20, total_bytes >> 20)
-
-    def _cancel_request(self) -> None:
-        request, self._request = self._request, None
-        if request:
-            request.cancel()
-
-    def _finish_counting(self) -> None:
-        self._request = None
-        self._publish()
 
     def _fail(self, message: str) -> None:
         self.cancel_counting()

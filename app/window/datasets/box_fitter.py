@@ -10,7 +10,7 @@ from ....annotation.dataset import ImageRecord
 from ....annotation.errors import MaskCountError, OperationCancelledError
 from ....annotation.model import Annotation
 from ....inference.pipeline import Pipeline, fit_boxes
-from ..worker.client import WorkerClient
+from ..worker.client import WorkerClient, WorkerTask
 
 _CANCELLATION_INTERVAL_SECONDS = 0.05
 
@@ -38,9 +38,7 @@ class WorkerBoxFitter(QObject):
             if not future.done():  # The worker can stop after it has answered.
                 future.set_exception(MaskCountError(message))
 
-        request = self._worker.run_pipeline_job(_fit_image, record, annotation)
-        request.value_received.connect(lambda fitted: future.set_result(fitted))
-        request.failed.connect(report_failure)
+        WorkerTask(self._worker, future.set_result, report_failure).start_job(_fit_image, record, annotation)
 
 
 def _fit_image(pipeline: Pipeline, record: ImageRecord, annotation: Annotation) -> Iterator[Annotation]:

@@ -45,7 +45,7 @@ class ExportDialog(TransferDialog):
     def __init__(self, context: WindowContext, parent: QWidget | None) -> None:
         super().__init__(context, parent, "Export", _FORMATS)
         self._fitter = WorkerBoxFitter(context.worker, self.task.is_cancelled)
-        self._preview_timer = WindowTimer(self, is_single_shot=True, interval=_PREVIEW_DELAY_MILLISECONDS)
+        self._preview_timer = WindowTimer(self, _PREVIEW_DELAY_MILLISECONDS, self._start_preview)
         self.source_field = PathField()
         self.source_field.edit.setText(str(context.directory_state.path or ""))
         self.output_field = PathField("A new or empty directory")
@@ -77,7 +77,6 @@ class ExportDialog(TransferDialog):
         self.column.insertLayout(2, create_row(self.total_table, self.crop_grid, stretched=self.crop_grid), 3)
         self.resize(980, 760)
 
-        self._preview_timer.timeout.connect(self._start_preview)
         self.finished.connect(self._preview_timer.stop)
         self.source_field.edit.textChanged.connect(self._update_form)
         for combo_box in (self.format_box, self.selection_box):

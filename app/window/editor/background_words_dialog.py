@@ -11,7 +11,8 @@ from ....inference.vision_language import DEFAULT_MODEL_NAME
 from ..context import WindowContext
 from ..theme import create_label
 from ..widgets.layout import create_column, create_row, set_panel_layout
-from ..worker.client import WorkerRequest
+from ..worker.client import WorkerTask
+from ..worker.process import Priority, suggest_words
 from .session import EditorSession
 
 _MODEL_NAME_SETTING = "vision_language_model"
@@ -25,7 +26,7 @@ class BackgroundWordsDialog(QDialog):
         self.setWindowTitle("Background Words")
         self._context = context
         self._session = session
-        self._request: WorkerRequest | None = None
+        self._task = WorkerTask(context.worker, self._show_suggestions, self._show_outcome, priority=Priority.PROPOSAL)
         self.word_field = QPlainTextEdit()
         self._show_words(session.project.background_words or read_background_words())
         self.model_field = QLineEdit(str(context.settings.value(_MODEL_NAME_SETTING, DEFAULT_MODEL_NAME)))
@@ -50,8 +51,7 @@ class BackgroundWordsDialog(QDialog):
 
     @override
     def done(self, result: int) -> None:
-        if self._request is not None:
-            self._request.cancel()
+        self._task.cancel()
         if result == QDialog.DialogCode.Accepted:
             words = tuple(dict.fromkeys(filter(None, map(str.strip, self.word_field.toPlainText().splitlines()))))
             words = () if words == read_background_words() else words
@@ -67,9 +67,7 @@ class BackgroundWordsDialog(QDialog):
         assert session.record is not None
         self.suggest_button.setEnabled(False)
         self.status_label.setText("Asking the model. This can take minutes, and counting waits for it…")
-        self._request = self._context.worker.suggest_words(session.record, session.labels, model_name)
-        self._request.value_received.connect(self._show_suggestions)
-        self._request.failed.connect(self._show_outcome)
+        self._task.start(suggest_words, session.record, session.labels, model_name)
 
     def _show_suggestions(self, words: list[str]) -> None:
         self._show_words(words)

@@ -49,8 +49,7 @@ class EditorCanvas(ImageCanvas):
         self.legends: list[decorations.Legend] = []
         self._decorated: object = None
         self._layer_groups: dict[str, dict[str, Layer]] = {"annotation": {}, "flash": {}, "selection": {}, "hover": {}}
-        self._flash_timer = WindowTimer(self, is_single_shot=True, interval=_FLASH_MILLISECONDS)
-        self._flash_timer.timeout.connect(lambda: self._set_layer_group("flash", {}))
+        self._flash_timer = WindowTimer(self, _FLASH_MILLISECONDS, lambda: self._set_layer_group("flash", {}))
         self.setMouseTracking(True)
         self.setCursor(Qt.CursorShape.CrossCursor)
         session.changed.connect(self._show_session)

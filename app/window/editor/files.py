@@ -67,8 +67,7 @@ class FileController(QObject):
         self._has_own_edits = False
         self._editing_seconds = 0.0
         self._start_time: float | None = None
-        self._poll_timer = WindowTimer(self, interval=POLL_INTERVAL_MILLISECONDS)
-        self._poll_timer.timeout.connect(self._poll_file)
+        self._poll_timer = WindowTimer(self, POLL_INTERVAL_MILLISECONDS, self._poll_file, repeats=True)
         session.edited.connect(self._save_annotation)
         state.annotation_replaced.connect(self.reload_annotation)
 

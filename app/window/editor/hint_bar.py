@@ -55,8 +55,7 @@ class HintBar(QWidget):
         self.setFixedHeight(self.fontMetrics().height() + 16)
         self.setLayout(create_row(8, self.label, self.progress_bar, self.cancel_button, stretched=self.label))
         self._message = ""
-        self._message_timer = WindowTimer(self, is_single_shot=True, interval=_MESSAGE_MILLISECONDS)
-        self._message_timer.timeout.connect(self._clear_message)
+        self._message_timer = WindowTimer(self, _MESSAGE_MILLISECONDS, self._clear_message)
         for signal in (
             session.changed,
             session.selection_changed,

@@ -20,7 +20,7 @@ from ..theme import STATUS_COLORS, STATUS_TITLES, create_label, get_status_title
 from ..widgets.controls import create_combo_box
 from ..widgets.grid import ItemListModel, PaintDelegate
 from ..widgets.layout import create_column, create_row, set_panel_layout
-from ..worker.client import WorkerRequest
+from ..worker.client import WorkerTask
 from .session import EditorSession
 
 if TYPE_CHECKING:
@@ -88,7 +88,7 @@ class ImageListPanel(QWidget):
         self.queue: Sequence[ImageRecord] = ()
         """If not empty, the only images that are listed."""
         self._visited: dict[ImageRecord, RowState] = {}
-        self._ranking: WorkerRequest | None = None
+        self._ranking = WorkerTask(context.worker, self._store_ranks, context.post_message)
         self._expected_error_counts: dict[ImageRecord, float] = {}
         user_name = get_user_name()
         self._filters: dict[str, Callable[[ImageRecord], bool]] = {
@@ -124,8 +124,7 @@ class ImageListPanel(QWidget):
         set_panel_layout(
             self, create_column(self.search_field, choices, self.view, self.progress_label, stretched=self.view), 4
         )
-        self._refresh_timer = WindowTimer(self, is_single_shot=True, interval=200)
-        self._refresh_timer.timeout.connect(self._refresh)
+        self._refresh_timer = WindowTimer(self, 200, self._refresh)
         self.search_field.textChanged.connect(self.arrange_rows)
         self.sort_box.currentIndexChanged.connect(self.restart_ranking)
         self.view.pressed.connect(lambda index: self.record_requested.emit(self.model.items[index.row()]))
@@ -171,17 +170,13 @@ class ImageListPanel(QWidget):
         self.model.set_items(self.queue or sorted(rows, key=self._sort_keys[self.sort_box.currentText()]))
         self._select_current_row()
         self.view.verticalScrollBar().setValue(scroll_position)
-        self._schedule_refresh()
+        self._refresh_timer.schedule()
 
     def restart_ranking(self) -> None:
-        if self._ranking is not None:
-            self._ranking.cancel()
-            self._ranking = None
+        self._ranking.cancel()
         if self.sort_box.currentText() == PRIORITY_ORDER:
             records = [record for record in self._state.records if not self._is_done(record)]
-            self._ranking = self._context.worker.run_pipeline_job(rank_images, records)
-            self._ranking.value_received.connect(self._store_ranks)
-            self._ranking.failed.connect(self._context.post_message)
+            self._ranking.start_job(rank_images, records)
 
     def _create_choice_box(self, name: str, choices: Mapping[str, object]) -> QComboBox:
         box = create_combo_box(name, [(title, title) for title in choices], self.arrange_rows)
@@ -224,7 +219,7 @@ class ImageListPanel(QWidget):
                 len(session.proposed),
             )
             self._visited[session.record] = state
-            self._schedule_refresh()
+            self._refresh_timer.schedule()
 
     def _adopt_summaries(self, records: list[ImageRecord]) -> None:
         for record in (self._visited.keys() & records) - {self._session.record}:
@@ -235,15 +230,11 @@ class ImageListPanel(QWidget):
                 shown.confirmed_count,
             ):
                 del self._visited[record]
-        self._schedule_refresh()
+        self._refresh_timer.schedule()
 
     def _store_ranks(self, ranks: Mapping[ImageRecord, float]) -> None:
         self._expected_error_counts.update(ranks)
-        self._schedule_refresh()
-
-    def _schedule_refresh(self) -> None:
-        if not self._refresh_timer.isActive():
-            self._refresh_timer.start()
+        self._refresh_timer.schedule()
 
     def _refresh(self) -> None:
         if self.filter_box.currentIndex() or self.sort_box.currentIndex():
@@ -251,7 +242,7 @@ class ImageListPanel(QWidget):
             self._refresh_timer.stop()
         done_count = sum(summary.completeness in _DONE_STATES for summary in self._state.summaries.values())
         text = f"{done_count:,} of {len(self._state.records):,} done"
-        if self._ranking is not None:
+        if self.sort_box.currentText() == PRIORITY_ORDER:
             text += f", {len(self._expected_error_counts):,} ranked"
         self.progress_label.setText(text)
         self.view.viewport().update()

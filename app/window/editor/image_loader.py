@@ -45,8 +45,7 @@ class ImageLoader(QObject):
         self._prefetched: tuple[object, tuple[Raster, Pixels]] | None = None
         self._task = BackgroundTask("image-loader")
         # The delay lets the preview be painted first, and skips the images that the user only passes.
-        self._timer = WindowTimer(self, is_single_shot=True, interval=60)
-        self._timer.timeout.connect(self._load_full_image)
+        self._timer = WindowTimer(self, 60, self._load_full_image)
         self._detail_task = BackgroundTask("image-windows")
         canvas.view_changed.connect(self._load_detail)
 

@@ -45,8 +45,7 @@ class LearningController(QObject):
         """Areas that the next update freezes."""
         self._edited_view: Box | None = None
         self._task = BackgroundTask("learning")
-        self._timer = WindowTimer(self, is_single_shot=True, interval=25)
-        self._timer.timeout.connect(self._start_update)
+        self._timer = WindowTimer(self, 25, self._start_update)
         session.image_opened.connect(self._start_image)
         session.edited.connect(self._handle_edit)
         session.snapshot_outdated.connect(self._schedule_update)

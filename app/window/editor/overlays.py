@@ -100,9 +100,8 @@ class OverlayController(QObject):
         self._opacities: dict[str, float] = {}
         self._overlays: dict[str, Colors] = {}
         self._task = BackgroundTask("overlays")
-        self._timer = WindowTimer(self, is_single_shot=True, interval=80)
-        self._timer.timeout.connect(self._start_update)
-        session.changed.connect(self._schedule_update)
+        self._timer = WindowTimer(self, 80, self._start_update)
+        session.changed.connect(self._timer.schedule)
         session.image_opened.connect(self._clear)
 
     def format_interval(self, label: str, count: int) -> str:
@@ -115,15 +114,11 @@ class OverlayController(QObject):
         self._opacities[name] = opacity
         self._show_overlays()
         if opacity and name not in self._overlays:
-            self._schedule_update()
+            self._timer.schedule()
 
     def _clear(self) -> None:
         self._task.cancel()
         self._show_result(_Result({}, {}))
-
-    def _schedule_update(self) -> None:
-        if not self._timer.isActive():
-            self._timer.start()
 
     def _start_update(self) -> None:
         session = self._session

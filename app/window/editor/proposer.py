@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 
 from PySide6.QtCore import QObject, Signal
 
@@ -15,7 +14,8 @@ from ....inference.result import ImageResult
 from ..canvas.viewport import Box
 from ..context import WindowContext
 from ..tasks import WindowTimer
-from ..worker.client import WorkerRequest
+from ..worker.client import WorkerTask
+from ..worker.process import Priority, count_image, prefetch_image
 from .session import EditorSession
 from .snapshot import Snapshot
 
@@ -34,7 +34,6 @@ class Proposer(QObject):
         get_next_record: Callable[[], ImageRecord | None],
     ) -> None:
         super().__init__()
-        self._context = context
         self._session = session
         self._may_have_exemplars = may_have_exemplars
         self._get_visible_box = get_visible_box
@@ -44,11 +43,18 @@ class Proposer(QObject):
         self.failure = ""
         self._is_result_pending = False
         self._was_complete = False
-        self._request: WorkerRequest | None = None
-        self._prefetch: tuple[ImageRecord, WorkerRequest] | None = None
+        self._task = WorkerTask(
+            context.worker,
+            self._show_result,
+            self._report_failure,
+            self._count_ahead,
+            self._show_partial_proposal,
+            Priority.PROPOSAL,
+        )
+        self._prefetch_task = WorkerTask(context.worker, priority=Priority.PREFETCH)
+        self._prefetched_record: ImageRecord | None = None
         # The timer merges the triggers of one event, and runs after the edit is painted.
-        self._timer = WindowTimer(self, is_single_shot=True, interval=20)
-        self._timer.timeout.connect(self._send_request)
+        self._timer = WindowTimer(self, 20, self._send_request)
         session.image_opened.connect(self._start_image)
         session.edited.connect(self._follow_edit)
         session.boxes_changed.connect(self._follow_boxes)
@@ -57,7 +63,7 @@ class Proposer(QObject):
 
     @property
     def is_running(self) -> bool:
-        return self._request is not None or self._timer.isActive()
+        return self._task.is_running or self._timer.isActive()
 
     @property
     def is_interrupted(self) -> bool:
@@ -100,9 +106,7 @@ class Proposer(QObject):
     def cancel_request(self) -> None:
         """Stop the running request. The points that are already shown stay."""
         self._timer.stop()
-        if self._request is not None:
-            self._request.cancel()
-        self._request = None
+        self._task.cancel()
         self.progress = 0.0
         self.failure = ""
         self.state_changed.emit()
@@ -129,9 +133,8 @@ class Proposer(QObject):
 
     def _start_image(self) -> None:
         self._was_complete = self._session.is_complete
-        if self._prefetch and self._prefetch[0] != self._session.record:
-            self._prefetch[1].cancel()
-        self._prefetch = None
+        if self._prefetched_record != self._session.record:
+            self._prefetch_task.cancel()
         self.request_if_incomplete()
 
     def _send_request(self) -> None:
@@ -139,11 +142,7 @@ class Proposer(QObject):
         assert session.record is not None
         # A finished image is counted only for a label that it lacks; the other labels' candidates stay hidden.
         annotation = replace(session.annotation, status=Status.DRAFT) if session.is_complete else session.annotation
-        self._request = self._context.worker.count(session.record, annotation, self._get_visible_box())
-        self._request.partial_received.connect(self._show_partial_proposal)
-        self._request.value_received.connect(partial(self._show_result, session.count_inputs))
-        self._request.finished.connect(self._finish_request)
-        self._request.failed.connect(self._report_failure)
+        self._task.start(count_image, session.record, annotation, self._get_visible_box())
 
     def _show_partial_proposal(self, proposal: Proposal) -> None:
         self.progress = proposal.progress
@@ -152,8 +151,9 @@ class Proposer(QObject):
             self._session.set_snapshot(Snapshot(proposal))
         self.state_changed.emit()
 
-    def _show_result(self, inputs: object, result: ImageResult | None) -> None:
-        session, previous = self._session, self._session.snapshot
+    def _show_result(self, result: ImageResult | None) -> None:
+        """A change of the boxes cancels the request, so `result` is that of the current ones."""
+        session, previous, inputs = self._session, self._session.snapshot, self._session.count_inputs
         self._is_result_pending = False
         if result is None or result.proposal is None:
             session.set_snapshot(None)
@@ -178,15 +178,13 @@ class Proposer(QObject):
         if len(session.proposed) or recounted.counts != session.annotation.counts:
             session.load_annotation(recounted)
 
-    def _finish_request(self) -> None:
-        self._request = None
+    def _count_ahead(self) -> None:
         self.state_changed.emit()
-        if self._prefetch:
-            self._prefetch[1].cancel()
-        if record := self._get_next_record():
-            self._prefetch = record, self._context.worker.prefetch(record)
+        self._prefetch_task.cancel()
+        self._prefetched_record = self._get_next_record()
+        if self._prefetched_record:
+            self._prefetch_task.start(prefetch_image, self._prefetched_record)
 
     def _report_failure(self, message: str) -> None:
-        self._request = None
         self.failure = message
         self.state_changed.emit()

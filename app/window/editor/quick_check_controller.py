@@ -55,8 +55,7 @@ class QuickCheckController(QObject):
         self._asked_proposal: Proposal | None = None
         self._is_worthwhile = True
         self._task = BackgroundTask("questions")
-        self._timer = WindowTimer(self, is_single_shot=True, interval=10)
-        self._timer.timeout.connect(self._rank_questions)
+        self._timer = WindowTimer(self, 10, self._rank_questions)
         self.view = QuickCheck()
         self.view.answered.connect(self._apply_answers)
         self.view.undo_requested.connect(self._undo_answer)

@@ -108,8 +108,7 @@ class EditorSession(QObject):
         self._threshold: float | None = None
         self._snapshots: WeakKeyDictionary[AnnotationDocument, LruCache[int, Snapshot]] = WeakKeyDictionary()
         self._object_sides: dict[str, float] = {}
-        self._refresh_timer = WindowTimer(self, is_single_shot=True, interval=1)
-        self._refresh_timer.timeout.connect(self._refresh)
+        self._refresh_timer = WindowTimer(self, 1, self._refresh)
 
     @property
     def annotation(self) -> Annotation:

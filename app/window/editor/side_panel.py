@@ -151,10 +151,9 @@ class SidePanel(QWidget):
             self.guidelines,
         )
         # Only the count follows an edit at once. The rest stays off the path from the click to the paint.
-        self._timer = WindowTimer(self, is_single_shot=True, interval=60)
-        self._timer.timeout.connect(self.refresh)
-        self._session.changed.connect(self._schedule_refresh)
-        exemplars.changed.connect(self._schedule_refresh)
+        self._timer = WindowTimer(self, 60, self.refresh)
+        self._session.changed.connect(self._timer.schedule)
+        exemplars.changed.connect(self._timer.schedule)
         self.refresh()
 
     def _lay_out(self, *sections: QWidget) -> None:
@@ -166,10 +165,6 @@ class SidePanel(QWidget):
         self.setLayout(create_column(scroll_area, create_row(6, self.finish_button, 6), stretched=scroll_area))
         for widget in self.findChildren(QWidget):  # The keys stay with the canvas.
             widget.setFocusPolicy(Qt.FocusPolicy.NoFocus)
-
-    def _schedule_refresh(self) -> None:
-        if not self._timer.isActive():
-            self._timer.start()
 
     def set_simplified(self, is_simplified: bool) -> None:
         for widget in self._advanced_widgets:

@@ -75,8 +75,7 @@ class AnnotateWorkspace(QWidget):
             self.image_list,
         )
         # Deferred, because a request for a specific image often follows a change of directory.
-        self._first_image_timer = WindowTimer(self, is_single_shot=True, interval=0)
-        self._first_image_timer.timeout.connect(self._open_first_image)
+        self._first_image_timer = WindowTimer(self, 0, self._open_first_image)
         self._pages = QStackedWidget()
         self._splitter = QSplitter(childrenCollapsible=True)
         self._lay_out()

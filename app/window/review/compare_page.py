@@ -14,7 +14,7 @@ from ..theme import create_label
 from ..widgets.controls import add_shortcut, create_button
 from ..widgets.layout import create_column, create_row, set_split_layout
 from ..widgets.table import Column, RowTable
-from ..worker.client import WorkerRequest
+from ..worker.client import WorkerTask
 from .actions import ReviewActions
 from .merge_view import MergeView
 
@@ -32,7 +32,12 @@ class ComparePage(QWidget):
         self._skipped: list[SkippedImage] = []
         self._failures: list[FileError] = []
         self._names = "", ""
-        self._request: WorkerRequest | None = None
+        self._model_task = WorkerTask(
+            actions.context.worker,
+            lambda result: self._store_results([result]),
+            self._report_failure,
+            self._update_rows,
+        )
         self._task = BackgroundTask("review-compare")
         self.merge_view = MergeView(actions)
         self.table = RowTable[Comparison](
@@ -61,8 +66,7 @@ class ComparePage(QWidget):
         sidebar = create_column(sources, self._note_label, status, self.table, stretched=self.table)
         set_split_layout(self, {sidebar: 520, create_column(self.merge_view): 870})
         self.setFocusProxy(self.table)
-        self._update_timer = WindowTimer(self, is_single_shot=True, interval=_UPDATE_DELAY_MILLISECONDS)
-        self._update_timer.timeout.connect(self._update_rows)
+        self._update_timer = WindowTimer(self, _UPDATE_DELAY_MILLISECONDS, self._update_rows)
         self.table.current_changed.connect(self._show_current_comparison)
         self.merge_view.disagreements_changed.connect(self.table.viewport().update)
         self.merge_view.image_merged.connect(self._select_next_open_image)
@@ -72,7 +76,7 @@ class ComparePage(QWidget):
 
     @property
     def is_running(self) -> bool:
-        return self._request is not None or self._task.is_running
+        return self._model_task.is_running or self._task.is_running
 
     def show_comparisons(self, comparisons: Sequence[Comparison], name_a: str, name_b: str, note: str = "") -> None:
         self._note_label.setText(note)
@@ -96,13 +100,9 @@ class ComparePage(QWidget):
     def compare_with_model(self) -> None:
         self._state.flush_edits()
         self.show_comparisons([], "the annotation", "the model")
-        summaries = list(self._state.summaries.values())
-        self._request = self._context.worker.run_pipeline_job(
-            compare_with_model, summaries, self.ignore_box.isChecked()
+        self._model_task.start_job(
+            compare_with_model, list(self._state.summaries.values()), self.ignore_box.isChecked()
         )
-        self._request.value_received.connect(lambda result: self._store_results([result]))
-        self._request.finished.connect(self._stop_comparison)
-        self._request.failed.connect(self._report_failure)
         self._update_rows()
 
     def _choose_directory(self) -> None:
@@ -117,17 +117,14 @@ class ComparePage(QWidget):
                 self._skipped.append(result)
             else:
                 self._comparisons.append(result)
-        if not self._update_timer.isActive():
-            self._update_timer.start()
+        self._update_timer.schedule()
 
     def _report_failure(self, message: str) -> None:
         self._stop_comparison()
         self._state.error_reported.emit(message)
 
     def _stop_comparison(self) -> None:
-        request, self._request = self._request, None
-        if request:
-            request.cancel()
+        self._model_task.cancel()
         self._task.cancel()
         self._update_rows()
 

@@ -63,8 +63,7 @@ class ContactSheetPage(QWidget):
             self, {create_column(controls, self.grid, stretched=self.grid): 900, create_column(self.view): 490}
         )
         self.setFocusProxy(self.grid)
-        self._preview_timer = WindowTimer(self, is_single_shot=True, interval=_PREVIEW_DELAY_MILLISECONDS)
-        self._preview_timer.timeout.connect(self._preview_current_crop)
+        self._preview_timer = WindowTimer(self, _PREVIEW_DELAY_MILLISECONDS, self._preview_current_crop)
         self.grid.current_changed.connect(self._preview_timer.start)
         self.grid.item_activated.connect(self._toggle_current_object)
         self.view.annotation_changed.connect(lambda: self.view.highlight_point(self.view.focus_point))

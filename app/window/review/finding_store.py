@@ -16,7 +16,7 @@ from ....inference.review.findings import Finding, FindingKind
 from ....inference.review.model_runs import ModelCheck, check_with_model
 from ..context import WindowContext
 from ..tasks import BackgroundTask, WindowTimer
-from ..worker.client import WorkerRequest
+from ..worker.client import WorkerTask
 
 type _VersionedCheck = tuple[ImageRecord, Hashable, ImageCheck]
 
@@ -31,16 +31,20 @@ class FindingStore(QObject):
 
     def __init__(self, context: WindowContext) -> None:
         super().__init__()
-        self._context = context
         self._state = context.directory_state
         self.findings: dict[ImageRecord, list[Finding]] = {}
         """The images and their findings, both with the most probable first."""
         self._is_active = False
         self._check_task = BackgroundTask("review-checks")
         self._duplicate_task = BackgroundTask("review-duplicates")
-        self._request: WorkerRequest | None = None
-        self._update_timer = WindowTimer(self, is_single_shot=True, interval=_UPDATE_DELAY_MILLISECONDS)
-        self._update_timer.timeout.connect(self.update_findings)
+        self.model_task = WorkerTask(
+            context.worker,
+            self._store_model_result,
+            self._report_failure,
+            self.progressed.emit,
+            self._store_learning_progress,
+        )
+        self._update_timer = WindowTimer(self, _UPDATE_DELAY_MILLISECONDS, self.update_findings)
         self._clear()
         self._state.replaced.connect(self._clear)
         self._state.opened.connect(self._forget_duplicates)
@@ -48,10 +52,6 @@ class FindingStore(QObject):
         self._state.annotation_saved.connect(self._check_saved_image)
         for signal in (self._state.summaries_changed, self._state.project_changed, self._state.scan_finished):
             signal.connect(self._schedule_update)
-
-    @property
-    def is_model_running(self) -> bool:
-        return self._request is not None
 
     @property
     def is_checking(self) -> bool:
@@ -98,19 +98,12 @@ class FindingStore(QObject):
         if not self.list_unchecked_summaries():
             self._clear_model_findings()
         summaries = self.list_unchecked_summaries()
-        self._request = self._context.worker.run_pipeline_job(check_with_model, summaries)
-        self._request.value_received.connect(self._store_model_result)
-        self._request.progressed.connect(self._store_learning_progress)
-        self._request.finished.connect(self.stop_model_check)
-        self._request.failed.connect(self.stop_model_check)
-        self._request.failed.connect(self._state.error_reported)
+        self.model_task.start_job(check_with_model, summaries)
         self.progress = 0, len(summaries)
         self.progressed.emit()
 
     def stop_model_check(self) -> None:
-        request, self._request = self._request, None
-        if request:
-            request.cancel()
+        self.model_task.cancel()
         self.progressed.emit()
 
     def _clear(self) -> None:
@@ -134,8 +127,8 @@ class FindingStore(QObject):
         self._schedule_update()
 
     def _schedule_update(self) -> None:
-        if self._is_active and not self._update_timer.isActive():
-            self._update_timer.start()
+        if self._is_active:
+            self._update_timer.schedule()
 
     def _get_version(self, summary: ImageSummary) -> Hashable:
         return summary.content_key, summary.completeness, self._model_findings.get(summary.record, ())
@@ -168,9 +161,13 @@ class FindingStore(QObject):
         self._state.refresh()  # An image that could not be decoded has become a failure.
         self._schedule_update()
 
-    def _store_learning_progress(self, completed_count: int, total_count: int) -> None:
-        self.learning_progress = completed_count, total_count
+    def _store_learning_progress(self, progress: tuple[int, int]) -> None:
+        self.learning_progress = progress
         self.progressed.emit()
+
+    def _report_failure(self, message: str) -> None:
+        self.progressed.emit()
+        self._state.error_reported.emit(message)
 
     def _store_model_result(self, result: ModelCheck | SkippedImage | FileError) -> None:
         self.progress = self.progress[0] + 1, self.progress[1]

@@ -126,7 +126,7 @@ class FindingsPage(QWidget):
         self.label_box.setVisible(len(label_items) > 1)
         self.table.set_rows(self._arrange_findings(self._filter_findings(findings)))
         if not self.table.rows:
-            is_busy = self.store.is_checking or self.store.is_model_running
+            is_busy = self.store.is_checking or self.store.model_task.is_running
             text = "No finding matches the filters." if findings else "No findings."
             self.view.show_placeholder("Checking…" if is_busy else text)
         self._update_actions()
@@ -163,9 +163,9 @@ class FindingsPage(QWidget):
 
     def _update_model_controls(self) -> None:
         store, title = self.store, "Find missing and spurious points"
-        if store.is_model_running and not store.progress[0] and store.learning_progress[1]:
+        if store.model_task.is_running and not store.progress[0] and store.learning_progress[1]:
             title, text = "Stop", "The model has learned from {:,} of {:,} images.".format(*store.learning_progress)
-        elif store.is_model_running:
+        elif store.model_task.is_running:
             title, text = "Stop", "The model has checked {:,} of {:,} images.".format(*store.progress)
         elif unchecked_count := len(store.list_unchecked_summaries()):
             text = f"This runs the model on {unchecked_count:,} annotated images. You can work meanwhile."
@@ -180,7 +180,7 @@ class FindingsPage(QWidget):
         self._model_label.setText(text)
 
     def _toggle_model_check(self) -> None:
-        if self.store.is_model_running:
+        if self.store.model_task.is_running:
             self.store.stop_model_check()
         else:
             self.store.start_model_check()

@@ -1,21 +1,18 @@
-"""The window's side of the worker process. No method blocks, and all signals arrive in the main thread."""
+"""The window's side of the worker process. No method blocks, and all callbacks run in the main thread."""
 
 import itertools
 import logging
 import multiprocessing
 import pickle
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Any
 
 from PySide6.QtCore import QObject, Qt, Signal
 
-from ....annotation.dataset import ImageRecord
-from ....annotation.model import Annotation
-from ....annotation.objects import Box
 from ..directory import DirectoryState
 from . import process
 from .process import Priority, Reply, Task
@@ -25,23 +22,8 @@ _CRASH_MESSAGE = "The counting process stopped unexpectedly, possibly for lack o
 _DEVICE_MESSAGE = "The GPU failed ({}). The next count restarts the counting process. No edit was lost."
 
 
-class WorkerRequest(QObject):
-    """One task. It ends with either `finished` or `failed`; after `cancel` it emits nothing."""
-
-    partial_received = Signal(object)
-    """A Proposal of the tiles that are decoded so far."""
-    progressed = Signal(int, int)
-    """The completed and all finished images that the pipeline learns from before the task begins."""
-    value_received = Signal(object)
-    finished = Signal()
-    failed = Signal(str)
-
-    def __init__(self, request_id: int, on_cancel: Callable[[int], None]) -> None:
-        super().__init__()
-        self._request_id, self._on_cancel = request_id, on_cancel
-
-    def cancel(self) -> None:
-        self._on_cancel(self._request_id)
+def _ignore(*_values: object) -> None:
+    """The default callback."""
 
 
 class _Connection:
@@ -90,92 +72,99 @@ class WorkerClient(QObject):
         self._state = state
         self._arguments = counter_factory, device, seed
         self._connection: _Connection | None = None
-        self._requests: dict[int, WorkerRequest] = {}
+        self.tasks: dict[int, WorkerTask] = {}
+        """The running ones, by request ID."""
         self._is_shut_down = False
         self._request_ids = itertools.count()
         self._message_received.connect(self._dispatch_message, Qt.ConnectionType.QueuedConnection)
 
-    def count(self, record: ImageRecord, annotation: Annotation, viewport: Box | None = None) -> WorkerRequest:
-        """The value is the ImageResult, or None if there are no exemplars. Tiles in `viewport` come first."""
-        return self._submit(Priority.PROPOSAL, process.count_image, record, annotation, viewport)
+    def send_request(self, task: WorkerTask, payload: bytes) -> int:
+        """Return the request's ID. See `process.Task` for `payload`."""
+        request_id, state = next(self._request_ids), self._state
+        if not self._is_shut_down:
+            unsaved = state.store.get_unsaved_annotations()
+            self._connection = self._connection or _Connection(self._arguments, self._message_received.emit)
+            self._connection.send(
+                Task(request_id, task.priority, state.opened_path, state.model_path, unsaved, payload)
+            )
+            self.tasks[request_id] = task
+        return request_id
 
-    def prefetch(self, record: ImageRecord) -> WorkerRequest:
-        return self._submit(Priority.PREFETCH, process.prefetch_image, record)
-
-    def measure_speeds(self, record: ImageRecord, model_paths: Sequence[Path | None]) -> WorkerRequest:
-        """The value is each model's time in seconds on the image of `record`, whose annotation must have an object."""
-        return self._submit(Priority.JOB, process.measure_speeds, record, model_paths)
-
-    def load_model(self) -> WorkerRequest:
-        """Load the model ahead. The value is a notice about an unused GPU, or None."""
-        return self._submit(Priority.PROPOSAL, process.load_model)
-
-    def suggest_words(self, record: ImageRecord, labels: Sequence[str], model_name: str) -> WorkerRequest:
-        """The value is the background words that the vision-language model `model_name` sees in the image."""
-        return self._submit(Priority.PROPOSAL, process.suggest_words, record, labels, model_name)
-
-    def run_pipeline_job(self, job: Callable[..., Iterator[Any]], *arguments: object) -> WorkerRequest:
-        """Run the module-level generator function `job(pipeline, *arguments)` with the open directory's Pipeline.
-
-        Each yielded value is one `value_received`. Proposals and cancellation take effect between two values.
-        """
-        return self._submit(Priority.JOB, process.run_pipeline_job, job, *arguments)
+    def cancel_request(self, request_id: int) -> None:
+        if self.tasks.pop(request_id, None) and self._connection:
+            self._connection.send(request_id)
 
     def shut_down(self) -> None:
-        """Stop the process for good. No request emits a signal afterwards."""
+        """Stop the process for good. No task has a callback afterwards."""
         self._is_shut_down = True
         self._close_connection()
 
-    def _close_connection(self) -> list[WorkerRequest]:
-        """Stop the process, and return the requests that it did not complete."""
+    def _close_connection(self) -> list[WorkerTask]:
+        """Stop the process, and return the tasks that it did not complete."""
         connection, self._connection = self._connection, None
-        requests, self._requests = self._requests, {}
+        tasks, self.tasks = self.tasks, {}
         if connection:
             connection.close()
-        return list(requests.values())
+        return list(tasks.values())
 
-    def _fail_requests(self, message: str) -> None:
-        for request in self._close_connection():
-            request.failed.emit(message)
-
-    def _submit(self, priority: Priority, function: Callable[..., object], *arguments: object) -> WorkerRequest:
-        request_id, state = next(self._request_ids), self._state
-        request = WorkerRequest(request_id, self._cancel_request)
-        if not self._is_shut_down:
-            unsaved, payload = state.store.get_unsaved_annotations(), pickle.dumps((function, arguments))
-            self._connection = self._connection or _Connection(self._arguments, self._message_received.emit)
-            self._connection.send(Task(request_id, priority, state.opened_path, state.model_path, unsaved, payload))
-            self._requests[request_id] = request
-        return request
-
-    def _cancel_request(self, request_id: int) -> None:
-        if self._requests.pop(request_id, None) and self._connection:
-            self._connection.send(request_id)
+    def _fail_tasks(self, message: str) -> None:
+        for task in self._close_connection():
+            task.on_error(message)
 
     def _dispatch_message(self, connection: _Connection, message: tuple[int, Reply, Any] | None) -> None:
         if connection is not self._connection:
             return
         if message is None:
-            self._fail_requests(_CRASH_MESSAGE)
+            self._fail_tasks(_CRASH_MESSAGE)
             return
         request_id, reply, value = message
         if reply in (Reply.FAILED, Reply.DEVICE_FAILED) and value[1]:
             logging.getLogger(__name__).error("Unexpected exception in the worker process:\n%s", value[1])
-        if reply is Reply.DEVICE_FAILED:
-            self._fail_requests(_DEVICE_MESSAGE.format(value[0].splitlines()[0]))
-        elif reply is Reply.DOWNLOAD:
-            self.download_progressed.emit(*value)
-        elif request := self._requests.get(request_id):
-            match reply:
-                case Reply.PARTIAL:
-                    request.partial_received.emit(value)
-                case Reply.PROGRESS:
-                    request.progressed.emit(*value)
-                case Reply.VALUE:
-                    request.value_received.emit(value)
-                case Reply.FINISHED:
-                    del self._requests[request_id]
-                    request.finished.emit()
-                case _:
-                    del self._requests[request_id]
-                    request.failed.emit(value[0])
+        match reply:
+            case Reply.DEVICE_FAILED:
+                self._fail_tasks(_DEVICE_MESSAGE.format(value[0].splitlines()[0]))
+            case Reply.DOWNLOAD:
+                self.download_progressed.emit(*value)
+            case _ if request_id not in self.tasks:
+                pass  # It was cancelled.
+            case Reply.PROGRESS:
+                self.tasks[request_id].on_progress(value)
+            case Reply.VALUE:
+                self.tasks[request_id].on_value(value)
+            case Reply.FINISHED:
+                self.tasks.pop(request_id).on_finished()
+            case Reply.FAILED:
+                self.tasks.pop(request_id).on_error(value[0])
+
+
+@dataclass(eq=False)
+class WorkerTask:
+    """Runs one function at a time in the worker. A run ends with `on_error` or `on_finished`, unless cancelled."""
+
+    client: WorkerClient
+    on_value: Callable[[Any], object] = _ignore
+    on_error: Callable[[str], object] = _ignore
+    on_finished: Callable[[], object] = _ignore
+    on_progress: Callable[[Any], object] = _ignore
+    """It takes a `process.Progress`, or from `count_image` a Proposal of the tiles that are decoded so far."""
+    priority: Priority = Priority.JOB
+    _request_id: int = -1
+
+    @property
+    def is_running(self) -> bool:
+        return self._request_id in self.client.tasks
+
+    def start(self, function: Callable[..., Iterator[Any]], *arguments: object) -> None:
+        """Cancel the earlier run and call `function(worker, *arguments)`, a generator function of `process`.
+
+        Tasks of a higher priority and cancellation take effect between two of its values.
+        """
+        self.cancel()
+        self._request_id = self.client.send_request(self, pickle.dumps((function, arguments)))
+
+    def start_job(self, job: Callable[..., Iterator[Any]], *arguments: object) -> None:
+        """Run the module-level generator function `job(pipeline, *arguments)` with the open directory's Pipeline."""
+        self.start(process.run_pipeline_job, job, *arguments)
+
+    def cancel(self) -> None:
+        self.client.cancel_request(self._request_id)

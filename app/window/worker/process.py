@@ -55,7 +55,6 @@ class Priority(IntEnum):
 class Reply(Enum):
     """The worker sends (request_id, Reply, value)."""
 
-    PARTIAL = auto()
     PROGRESS = auto()
     VALUE = auto()
     FINISHED = auto()
@@ -194,6 +193,7 @@ def run_pipeline_job(worker: Worker, job: Callable[..., Steps], *arguments: obje
 
 
 def count_image(worker: Worker, record: ImageRecord, annotation: Annotation, viewport: Box | None) -> Steps:
+    """Yield the ImageResult, or None if there are no exemplars. The tiles in `viewport` come first."""
     from ....inference.pipeline import MissingExemplarsError
 
     try:
@@ -202,7 +202,7 @@ def count_image(worker: Worker, record: ImageRecord, annotation: Annotation, vie
             annotation,
             include_finished=True,
             viewport=viewport,
-            on_progress=lambda proposal: worker.send(Reply.PARTIAL, proposal),
+            on_progress=lambda proposal: worker.send(Reply.PROGRESS, proposal),
             is_cancelled=worker.is_cancelled,
         )
     except MissingExemplarsError:

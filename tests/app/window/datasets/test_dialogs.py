@@ -15,7 +15,7 @@ from maskcount.annotation.objects import Objects
 from maskcount.app.window.context import WindowContext
 from maskcount.app.window.datasets.export_dialog import ExportDialog
 from maskcount.app.window.datasets.import_dialog import ImportDialog
-from maskcount.app.window.worker.client import WorkerRequest
+from maskcount.app.window.worker.client import WorkerTask
 
 
 @pytest.fixture
@@ -82,14 +82,11 @@ def test_preview_follows_the_form_and_writes_nothing(qtbot, context, parent, tmp
 
 @pytest.mark.parametrize("has_failure", [False, True])
 def test_boxes_are_fitted_by_the_worker(qtbot, context, parent, monkeypatch, has_failure):
-    def answer_request(job, record, annotation):
-        request = WorkerRequest(0, lambda request_id: None)
+    def answer_job(task, job, record, annotation):
         fitted = set_predicted_sizes(annotation, np.arange(2), np.full((2, 2), 6))
-        signal, value = (request.failed, "no memory") if has_failure else (request.value_received, fitted)
-        QTimer.singleShot(0, lambda request=request: signal.emit(value))
-        return request
+        QTimer.singleShot(0, lambda: task.on_error("no memory") if has_failure else task.on_value(fitted))
 
-    monkeypatch.setattr(context.worker, "run_pipeline_job", answer_request)
+    monkeypatch.setattr(WorkerTask, "start_job", answer_job)
     dialog = ExportDialog(context, parent)
     dialog.fit_box.setChecked(True)
     run_transfer(qtbot, dialog, "YOLO")

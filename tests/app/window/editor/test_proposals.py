@@ -10,6 +10,7 @@ from maskcount.annotation.model import Status
 from maskcount.annotation.objects import Origin
 from maskcount.app.window.editor.background_words_dialog import BackgroundWordsDialog
 from maskcount.app.window.editor.image_list import PRIORITY_ORDER
+from maskcount.app.window.worker.client import WorkerTask
 
 
 def test_new_proposal_respects_the_edits_and_only_finishing_saves_it(counted_driver, fakes, control_path):
@@ -183,9 +184,9 @@ def test_list_is_ranked_by_what_is_worth_labelling(counted_driver, fakes, image_
 
 def test_jobs_deliver_values_failures_and_nothing_after_cancel(driver, fakes):
     worker, values, failures = driver.context.worker, [], []
-    cancelled = worker.run_pipeline_job(fakes.count_upward, 10**9)
-    cancelled.value_received.connect(lambda value: (values.append(value), cancelled.cancel()))
-    worker.run_pipeline_job(fakes.count_upward, 3).value_received.connect(values.append)
-    worker.run_pipeline_job(fakes.raise_unexpected_error).failed.connect(failures.append)
+    cancelled = WorkerTask(worker, lambda value: (values.append(value), cancelled.cancel()))
+    cancelled.start_job(fakes.count_upward, 10**9)
+    WorkerTask(worker, values.append).start_job(fakes.count_upward, 3)
+    WorkerTask(worker, on_error=failures.append).start_job(fakes.raise_unexpected_error)
     driver.wait_until(lambda: failures)
     assert (values, failures) == ([0, 0, 1, 2], ["ZeroDivisionError: division by zero"])

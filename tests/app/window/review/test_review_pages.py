@@ -14,7 +14,9 @@ def test_findings_are_fixed_dismissed_and_undone_by_key(
     open_directory(page)
     assert [finding.kind for finding in page.table.rows] == ["duplicate"]
     press_key("M")
-    wait_until(lambda: len(page.table.rows) == 3 and page.fix_button.isEnabled() and not page.store.is_model_running)
+    wait_until(
+        lambda: len(page.table.rows) == 3 and page.fix_button.isEnabled() and not page.store.model_task.is_running
+    )
     findings = list(page.table.rows)
     page.table.select_index(0)
     x1, y1, x2, y2 = page.view.canvas.viewport.box

@@ -59,8 +59,7 @@ def test_shutdown_runs_only_the_queues_that_ask_for_it(qtbot):
 
 def test_timer_never_fires_after_the_shutdown(qtbot):
     owner, calls = QObject(), []
-    timer = WindowTimer(owner, interval=0, is_single_shot=True)
-    timer.timeout.connect(lambda: calls.append("timeout"))
+    timer = WindowTimer(owner, 0, lambda: calls.append("timeout"))
     timer.start()
     qtbot.waitUntil(lambda: calls == ["timeout"])
     shut_down_tasks()

@@ -1,15 +1,16 @@
 import importlib
 from pathlib import Path
 
+from maskcount.app.window.worker.client import WorkerTask
+
 
 def test_only_an_error_of_the_gpu_restarts_the_process(open_window, image_directory, monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parent)
     jobs, driver = importlib.import_module("worker_jobs"), open_window(image_directory)
 
     def run_job(*arguments):
-        outcomes, request = [], driver.context.worker.run_pipeline_job(*arguments)
-        request.value_received.connect(outcomes.append)
-        request.failed.connect(outcomes.append)
+        outcomes = []
+        WorkerTask(driver.context.worker, outcomes.append, outcomes.append).start_job(*arguments)
         driver.wait_until(lambda: outcomes)
         return outcomes[0]
 
