@@ -4,11 +4,12 @@ import html
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from PySide6.QtCore import QObject, Qt
+from PySide6.QtCore import QObject, QSize
 from PySide6.QtGui import QAction, QKeySequence
-from PySide6.QtWidgets import QDialog, QMenu, QTextBrowser, QVBoxLayout, QWidget
+from PySide6.QtWidgets import QMenu, QTextBrowser, QWidget
 
 from .theme import set_icon
+from .widgets.dialogs import Dialog
 
 _GESTURES = {
     "Add a point, or confirm a proposed one": "Click",
@@ -27,20 +28,23 @@ _GESTURES = {
 class Command:
     title: str
     callback: Callable[..., object]
-    """Called without arguments, or with the new state if `is_checkable`."""
+    """Called without arguments, or with the new state if it is checkable."""
     shortcuts: tuple[str, ...] = ()
     icon: str = ""
-    is_checkable: bool = False
+    is_checked: bool | None = None
+    """The initial state of a checkable command."""
 
     def create_action(self, parent: QObject) -> QAction:
-        action = QAction(self.title, parent, checkable=self.is_checkable)
+        action = QAction(self.title, parent, checkable=self.is_checked is not None, checked=bool(self.is_checked))
         action.setShortcuts([QKeySequence(shortcut) for shortcut in self.shortcuts])
         if self.shortcuts:
             action.setToolTip(f"{action.toolTip()} ({_format_shortcut(action.shortcut())})")
         if self.icon:
             set_icon(action, self.icon)
             action.setIconVisibleInMenu(False)
-        action.triggered.connect(lambda: self.callback(action.isChecked()) if self.is_checkable else self.callback())
+        action.triggered.connect(
+            lambda: self.callback() if self.is_checked is None else self.callback(action.isChecked())
+        )
         return action
 
 
@@ -58,7 +62,7 @@ def _format_shortcut(shortcut: QKeySequence) -> str:
     return shortcut.toString(QKeySequence.SequenceFormat.NativeText).replace("Return", "Enter")
 
 
-def show_shortcut_sheet(parent: QWidget, menus: Iterable[QMenu]) -> QDialog:
+def show_shortcut_sheet(parent: QWidget, menus: Iterable[QMenu]) -> None:
     sections = {"Mouse and trackpad": _GESTURES}
     for menu in menus:
         sections[menu.title().replace("&", "")] = {
@@ -81,12 +85,8 @@ def show_shortcut_sheet(parent: QWidget, menus: Iterable[QMenu]) -> QDialog:
                 ]
             )
     cells = "".join(f"<td><table cellpadding=3>{''.join(column)}</table></td>" for column in columns)
-    dialog = QDialog(parent)
-    dialog.setWindowTitle("Keyboard shortcuts")
-    dialog.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+    dialog = Dialog(parent, "Keyboard shortcuts", QSize(1180, 760))
     browser = QTextBrowser()
     browser.setHtml(f"<table width=100% cellspacing=12><tr>{cells}</tr></table>")
-    QVBoxLayout(dialog).addWidget(browser)
-    dialog.resize(1180, 760)
+    dialog.set_rows(browser)
     dialog.show()
-    return dialog

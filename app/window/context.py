@@ -2,16 +2,12 @@
 
 import hashlib
 import os
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from PySide6.QtCore import QObject, QSettings, Signal
 
-from ...annotation.dataset import ImageRecord
-from ...annotation.exemplars import Exemplar
 from ...annotation.storage import get_data_directory
-from . import library
 from .directory import DirectoryState
 from .tasks import shut_down_tasks
 from .thumbnails import ThumbnailLoader
@@ -22,8 +18,12 @@ _RECENT_DIRECTORY_COUNT = 8
 
 class WindowContext(QObject):
     message_posted = Signal(str)
+    directory_requested = Signal()
+    """The user is to choose a directory."""
     editor_requested = Signal(object, object)
+    """The editor is to show the ImageRecord, zoomed in on the position in image pixels unless that is None."""
     check_requested = Signal(object)
+    """The editor is to be reduced to checking the counts of the listed ImageRecords one after another."""
     closing = Signal()
     """The window is about to write its last edits and end its background tasks."""
     closed = Signal()
@@ -65,26 +65,9 @@ class WindowContext(QObject):
         value = self.settings.value(key) or []
         return list(map(str, value)) if isinstance(value, list) else [str(value)]
 
-    def open_in_editor(self, record: ImageRecord, position: tuple[float, float] | None = None) -> None:
-        """Switch to the Annotate workspace and show `record`, zoomed in on `position` (image pixels) if given."""
-        self.editor_requested.emit(record, position)
-
-    def check_in_editor(self, records: Sequence[ImageRecord]) -> None:
-        """Switch to the Annotate workspace, reduced to checking the counts of `records` one after another."""
-        self.check_requested.emit(list(records))
-
     def post_message(self, text: str) -> None:
         """Show `text` in the status bar for a few seconds."""
         self.message_posted.emit(text)
-
-    def list_exemplar_sets(self) -> dict[str, Path]:
-        return library.list_exemplar_sets()
-
-    def save_exemplar_set(self, name: str, exemplars: Sequence[Exemplar]) -> Path:
-        return library.save_exemplar_set(name, exemplars)
-
-    def list_models(self) -> dict[str, Path]:
-        return library.list_models()
 
     def shut_down(self) -> None:
         self.closing.emit()

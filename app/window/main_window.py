@@ -17,9 +17,7 @@ from PySide6.QtWidgets import (
     QMessageBox,
     QProgressBar,
     QStackedWidget,
-    QTabBar,
     QToolBar,
-    QVBoxLayout,
     QWidget,
 )
 
@@ -34,8 +32,10 @@ from .editor.workspace import AnnotateWorkspace
 from .model_menu import ModelMenu
 from .notices import NoticeBar
 from .tasks import BackgroundTask
-from .theme import THEME_NAMES, apply_theme, create_label, create_tool_button, escape_mnemonics, load_icon, show_message
+from .theme import THEME_NAMES, apply_theme, create_label, escape_mnemonics, load_icon, show_message
 from .welcome import WelcomePage
+from .widgets.controls import create_link, create_tab_bar
+from .widgets.layout import create_column, create_panel
 from .worker import process
 from .worker.client import WorkerTask
 
@@ -69,24 +69,17 @@ class MainWindow(QMainWindow):
         self.notices = NoticeBar()
         self.model_menu = ModelMenu(context, self)
         self.editor = AnnotateWorkspace(context)
-        self.welcome_page = WelcomePage(context.list_recent_directories())
+        self.welcome_page = self._create_welcome_page()
         self.workspaces: dict[str, QWidget] = {"Annotate": self.editor}
         self._pages = QStackedWidget()
         self._pages.addWidget(self.welcome_page)
         self._pages.addWidget(self.editor)
-        central_widget = QWidget()
-        layout = QVBoxLayout(central_widget)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.setSpacing(0)
-        layout.addWidget(self.notices)
-        layout.addWidget(self._pages, 1)
-        self.setCentralWidget(central_widget)
-        self._tabs = QTabBar(
-            drawBase=False, elideMode=Qt.TextElideMode.ElideNone, expanding=False, usesScrollButtons=False
-        )
+        column = create_column(self.notices, self._pages, stretched=self._pages, spacing=0)
+        self.setCentralWidget(create_panel(column, 0))
+        self._tabs = create_tab_bar(WORKSPACE_NAMES)
         self._download_bar = QProgressBar(maximum=1000)
         self._model_label = create_label(role="muted")
-        self.training_button = create_tool_button("Show the training's progress")
+        self.training_button = create_link("", self.model_menu.show_training_dialog, "Show the training's progress")
         self._create_bars()
         self._create_menus()
         self._connect_signals()
@@ -139,12 +132,16 @@ class MainWindow(QMainWindow):
         self._state.flush_edits()
         self.notices.set_notice("error", message)
 
+    def _create_welcome_page(self) -> WelcomePage:
+        commands = [
+            Command("Open a directory…", self._choose_directory),
+            Command("Open an image…", self._choose_file),
+            Command("Try the demo", self.open_demo),
+        ]
+        recent = [Command(str(path), partial(self.open_path, path)) for path in self.context.list_recent_directories()]
+        return WelcomePage(commands, partial(self.show_workspace, "Counts"), recent)
+
     def _create_bars(self) -> None:
-        self._tabs.setProperty("role", "workspaces")
-        self._tabs.setFocusPolicy(Qt.FocusPolicy.NoFocus)
-        self._tabs.style().polish(self._tabs)  # The tabs' widths must follow the role's style.
-        for name in WORKSPACE_NAMES:
-            self._tabs.addTab(name)
         self._toolbar = QToolBar(movable=False, iconSize=QSize(20, 20))
         self._toolbar.addWidget(self._tabs)
         self._toolbar.addSeparator()
@@ -153,7 +150,6 @@ class MainWindow(QMainWindow):
         self._download_bar.setMaximumWidth(220)
         self._download_bar.hide()
         self.statusBar().addPermanentWidget(self.training_button)
-        self.training_button.setProperty("role", "link")
         self.training_button.hide()
         self.statusBar().addPermanentWidget(self._model_label)
 
@@ -206,14 +202,9 @@ class MainWindow(QMainWindow):
 
     def _connect_signals(self) -> None:
         self._tabs.currentChanged.connect(self._switch_workspace)
-        self.welcome_page.directory_requested.connect(self._choose_directory)
-        self.welcome_page.file_requested.connect(self._choose_file)
-        self.welcome_page.demo_requested.connect(self.open_demo)
-        self.welcome_page.counts_requested.connect(partial(self.show_workspace, "Counts"))
-        self.welcome_page.path_requested.connect(self.open_path)
+        self.context.directory_requested.connect(self._choose_directory)
         self._state.replaced.connect(self._show_current_page)
         self._state.model_changed.connect(self._show_model_name)
-        self.training_button.clicked.connect(self.model_menu.show_training_dialog)
         self.model_menu.trainer.changed.connect(self._show_training_progress)
         self.model_menu.trainer.model_improved.connect(self._show_improvement)
         self._state.notice_changed.connect(self.notices.set_notice)

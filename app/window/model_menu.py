@@ -9,6 +9,7 @@ from ...annotation.errors import FileError
 from ...annotation.storage import read_bytes, write_atomically
 from ...inference.model_info import SHIPPED_MODEL_PATH, read_model_info
 from ...training.schedule import MIN_FINISHED_COUNT
+from . import library
 from .commands import Command, fill_menu
 from .context import WindowContext
 from .tasks import BackgroundTask
@@ -37,11 +38,11 @@ class ModelMenu(QMenu):
         self.training_dialog: TrainingDialog | None = None
         self.improve_action = Command("&Improve Model…", self.improve_model, (), "improve").create_action(self)
         self.improve_action.setToolTip("Improve the model with the finished images of this directory")
-        automatic_command = Command("Improve &Automatically", self.trainer.set_automatic, is_checkable=True)
-        automatic_action = automatic_command.create_action(self)
-        automatic_action.setChecked(self.trainer.is_automatic)
+        automatic_command = Command(
+            "Improve &Automatically", self.trainer.set_automatic, is_checked=self.trainer.is_automatic
+        )
         light_command = Command("Train a &Light Model…", self.train_light_model)
-        fill_menu(self, [self.improve_action, automatic_action, light_command, None])
+        fill_menu(self, [self.improve_action, automatic_command, light_command, None])
         self.choice_menu = self.addMenu("&Use Model")
         self.choice_menu.aboutToShow.connect(self._list_models)
         commands = [
@@ -75,9 +76,7 @@ class ModelMenu(QMenu):
             self.show_training_dialog()
 
     def show_training_dialog(self) -> None:
-        self.training_dialog = self.training_dialog or TrainingDialog(
-            self.trainer, self._state.set_model_path, self._window
-        )
+        self.training_dialog = self.training_dialog or TrainingDialog(self.trainer, self._window)
         self.training_dialog.show()
         self.training_dialog.raise_()
 
@@ -112,15 +111,14 @@ class ModelMenu(QMenu):
     def _list_models(self) -> None:
         self.choice_menu.clear()
         models: dict[Path | None, str] = {None: "Shipped model"}
-        models |= {path: name for name, path in self._context.list_models().items()}
+        models |= {path: name for name, path in library.list_models().items()}
         if current_path := self._state.model_path:  # The directory has its own copy of a model from the library.
             models = {path: name for path, name in models.items() if not path or path.name != current_path.name}
             models[current_path] = current_path.stem
         for path, name in models.items():
-            action = Command(escape_mnemonics(name), partial(self.use_model, path)).create_action(self.choice_menu)
+            action = self.choice_menu.addAction(escape_mnemonics(name), partial(self.use_model, path))
             action.setCheckable(True)
-            action.setChecked(path == self._state.model_path)
-            self.choice_menu.addAction(action)
+            action.setChecked(path == current_path)
 
     def _choose_model_file(self) -> None:
         if name := QFileDialog.getOpenFileName(self._window, "Open Model File", "", _MODEL_FILTER)[0]:

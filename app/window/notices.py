@@ -3,11 +3,11 @@
 from collections.abc import Callable, Mapping
 
 from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QFrame, QVBoxLayout, QWidget
+from PySide6.QtWidgets import QFrame, QWidget
 
-from .theme import create_label, create_tool_button
-from .widgets.controls import create_button
-from .widgets.layout import create_row
+from .theme import create_label
+from .widgets.controls import create_button, create_tool_button
+from .widgets.layout import create_column, create_row
 
 
 class NoticeBar(QWidget):
@@ -16,9 +16,9 @@ class NoticeBar(QWidget):
         self.texts: dict[str, str] = {}
         """Key -> text of each current notice. One that the user dismissed stays hidden until its text changes."""
         self._frames: dict[str, QFrame] = {}
-        self._layout = QVBoxLayout(self)
+        self._layout = create_column(spacing=2)
         self._layout.setContentsMargins(6, 2, 6, 2)
-        self._layout.setSpacing(2)
+        self.setLayout(self._layout)
         self.hide()
 
     def set_notice(self, key: str, text: str, buttons: Mapping[str, Callable[[], object]] | None = None) -> None:
@@ -43,8 +43,7 @@ class NoticeBar(QWidget):
         frame.setProperty("role", "warning")
         label = create_label(text, is_wrapped=True)
         label.setMinimumWidth(1)
-        close_button = create_tool_button("Dismiss", "close")
-        close_button.clicked.connect(lambda: self._remove_frame(key))
+        close_button = create_tool_button("Dismiss", lambda: self._remove_frame(key), "close")
         push_buttons = [create_button(title, callback) for title, callback in buttons.items()]
         for button in push_buttons:
             button.setFocusPolicy(Qt.FocusPolicy.NoFocus)

@@ -9,7 +9,7 @@ from importlib import resources
 from PySide6.QtCore import QObject, Qt
 from PySide6.QtGui import QAction, QColor, QIcon, QPainter, QPalette, QPixmap
 from PySide6.QtSvg import QSvgRenderer
-from PySide6.QtWidgets import QAbstractButton, QApplication, QLabel, QMessageBox, QToolButton, QWidget
+from PySide6.QtWidgets import QAbstractButton, QApplication, QLabel, QMessageBox, QWidget
 
 from ...annotation.model import Status
 from ...annotation.palette import format_hex_color, get_label_color
@@ -136,16 +136,6 @@ def create_label(text: str = "", role: str = "", *, is_wrapped: bool = False) ->
     label = QLabel(text, textFormat=Qt.TextFormat.PlainText, wordWrap=is_wrapped)
     label.setProperty("role", role)
     return label
-
-
-def create_tool_button(tooltip: str = "", icon: str = "") -> QToolButton:
-    """Return a flat button that leaves the keyboard focus where it is."""
-    button = QToolButton(autoRaise=True)
-    button.setToolTip(tooltip)
-    button.setFocusPolicy(Qt.FocusPolicy.NoFocus)
-    if icon:
-        set_icon(button, icon)
-    return button
 
 
 def format_time(iso_time: str) -> str:

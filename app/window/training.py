@@ -160,6 +160,10 @@ class Trainer(QObject):
         run.finished.connect(partial(self._finish_light_model, run, record))
         self._start_run(run, [*_LIGHT_MODEL_ARGUMENTS, "--max-minutes", str(max_minutes)])
 
+    def use_light_model(self) -> None:
+        assert self.run is not None
+        self._state.set_model_path(self.run.model_path, self.run.directory)
+
     def stop(self) -> None:
         self._timer.stop()
         if self.run:

@@ -1,40 +1,36 @@
 """The progress and the outcome of the current training run."""
 
 import itertools
-from collections.abc import Callable
-from pathlib import Path
 
-from PySide6.QtWidgets import QDialog, QWidget
+from PySide6.QtCore import QSize
+from PySide6.QtWidgets import QWidget
 
 from .theme import create_label
 from .training import Trainer, TrainingKind
 from .widgets.charts import LineChart, Series
 from .widgets.controls import ProgressRow, create_button
-from .widgets.layout import create_column, create_row, set_panel_layout
+from .widgets.dialogs import Dialog
+from .widgets.layout import create_row
 
 _TITLES = {TrainingKind.FINE_TUNING: "Improve Model", TrainingKind.LIGHT_MODEL: "Train a Light Model"}
 _LOSS_SMOOTHING = 0.85
 
 
-class TrainingDialog(QDialog):
+class TrainingDialog(Dialog):
     """It is not modal, and closing it leaves the training running."""
 
-    def __init__(self, trainer: Trainer, use_model: Callable[[Path, Path], object], parent: QWidget) -> None:
-        """`use_model` takes a model file and the directory that is to use it."""
-        super().__init__(parent)
+    def __init__(self, trainer: Trainer, parent: QWidget) -> None:
+        super().__init__(parent, "", QSize(620, 420), is_reused=True)
         self._trainer = trainer
-        self._use_model = use_model
         self.progress_row = ProgressRow()
         self.chart = LineChart("Step", "Training loss")
-        self.resize(620, 420)
         self.outcome_label = create_label(is_wrapped=True)
         self.stop_button = create_button("Stop Training", trainer.stop)
-        self.use_button = create_button("Use the Light Model", self._use_light_model)
+        self.use_button = create_button("Use the Light Model", trainer.use_light_model)
+        self.use_button.clicked.connect(self.accept)
         close_button = create_button("Close", self.reject, is_primary=True)
         buttons = create_row(self.stop_button, None, self.use_button, close_button)
-        layout = create_column(self.progress_row, self.chart, self.outcome_label, buttons, stretched=self.chart)
-        layout.setSpacing(10)
-        set_panel_layout(self, layout, 14)
+        self.set_rows(self.progress_row, self.chart, self.outcome_label, buttons, stretched=self.chart)
         close_button.setFocus()  # Space must not stop the training.
         trainer.changed.connect(self._show_run)
         self._show_run()
@@ -58,8 +54,3 @@ class TrainingDialog(QDialog):
             ]
         )
         self.chart.setVisible(run.is_running or bool(run.losses))
-
-    def _use_light_model(self) -> None:
-        assert self._trainer.run is not None
-        self._use_model(self._trainer.run.model_path, self._trainer.run.directory)
-        self.accept()

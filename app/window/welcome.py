@@ -1,69 +1,54 @@
 """The page that is shown while no directory is open."""
 
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Callable, Sequence
 
-from PySide6.QtCore import Qt, Signal
-from PySide6.QtWidgets import QListWidget, QListWidgetItem, QWidget
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QListWidget, QWidget
 
-from .theme import create_label, create_tool_button, load_icon
-from .widgets.controls import create_button
+from .commands import Command
+from .theme import create_label, load_icon
+from .widgets.controls import create_button, create_link
 from .widgets.layout import create_column, create_row
 
 
 class WelcomePage(QWidget):
-    directory_requested = Signal()
-    file_requested = Signal()
-    demo_requested = Signal()
-    counts_requested = Signal()
-    path_requested = Signal(object)
-
-    def __init__(self, recent_directories: Sequence[Path]) -> None:
+    def __init__(
+        self, commands: Sequence[Command], show_counts: Callable[[], object], recent_commands: Sequence[Command]
+    ) -> None:
+        """`commands` become buttons, of which the first is the primary one."""
         super().__init__()
         logo = create_label()
         logo.setPixmap(load_icon("application").pixmap(72, 72))
-        self.demo_button = create_button("Try the demo", self.demo_requested.emit)
-        buttons = (
-            create_button("Open a directory…", self.directory_requested.emit, is_primary=True),
-            create_button("Open an image…", self.file_requested.emit),
-            self.demo_button,
-        )
-        for button in buttons:
+        self.buttons = [create_button(item.title, item.callback, is_primary=item is commands[0]) for item in commands]
+        for button in self.buttons:
             button.setMinimumHeight(38)
-        counts_button = create_tool_button()
-        counts_button.setText("Only need the numbers? Count a directory of images")
-        counts_button.setProperty("role", "link")
+        counts_button = create_link("Only need the numbers? Count a directory of images", show_counts)
         counts_button.setStyleSheet("padding: 0")
-        counts_button.clicked.connect(self.counts_requested)
         column = create_column(
             None,
             logo,
             create_label("MaskCount", "title"),
             create_label("Draw boxes around three objects, and it finds and counts the others."),
             8,
-            create_row(*buttons),
+            create_row(*self.buttons),
             create_label("You can also drop a directory or an image on this window.", "muted"),
             counts_button,
+            spacing=12,
         )
-        column.setSpacing(12)
-        if recent_directories:
+        if recent_commands:
             heading = create_label("Recent directories", "heading")
-            column.addLayout(create_column(12, heading, self._create_recent_list(recent_directories)))
+            column.addLayout(create_column(12, heading, self._create_recent_list(recent_commands)))
         column.addStretch(1)
         self.setLayout(create_row(None, column, None))
 
-    def _create_recent_list(self, directories: Sequence[Path]) -> QListWidget:
+    def _create_recent_list(self, commands: Sequence[Command]) -> QListWidget:
         widget = QListWidget()
         widget.setTextElideMode(Qt.TextElideMode.ElideMiddle)
         widget.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         widget.setSpacing(3)
         widget.setCursor(Qt.CursorShape.PointingHandCursor)
-        widget.addItems([str(directory) for directory in directories])
-        widget.setFixedHeight(len(directories) * (widget.sizeHintForRow(0) + 6) + 8)
-
-        def request_path(item: QListWidgetItem) -> None:
-            self.path_requested.emit(Path(item.text()))
-
-        widget.itemClicked.connect(request_path)
-        widget.itemActivated.connect(request_path)
+        widget.addItems([command.title for command in commands])
+        widget.setFixedHeight(len(commands) * (widget.sizeHintForRow(0) + 6) + 8)
+        for signal in (widget.clicked, widget.activated):
+            signal.connect(lambda index: commands[index.row()].callback())
         return widget

@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import date
 from functools import partial
 
-from PySide6.QtWidgets import QDialog, QWidget
+from PySide6.QtWidgets import QWidget
 
 from ....annotation.cache import LruCache
 from ....annotation.dataset import ImageRecord
@@ -20,9 +20,8 @@ from ....inference.survey.model import ImageEntry
 from ....inference.survey.statistics import ALL_GROUPS_TITLE
 from ...reports.messages import format_visit
 from ..tasks import BackgroundTask
-from ..theme import create_label
-from ..widgets.controls import create_combo_box
-from ..widgets.layout import resize_dialog
+from ..widgets.controls import MessageLabel, create_combo_box
+from ..widgets.dialogs import Dialog, get_large_size
 from .session import SurveySession
 
 type Scope = tuple[str | None, date | None]
@@ -31,22 +30,19 @@ type Scope = tuple[str | None, date | None]
 _CACHED_IMAGE_COUNT = 6
 
 
-class CheckDialog(QDialog):
+class CheckDialog(Dialog):
     """Each check is written at once. `survey` and the methods that use it belong to the thread of `task`."""
 
     def __init__(self, title: str, session: SurveySession, selection: list[ImageEntry], parent: QWidget) -> None:
         """The latest visit of `selection` is the first scope. The session must be inactive and have a survey."""
-        super().__init__(parent)
+        super().__init__(parent, title, get_large_size(parent))
         assert session.survey is not None
         self.session = session
         self.survey = session.survey
         self.task = BackgroundTask("check")
         self.finished.connect(self.task.shut_down)
         self._rasters = LruCache[ImageRecord, Raster](_CACHED_IMAGE_COUNT)
-        self.setWindowTitle(title)
-        resize_dialog(self, parent)
-        self.error_label = create_label(role="warning", is_wrapped=True)
-        self.error_label.hide()
+        self.error_label = MessageLabel()
 
         self._scopes: list[Scope] = []
         for visit, entries in reversed(split_by_visit(entry for entry in self.survey.entries if entry.is_open).items()):
@@ -62,15 +58,11 @@ class CheckDialog(QDialog):
     def get_scope(self) -> Scope:
         return self._scopes[self.scope_box.currentIndex()]
 
-    def show_error(self, message: str) -> None:
-        self.error_label.setText(message)
-        self.error_label.setVisible(bool(message))
-
     def store_checks(self, checks: Mapping[ImageRecord, tuple[Proposal | None, Edit]]) -> list[ImageRecord]:
         """Write each edit, which was made on the given proposal. Returns the records that were written."""
         edits = {record: partial(_apply_check, *check) for record, check in checks.items()}
         step = self.session.edit_annotations(edits, self.windowTitle())
-        self.show_error(f"Not saved: {step.errors[0]}" if step.errors else "")
+        self.error_label.show_text(f"Not saved: {step.errors[0]}" if step.errors else "")
         return list(step.records)
 
     def list_entries(self, scope: Scope) -> list[ImageEntry]:

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from PySide6.QtGui import QKeySequence
-from PySide6.QtWidgets import QDialog, QLineEdit, QWidget
+from PySide6.QtWidgets import QLineEdit, QWidget
 
 from ....annotation.errors import ExemplarError
 from ....annotation.exemplars import Exemplar, crop_boxes
@@ -21,7 +20,8 @@ from ..canvas.markers import BoxLayer
 from ..tasks import BackgroundTask
 from ..theme import create_label, get_label_hex_color
 from ..widgets.controls import create_button
-from ..widgets.layout import create_column, create_row, resize_dialog, set_panel_layout
+from ..widgets.dialogs import Dialog, get_large_size
+from ..widgets.layout import create_row
 
 
 @dataclass(frozen=True)
@@ -32,18 +32,16 @@ class _DrawnBox:
     exemplar: Exemplar
 
 
-class ExemplarDialog(QDialog):
+class ExemplarDialog(Dialog):
     def __init__(self, entries: Sequence[ImageEntry], label: str, parent: QWidget) -> None:
         """`label` is the suggested name of the first kind of object."""
-        super().__init__(parent)
+        super().__init__(parent, "Show what to count", get_large_size(parent))
         self._entries, self._image_index = entries, 0
         self._pixels: Pixels | None = None
         self._boxes: list[_DrawnBox] = []
         self._completed_labels: list[str] = []
         self._task = BackgroundTask("exemplar-dialog")
         self.finished.connect(self._task.shut_down)
-        self.setWindowTitle("Show what to count")
-        resize_dialog(self, parent)
 
         self.name_edit = QLineEdit(label, placeholderText="for example: apple", maxLength=60)
         self.name_edit.setMaximumWidth(220)
@@ -54,8 +52,7 @@ class ExemplarDialog(QDialog):
         self.canvas.is_box_drag_enabled = True
         self.canvas.box_dragged.connect(self.add_box)
         self._name_label = create_label(role="muted")
-        self._undo_button = create_button("Undo", self.undo_box)
-        self._undo_button.setShortcut(QKeySequence(QKeySequence.StandardKey.Undo))
+        self._undo_button = create_button("Undo", self.undo_box, "Ctrl+Z")
         self.add_label_button = create_button("Add another kind of object", self._start_next_label)
         self.count_button = create_button("Count", self.accept, is_primary=True)
 
@@ -69,8 +66,7 @@ class ExemplarDialog(QDialog):
         )
         cancel_button = create_button("Cancel", self.reject)
         bottom_row = create_row(self._name_label, None, self._undo_button, cancel_button, self.count_button)
-        layout = create_column(top_row, self.instruction_label, self.canvas, bottom_row, stretched=self.canvas)
-        set_panel_layout(self, layout)
+        self.set_rows(top_row, self.instruction_label, self.canvas, bottom_row, stretched=self.canvas)
         self._show_image(0)
 
     def get_exemplars(self) -> list[Exemplar]:

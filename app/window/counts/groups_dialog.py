@@ -3,23 +3,16 @@
 from collections import Counter
 from dataclasses import replace
 
-from PySide6.QtCore import Qt
-from PySide6.QtWidgets import (
-    QDialog,
-    QHeaderView,
-    QRadioButton,
-    QSpinBox,
-    QTableWidget,
-    QTableWidgetItem,
-    QWidget,
-)
+from PySide6.QtCore import QSize, Qt
+from PySide6.QtWidgets import QHeaderView, QRadioButton, QSpinBox, QTableWidget, QTableWidgetItem, QWidget
 
 from ....annotation.dataset import compute_natural_sort_key
 from ....inference.survey.settings import GroupBy, Grouping, SurveySettings
 from ....inference.survey.snapshot import SurveySnapshot
 from ..theme import create_label
 from ..widgets.controls import create_button_box
-from ..widgets.layout import create_column, create_row, set_panel_layout
+from ..widgets.dialogs import Dialog
+from ..widgets.layout import create_column, create_row
 
 _TITLES = {
     GroupBy.SUBDIRECTORY: "One group per subdirectory",
@@ -28,13 +21,11 @@ _TITLES = {
 }
 
 
-class GroupsDialog(QDialog):
+class GroupsDialog(Dialog):
     def __init__(self, survey: SurveySnapshot, parent: QWidget) -> None:
-        super().__init__(parent)
+        super().__init__(parent, "Groups", QSize(560, 520))
         self._survey = survey
         self._groups: list[str] = []
-        self.setWindowTitle("Groups")
-        self.resize(560, 520)
         self.radio_buttons = {group_by: QRadioButton(title, self) for group_by, title in _TITLES.items()}
         self.radio_buttons[survey.grouping.group_by].setChecked(True)
         self.gap_box = QSpinBox(minimum=1, maximum=100_000, suffix=" min")
@@ -55,10 +46,7 @@ class GroupsDialog(QDialog):
             layout.addLayout(create_row(radio_button, self.gap_box if group_by is GroupBy.TIME else 0, None))
         hint = "Groups with the same name are merged. To move images, select them in the gallery and right-click."
         hint_label = create_label(hint, "muted", is_wrapped=True)
-        layout.addLayout(
-            create_column(self.table, hint_label, self._warning_label, create_button_box(self, "Save groups"))
-        )
-        set_panel_layout(self, layout)
+        self.set_rows(layout, self.table, hint_label, self._warning_label, create_button_box(self, "Save groups"))
         self._list_groups()
 
     def apply_changes(self, settings: SurveySettings) -> SurveySettings:

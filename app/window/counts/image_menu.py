@@ -6,7 +6,7 @@ from datetime import date
 from functools import partial
 
 from PySide6.QtCore import QDate
-from PySide6.QtWidgets import QDateEdit, QDialog, QInputDialog, QMenu, QWidget
+from PySide6.QtWidgets import QDateEdit, QInputDialog, QMenu, QWidget
 
 from ....annotation.checks import exclude_annotation, restore_annotation
 from ....inference.survey.groups import split_by_group
@@ -14,7 +14,7 @@ from ....inference.survey.model import ImageEntry, ImageState
 from ....inference.survey.settings import EXCLUSION_REASON, PickedPlant, get_copy_key
 from ..theme import escape_mnemonics
 from ..widgets.controls import create_button_box
-from ..widgets.layout import create_column, set_panel_layout
+from ..widgets.dialogs import Dialog, ask_text
 from .session import SurveySession
 
 
@@ -30,7 +30,9 @@ class ImageMenu(QMenu):
         for group in split_by_group(self._survey.entries):
             move_menu.addAction(escape_mnemonics(group), partial(self.move_images, group))
         move_menu.addSeparator()
-        move_menu.addAction("New group…", self._ask_group)
+        move_menu.addAction(
+            "New group…", partial(ask_text, parent, "New group", "Name of the group:", self.move_images)
+        )
         self.addAction("Set the date of the visit…", self._ask_visit)
         if all(entry.state.is_counted for entry in entries):
             self.addAction("This plant was picked and counted…", self._ask_picked_count)
@@ -87,22 +89,15 @@ class ImageMenu(QMenu):
                 )
             )
 
-    def _ask_group(self) -> None:
-        group, is_accepted = QInputDialog.getText(self._dialog_parent, "New group", "Name of the group:")
-        if is_accepted and group.strip():
-            self.move_images(group.strip())
-
     def _ask_visit(self) -> None:
-        dialog = QDialog(self._dialog_parent)
-        dialog.setWindowTitle("Date of the visit")
+        dialog = Dialog(self._dialog_parent, "Date of the visit")
         visit = self._entries[0].visit or date.today()
         date_edit = QDateEdit(QDate(visit.year, visit.month, visit.day))
         date_edit.setCalendarPopup(True)
         date_edit.setDisplayFormat("yyyy-MM-dd")
-        set_panel_layout(dialog, create_column(date_edit, create_button_box(dialog)))
-        if dialog.exec():
-            self.set_visit(date(date_edit.date().year(), date_edit.date().month(), date_edit.date().day()))
-        dialog.deleteLater()
+        dialog.set_rows(date_edit, create_button_box(dialog))
+        dialog.accepted.connect(lambda: self.set_visit(date.fromisoformat(date_edit.date().toString("yyyy-MM-dd"))))
+        dialog.open()
 
     def _ask_picked_count(self) -> None:
         plants = self._survey.settings.picked_plants

@@ -16,7 +16,7 @@ from ....inference.survey.model import ImageEntry
 from ...reports.messages import format_estimate
 from ..editor.quick_check import Question, QuickCheck, crop_question
 from ..theme import get_label_hex_color
-from ..widgets.layout import create_column, create_row, set_panel_layout
+from ..widgets.layout import create_row
 from .check_dialog import CheckDialog, Scope
 from .session import SurveySession
 
@@ -47,9 +47,7 @@ class QuickCheckDialog(CheckDialog):
         self.view.undo_requested.connect(self._undo_answers)
         self.view.close_requested.connect(self.accept)
         self.scope_box.currentIndexChanged.connect(lambda: self._load_questions([]))
-        set_panel_layout(
-            self, create_column(create_row(self.scope_box, None), self.error_label, self.view, stretched=self.view)
-        )
+        self.set_rows(create_row(self.scope_box, None), self.error_label, self.view, stretched=self.view)
         self.view.set_status("Looking for doubtful objects…", is_worthwhile=True)
         self._load_questions([])
 
@@ -81,7 +79,7 @@ class QuickCheckDialog(CheckDialog):
         self._request_count += 1
         request_index, scope = self._request_count, self.get_scope()
         for record in changed_records:
-            self.task.submit(partial(self.update_result, record), None, self.show_error)
+            self.task.submit(partial(self.update_result, record), None, self.error_label.show_text)
 
         def show_round(new_round: _Round | None) -> None:
             if new_round and request_index == self._request_count:
@@ -93,7 +91,7 @@ class QuickCheckDialog(CheckDialog):
         self.task.submit(
             lambda: self._create_round(scope) if request_index == self._request_count else None,
             show_round,
-            self.show_error,
+            self.error_label.show_text,
         )
 
     def _create_round(self, scope: Scope) -> _Round:

@@ -2,23 +2,16 @@
 
 from dataclasses import replace
 
-from PySide6.QtWidgets import (
-    QDialog,
-    QDoubleSpinBox,
-    QGridLayout,
-    QLineEdit,
-    QPlainTextEdit,
-    QScrollArea,
-    QSpinBox,
-    QWidget,
-)
+from PySide6.QtCore import QSize
+from PySide6.QtWidgets import QDoubleSpinBox, QGridLayout, QLineEdit, QPlainTextEdit, QSpinBox, QWidget
 
 from ....inference.survey.groups import split_by_group
 from ....inference.survey.settings import Planting, SurveySettings
 from ....inference.survey.snapshot import SurveySnapshot
 from ..theme import create_label
 from ..widgets.controls import create_button_box
-from ..widgets.layout import create_column, create_form, create_panel, set_panel_layout
+from ..widgets.dialogs import Dialog
+from ..widgets.layout import create_form, create_scroll_area
 
 _PLANTING_HEADERS = ("Group", "Plants in the group", "Images per plant", "Weight of one object", "Its uncertainty")
 _PLANTING_HINT = (
@@ -28,16 +21,14 @@ _PLANTING_HINT = (
 )
 
 
-class DetailsDialog(QDialog):
+class DetailsDialog(Dialog):
     def __init__(self, survey: SurveySnapshot, parent: QWidget) -> None:
-        super().__init__(parent)
-        self.setWindowTitle("Report details")
-        self.resize(480, 300)
+        super().__init__(parent, "Report details", QSize(480, 300))
         self.farm_edit = QLineEdit(survey.settings.farm)
         self.variety_edit = QLineEdit(survey.settings.variety)
         self.notes_edit = QPlainTextEdit(survey.settings.notes, tabChangesFocus=True)
         form = create_form({"Farm": self.farm_edit, "Variety": self.variety_edit, "Notes": self.notes_edit})
-        set_panel_layout(self, create_column(form, create_button_box(self, "Save")))
+        self.set_rows(form, create_button_box(self, "Save"))
 
     def apply_changes(self, settings: SurveySettings) -> SurveySettings:
         farm, variety = self.farm_edit.text().strip(), self.variety_edit.text().strip()
@@ -65,12 +56,10 @@ class _PlantingFields:
         return Planting(self.plant_box.value(), self.image_box.value(), self.weight_box.value(), self.error_box.value())
 
 
-class PlantingDialog(QDialog):
+class PlantingDialog(Dialog):
     def __init__(self, survey: SurveySnapshot, parent: QWidget) -> None:
-        super().__init__(parent)
+        super().__init__(parent, "Plants and weight", QSize(780, 420))
         self._survey = survey
-        self.setWindowTitle("Plants and weight")
-        self.resize(780, 420)
         groups = split_by_group(survey.entries)
         self.fields = {group: _PlantingFields(survey.settings.plantings.get(group)) for group in groups}
         grid = QGridLayout()
@@ -82,10 +71,8 @@ class PlantingDialog(QDialog):
                 box.setAccessibleName(f"{group}: {_PLANTING_HEADERS[column]}")
                 grid.addWidget(box, row, column)
         grid.setRowStretch(len(groups) + 1, 1)
-        scroll_area = QScrollArea(widgetResizable=True)
-        scroll_area.setWidget(create_panel(grid))
         hint_label = create_label(_PLANTING_HINT, "muted", is_wrapped=True)
-        set_panel_layout(self, create_column(scroll_area, hint_label, create_button_box(self, "Save")))
+        self.set_rows(create_scroll_area(grid), hint_label, create_button_box(self, "Save"))
 
     def apply_changes(self, settings: SurveySettings) -> SurveySettings:
         """Only the edited groups are written, so that a colleague's changes to the others are kept."""

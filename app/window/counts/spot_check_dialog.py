@@ -19,7 +19,7 @@ from ..canvas import MarkerLayer
 from ..canvas.markers import compute_marker_radius
 from ..theme import create_label, get_label_hex_color
 from ..widgets.controls import ENTER_KEYS, add_shortcut, create_button, create_combo_box
-from ..widgets.layout import create_column, create_row, set_panel_layout
+from ..widgets.layout import create_row
 from .check_dialog import CheckDialog, Scope
 from .session import SurveySession
 from .square_canvas import SquareCanvas
@@ -81,10 +81,7 @@ class SpotCheckDialog(CheckDialog):
         instruction_row = create_row(instruction_label, self.label_box, stretched=instruction_label)
         buttons = create_button("Close", self.accept), self.back_button, self.next_button
         bottom_row = create_row(self.total_label, *buttons, stretched=self.total_label)
-        layout = create_column(
-            top_row, instruction_row, self.canvas, self.error_label, bottom_row, stretched=self.canvas
-        )
-        set_panel_layout(self, layout)
+        self.set_rows(top_row, instruction_row, self.canvas, self.error_label, bottom_row, stretched=self.canvas)
         self._show_next_square()
         self.canvas.setFocus()
 
@@ -96,7 +93,7 @@ class SpotCheckDialog(CheckDialog):
         if self.error_label.text():
             return
         self._checked_squares.append((view.entry, view.square.box))
-        self.task.submit(partial(self.update_result, view.entry.record), None, self.show_error)
+        self.task.submit(partial(self.update_result, view.entry.record), None, self.error_label.show_text)
         self._show_next_square()
 
     def _show_next_square(self) -> None:
@@ -107,13 +104,13 @@ class SpotCheckDialog(CheckDialog):
             return self._load_square(drawn.entry, drawn.box) if drawn else None
 
         self._show_square(None)
-        self.task.submit(load_next_square, self._show_square, self.show_error)
+        self.task.submit(load_next_square, self._show_square, self.error_label.show_text)
         self._update_plan()
 
     def _show_previous_square(self) -> None:
         entry, box = self._checked_squares.pop()
         self._show_square(None)
-        self.task.submit(partial(self._load_square, entry, box), self._show_square, self.show_error)
+        self.task.submit(partial(self._load_square, entry, box), self._show_square, self.error_label.show_text)
 
     def _load_square(self, entry: ImageEntry, box: Box) -> _SquareView:
         margin = _MARGIN_SIDES * max(count.object_side for count in entry.counts.values())

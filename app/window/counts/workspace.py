@@ -10,7 +10,7 @@ from typing import override
 
 from PySide6.QtCore import QPoint, Qt
 from PySide6.QtGui import QHideEvent, QShowEvent
-from PySide6.QtWidgets import QDialog, QFileDialog, QMenu, QPushButton, QWidget
+from PySide6.QtWidgets import QDialog, QMenu, QPushButton, QWidget
 
 from ....annotation.errors import MaskCountError
 from ....annotation.exemplars import Exemplar, read_exemplars
@@ -18,9 +18,10 @@ from ....inference.count_settings import pin_exemplars
 from ....inference.survey.model import ImageEntry, ImageState
 from ....inference.survey.snapshot import SurveySnapshot
 from ...reports.messages import format_quantity
+from .. import library
 from ..context import WindowContext
 from ..theme import create_label, escape_mnemonics, escape_tooltip
-from ..widgets.controls import ProgressRow, create_button
+from ..widgets.controls import MessageLabel, ProgressRow, create_button
 from ..widgets.layout import create_column, create_panel, create_row, set_panel_layout
 from .exemplar_dialog import ExemplarDialog
 from .groups_dialog import GroupsDialog
@@ -61,15 +62,14 @@ class CountsWorkspace(QWidget):
         )
         self.report_button = ReportButton(partial(self.edit_settings, DetailsDialog))
         self.progress_row = ProgressRow()
-        self.error_label = create_label(role="warning", is_wrapped=True)
+        self.error_label = MessageLabel()
         self.error_label.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
-        self.error_label.hide()
         self.results_view = ResultsView(context.thumbnails)
         self._create_layout()
 
         self.session.changed.connect(self._refresh)
         self.session.progressed.connect(self.progress_row.show_progress)
-        self.session.failed.connect(self._show_error)
+        self.session.failed.connect(self.error_label.show_text)
         self.library_menu.aboutToShow.connect(self._list_exemplar_sets)
         self.results_view.entry_opened.connect(self._open_entry)
         self.results_view.plantings_requested.connect(partial(self.edit_settings, PlantingDialog))
@@ -82,15 +82,14 @@ class CountsWorkspace(QWidget):
         return self.session.survey
 
     def _create_layout(self) -> None:
-        choose_button = create_button("Choose directory…", self._choose_directory, is_primary=True)
-        steps = create_column(*map(create_label, _STEPS), choose_button)
+        choose_button = create_button("Choose directory…", self._context.directory_requested.emit, is_primary=True)
+        steps = create_column(*map(create_label, _STEPS), choose_button, spacing=14)
         steps.setAlignment(Qt.AlignmentFlag.AlignCenter)
-        steps.setSpacing(14)
         self._introduction = create_panel(steps)
         title_row = create_row(
             self._title_label,
             8,
-            create_button("Choose directory…", self._choose_directory),
+            create_button("Choose directory…", self._context.directory_requested.emit),
             None,
             self._groups_button,
             self.quick_check_button,
@@ -126,9 +125,7 @@ class CountsWorkspace(QWidget):
             exemplars = dialog.get_exemplars()
             self._count_with_exemplars(exemplars)
             labels = ", ".join(dict.fromkeys(exemplar.label for exemplar in exemplars))
-            self._context.save_exemplar_set(
-                f"{labels[:_MAX_TITLE_LENGTH]} {datetime.now():%Y-%m-%d %H.%M.%S}", exemplars
-            )
+            library.save_exemplar_set(f"{labels[:_MAX_TITLE_LENGTH]} {datetime.now():%Y-%m-%d %H.%M.%S}", exemplars)
 
         dialog.accepted.connect(lambda: self._run_action(count_with_drawn_exemplars))
         return self._open_dialog(dialog)
@@ -154,7 +151,6 @@ class CountsWorkspace(QWidget):
     def _open_dialog[T: QDialog](self, dialog: T) -> T:
         self.session.set_active(False)
         dialog.finished.connect(lambda: self.session.set_active(self.isVisible()))
-        dialog.finished.connect(dialog.deleteLater)
         dialog.open()
         return dialog
 
@@ -163,18 +159,12 @@ class CountsWorkspace(QWidget):
             menu.exec(self.results_view.gallery.viewport().mapToGlobal(position))
             menu.deleteLater()
 
-    def _choose_directory(self) -> None:
-        directory = self._context.directory_state.path
-        start_directory = directory.parent if directory else Path.home()
-        if name := QFileDialog.getExistingDirectory(self, "Choose the directory of images", str(start_directory)):
-            self._run_action(lambda: self._context.directory_state.open_path(Path(name)))
-
     def _list_exemplar_sets(self) -> None:
         def count_with_set(path: Path) -> None:
             self._run_action(lambda: self._count_with_exemplars(read_exemplars(path)))
 
         self.library_menu.clear()
-        for name, path in self._context.list_exemplar_sets().items():
+        for name, path in library.list_exemplar_sets().items():
             self.library_menu.addAction(escape_mnemonics(name), partial(count_with_set, path))
         if self.library_menu.isEmpty():
             self.library_menu.addAction("Boxes that you draw are saved here").setEnabled(False)
@@ -198,22 +188,18 @@ class CountsWorkspace(QWidget):
     def _open_entry(self, entry: ImageEntry) -> None:
         """Checking goes on with the unchecked images that follow in the gallery."""
         if entry.state is ImageState.FAILED:
-            self._show_error(f"{entry.name}: {entry.note}")
+            self.error_label.show_text(f"{entry.name}: {entry.note}")
             return
         entries = self.results_view.gallery.items
         following = entries[entries.index(entry) + 1 :] if entry in entries else []
-        self._context.check_in_editor([entry.record, *(other.record for other in following if other.is_open)])
+        self._context.check_requested.emit([entry.record, *(other.record for other in following if other.is_open)])
 
     def _run_action(self, action: Callable[[], object]) -> None:
         self.error_label.hide()
         try:
             action()
         except MaskCountError as error:
-            self._show_error(str(error))
-
-    def _show_error(self, message: str) -> None:
-        self.error_label.setText(message)
-        self.error_label.show()
+            self.error_label.show_text(str(error))
 
     def _refresh(self) -> None:
         survey, directory, session = self.survey, self._context.directory_state.path, self.session

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Mapping
 from functools import partial
 
-from PySide6.QtCore import Qt, Signal
-from PySide6.QtWidgets import QDialog, QPlainTextEdit, QWidget
+from PySide6.QtCore import Signal
+from PySide6.QtWidgets import QPlainTextEdit, QWidget
 
 from ....annotation.concurrency import ProgressCallback
 from ....annotation.errors import format_quantity
@@ -13,12 +13,13 @@ from ..context import WindowContext
 from ..tasks import BackgroundTask
 from ..theme import create_label
 from ..widgets.controls import ProgressRow, create_button, create_combo_box
+from ..widgets.dialogs import Dialog
 from ..widgets.layout import create_column, create_form, create_panel, create_row, set_panel_layout
 
 _MAX_LISTED_FAILURE_COUNT = 200
 
 
-class TransferDialog(QDialog):
+class TransferDialog(Dialog):
     """A subclass adds its rows to `form`, and implements `start` with `start_transfer`."""
 
     transfer_completed = Signal(object)
@@ -27,14 +28,12 @@ class TransferDialog(QDialog):
         self, context: WindowContext, parent: QWidget | None, verb: str, formats: Mapping[str, tuple[str, str]]
     ) -> None:
         """`verb` is "Export" or "Import". `formats` maps each format to its title and description."""
-        super().__init__(parent)
+        super().__init__(parent, f"{verb} Dataset")
         self.context = context
         self.task = BackgroundTask(verb.lower())
         self._verb = verb
         self._formats = formats
         self._format_key = f"datasets/{verb.lower()}_format"
-        self.setWindowTitle(f"{verb} Dataset")
-        self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
         self.setMinimumWidth(640)
 
         self.format_box = create_combo_box("Format", [(title, str(name)) for name, (title, _) in formats.items()])

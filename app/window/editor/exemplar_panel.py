@@ -1,5 +1,6 @@
 """Thumbnails of the exemplars in use, and the menu of named exemplar sets."""
 
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -11,12 +12,14 @@ from PySide6.QtWidgets import QFileDialog, QGridLayout, QMenu, QMessageBox, QToo
 from ....annotation import edits
 from ....annotation.exemplars import Exemplar, read_exemplars
 from ....inference.result import DirectoryExemplar
+from .. import library
 from ..canvas.pyramid import convert_to_qimage
 from ..commands import Command, fill_menu
 from ..context import WindowContext
-from ..theme import create_label, create_tool_button, escape_mnemonics, escape_tooltip, load_icon
+from ..theme import create_label, escape_mnemonics, escape_tooltip, load_icon
+from ..widgets.controls import create_tool_button
+from ..widgets.dialogs import ask_text
 from .exemplars import ExemplarController
-from .prompts import Prompts
 from .scene import NEGATIVE_COLOR
 from .session import EditorSession
 
@@ -33,14 +36,8 @@ def _render_thumbnail(exemplar: Exemplar, color: str, *, is_own: bool, is_pinned
     )
     with QPainter(pixmap) as painter:
         painter.drawImage((side - image.width()) // 2, (side - image.height()) // 2, image)
-        painter.setPen(
-            QPen(
-                QColor(color),
-                4,
-                Qt.PenStyle.SolidLine if is_own or is_pinned else Qt.PenStyle.DotLine,
-                Qt.PenCapStyle.FlatCap,
-            )
-        )
+        style = Qt.PenStyle.SolidLine if is_own or is_pinned else Qt.PenStyle.DotLine
+        painter.setPen(QPen(QColor(color), 4, style, Qt.PenCapStyle.FlatCap))
         painter.drawRect(QRectF(2, 2, side - 4, side - 4))
         if exemplar.is_negative:
             painter.drawLine(0, side, side, 0)
@@ -83,8 +80,8 @@ class ExemplarStrip(QWidget):
             self._layout.addWidget(button, *divmod(index, _COLUMN_COUNT))
 
     def _create_own_button(self, exemplar: Exemplar) -> QToolButton:
-        button = self._create_button(exemplar, "in this image. Click to show it", is_own=True)
-        button.clicked.connect(lambda: self.point_requested.emit(exemplar.source_center))
+        on_click = partial(self.point_requested.emit, exemplar.source_center)
+        button = self._create_button(exemplar, "in this image. Click to show it", on_click, is_own=True)
         button.customContextMenuRequested.connect(lambda: self._delete_box(exemplar))
         return button
 
@@ -92,21 +89,26 @@ class ExemplarStrip(QWidget):
         exemplar, exemplars = entry.exemplar, self._exemplars
         source_name = entry.source.image_path.name if entry.source else "the model"
         text = "pinned. Click to unpin it" if entry.is_pinned else f"from {source_name}. Click to pin it"
-        button = self._create_button(exemplar, text, is_pinned=entry.is_pinned)
-        button.clicked.connect(lambda: exemplars.unpin(exemplar) if entry.is_pinned else exemplars.pin([exemplar]))
+        on_click = partial(exemplars.unpin, exemplar) if entry.is_pinned else partial(exemplars.pin, [exemplar])
+        button = self._create_button(exemplar, text, on_click, is_pinned=entry.is_pinned)
         button.customContextMenuRequested.connect(lambda: exemplars.remove(exemplar))
         return button
 
     def _create_button(
-        self, exemplar: Exemplar, text: str, *, is_own: bool = False, is_pinned: bool = False
+        self,
+        exemplar: Exemplar,
+        text: str,
+        on_click: Callable[[], object],
+        *,
+        is_own: bool = False,
+        is_pinned: bool = False,
     ) -> QToolButton:
         color = NEGATIVE_COLOR if exemplar.is_negative else self._session.get_color(exemplar.label)
-        button = create_tool_button()
+        name = f"Not {exemplar.label}" if exemplar.is_negative else exemplar.label
+        button = create_tool_button(escape_tooltip(f"{name}, {text}, right-click to remove it."), on_click)
         button.setIcon(_render_thumbnail(exemplar, color, is_own=is_own, is_pinned=is_pinned))
         button.setIconSize(QSize(_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
         button.setFixedSize(_THUMBNAIL_SIDE + 4, _THUMBNAIL_SIDE + 4)
-        name = f"Not {exemplar.label}" if exemplar.is_negative else exemplar.label
-        button.setToolTip(escape_tooltip(f"{name}, {text}, right-click to remove it."))
         button.setContextMenuPolicy(Qt.ContextMenuPolicy.CustomContextMenu)
         return button
 
@@ -120,13 +122,10 @@ class ExemplarStrip(QWidget):
 
 
 class ExemplarSetMenu(QMenu):
-    def __init__(
-        self, context: WindowContext, exemplars: ExemplarController, prompts: Prompts, parent: QWidget
-    ) -> None:
+    def __init__(self, context: WindowContext, exemplars: ExemplarController, parent: QWidget) -> None:
         super().__init__("Exemplar &Sets", parent)
         self._context = context
         self._exemplars = exemplars
-        self._prompts = prompts
         self._parent = parent
         self.aboutToShow.connect(self._list_commands)
 
@@ -135,7 +134,7 @@ class ExemplarSetMenu(QMenu):
 
     def _list_commands(self) -> None:
         self.clear()
-        sets = self._context.list_exemplar_sets()
+        sets = library.list_exemplar_sets()
         commands = [
             Command("&Save These Exemplars As…", self._save_set),
             Command("&Use Exemplars from a File…", self._choose_file),
@@ -151,14 +150,14 @@ class ExemplarSetMenu(QMenu):
         if all(exemplar.is_negative for exemplar in exemplars):
             self._context.post_message("Draw a box around an object first.")
         else:
-            self._prompts.ask_text("Save Exemplar Set", "Name:", partial(self._write_set, exemplars))
+            ask_text(self._parent, "Save Exemplar Set", "Name:", partial(self._write_set, exemplars))
 
     def _write_set(self, exemplars: list[Exemplar], name: str) -> None:
-        if name in self._context.list_exemplar_sets():
+        if name in library.list_exemplar_sets():
             answer = QMessageBox.question(self._parent, "Save Exemplar Set", "A set with this name exists. Replace it?")
             if answer != QMessageBox.StandardButton.Yes:
                 return
-        self._context.post_message(f"Saved as {self._context.save_exemplar_set(name, exemplars)}")
+        self._context.post_message(f"Saved as {library.save_exemplar_set(name, exemplars)}")
 
     def _choose_file(self) -> None:
         if name := QFileDialog.getOpenFileName(self._parent, "Exemplar Set or LabelMe File", "", "JSON (*.json)")[0]:

@@ -6,8 +6,7 @@ from ....annotation.model import Status
 from ....annotation.objects import DEFAULT_LABEL
 from ....annotation.proposal import EXEMPLAR_COUNT
 from ..tasks import WindowTimer
-from ..theme import create_tool_button
-from ..widgets.controls import ElidedLabel
+from ..widgets.controls import ElidedLabel, create_tool_button
 from ..widgets.layout import create_row
 from .exemplars import ExemplarController
 from .image_loader import ImageLoader
@@ -49,8 +48,7 @@ class HintBar(QWidget):
         self.label = ElidedLabel()
         self.progress_bar = QProgressBar(textVisible=False)
         self.progress_bar.setFixedSize(120, 8)
-        self.cancel_button = create_tool_button("Cancel counting (Esc)", "close")
-        self.cancel_button.clicked.connect(proposer.cancel_request)
+        self.cancel_button = create_tool_button("Cancel counting (Esc)", proposer.cancel_request, "close")
         self.setMinimumWidth(240)  # Showing the progress bar must not change the window's minimum size.
         self.setFixedHeight(self.fontMetrics().height() + 16)
         self.setLayout(create_row(8, self.label, self.progress_bar, self.cancel_button, stretched=self.label))

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from PySide6.QtCore import QObject, Signal
+from PySide6.QtWidgets import QWidget
 
 from ....annotation import edits
 from ....annotation.dataset import ImageRecord
@@ -12,7 +13,7 @@ from ....annotation.labels import LabelSet, normalize_label
 from ....annotation.objects import DEFAULT_LABEL
 from ..directory import DirectoryState
 from ..tasks import BackgroundTask
-from .prompts import Prompts
+from ..widgets.dialogs import ask_text
 from .session import EditorSession
 
 
@@ -22,11 +23,11 @@ class LabelController(QObject):
     rewrite_ended = Signal(str)
     """A sentence on the outcome."""
 
-    def __init__(self, state: DirectoryState, session: EditorSession, prompts: Prompts) -> None:
+    def __init__(self, state: DirectoryState, session: EditorSession, dialog_parent: QWidget) -> None:
         super().__init__()
         self._state = state
         self._session = session
-        self._prompts = prompts
+        self._dialog_parent = dialog_parent
         self.history = EditHistory()
         self.rename_record: ImageRecord | None = None
         """The image in which Ctrl+Z reaches back into `history`."""
@@ -35,11 +36,13 @@ class LabelController(QObject):
         session.edited.connect(self._ask_first_label)
 
     def add_label(self) -> None:
-        self._prompts.ask_text("Add Label", "Name of the label:", self._activate_new_label)
+        ask_text(self._dialog_parent, "Add Label", "Name of the label:", self._activate_new_label)
 
     def rename_label(self, old_name: str) -> None:
         prompt = f"New name of “{old_name}” in every image. The name of another label merges the two:"
-        self._prompts.ask_text("Rename Label", prompt, lambda name: self._rename_everywhere(old_name, name), old_name)
+        ask_text(
+            self._dialog_parent, "Rename Label", prompt, lambda name: self._rename_everywhere(old_name, name), old_name
+        )
 
     def remove_label(self) -> None:
         """Remove the active label from the list, unless an image has objects of it."""
@@ -89,7 +92,7 @@ class LabelController(QObject):
             session.activate_label(LabelSet(session.labels).get_spelling(name))
 
         prompt = "What are you counting? For example: tomato"
-        self._prompts.ask_text("Label", prompt, name_label, on_cancel=lambda: self._list_labels(DEFAULT_LABEL))
+        ask_text(self._dialog_parent, "Label", prompt, name_label, on_cancel=lambda: self._list_labels(DEFAULT_LABEL))
 
     def _rename_everywhere(self, old_name: str, new_name: str) -> None:
         index = self._state.index

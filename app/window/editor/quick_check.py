@@ -19,7 +19,7 @@ from ..canvas.markers import Layer
 from ..canvas.pyramid import convert_to_qimage
 from ..canvas.viewport import Box, Viewport
 from ..theme import create_label
-from ..widgets.controls import create_button
+from ..widgets.controls import MessageLabel, create_button
 from ..widgets.grid import ItemGrid
 from ..widgets.layout import create_column, create_row, set_panel_layout
 
@@ -113,8 +113,7 @@ class QuickCheck(QWidget):
         self._pages.addWidget(self.grid)
         self.prompt_label = create_label(role="heading", is_wrapped=True)
         self.status_label = create_label(is_wrapped=True)
-        self.stop_label = create_label("More answers would change little. You can stop here.", "warning")
-        self.stop_label.hide()
+        self.stop_label = MessageLabel()
         self._mode_button = create_button("", lambda: self.set_grid_shown(not self.is_grid_shown))
         self._single_buttons = [
             create_button("Yes (Y)", self._accept, is_primary=True),
@@ -155,7 +154,7 @@ class QuickCheck(QWidget):
 
     def set_status(self, text: str, *, is_worthwhile: bool) -> None:
         self.status_label.setText(text)
-        self.stop_label.setVisible(not is_worthwhile)
+        self.stop_label.show_text("" if is_worthwhile else "More answers would change little. You can stop here.")
 
     def clear(self) -> None:
         """Forget the questions, including which ones were skipped."""

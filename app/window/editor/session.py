@@ -16,6 +16,7 @@ from ....annotation.edits import Selection
 from ....annotation.labels import LabelSet, get_label_key
 from ....annotation.model import Annotation
 from ....annotation.objects import DEFAULT_LABEL, BoolArray, FloatArray, IntArray, Objects, make_boxes
+from ....annotation.project import Project
 from ....annotation.proposal import Proposal, mask_open_candidates
 from ..canvas.viewport import Point
 from ..directory import DirectoryState
@@ -192,6 +193,9 @@ class EditorSession(QObject):
         if values != (self.project, self.image_project, self._directory_labels):
             self.project, self.image_project, self._directory_labels = values
             self._refresh()
+
+    def update_image_project(self, change: Callable[[Project], Project]) -> None:
+        self.state.update_image_project(self.record, change)
 
     def set_read_only_reason(self, reason: str) -> None:
         if reason != self.read_only_reason:

@@ -1,19 +1,24 @@
 """The panel on the right: counts, exemplars, threshold, display, regions, comments and guidelines."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QFrame, QMenu, QPushButton, QScrollArea, QToolButton, QWidget
+from PySide6.QtGui import QCursor
+from PySide6.QtWidgets import QPushButton, QWidget
 
 from ....annotation.model import Comment
 from ....annotation.regions import mask_points_in_polygon
-from ....inference.review.workflow import set_comment_resolved
+from ....inference.review.workflow import add_comment, set_comment_resolved
+from ..canvas.viewport import Point
 from ..context import WindowContext
 from ..tasks import WindowTimer
-from ..theme import create_label, create_tool_button
-from ..widgets.layout import create_column, create_panel, create_row
+from ..theme import create_label
+from ..widgets.controls import MessageLabel, create_link
+from ..widgets.dialogs import ask_text
+from ..widgets.layout import create_column, create_panel, create_row, create_scroll_area
 from .background_words_dialog import BackgroundWordsDialog
 from .count_display import CountDisplay
 from .display_panel import DisplayPanel
@@ -23,9 +28,9 @@ from .exemplars import ExemplarController
 from .labels import LabelController
 from .match_panel import MatchPanel
 from .overlays import OverlayController
-from .prompts import Prompts
 from .proposer import Proposer
 from .region_tool import replace_region
+from .session import Tool
 from .size_dialogs import SizeDialog, format_size, get_scale, measure_sizes
 from .threshold_slider import ThresholdSlider
 
@@ -33,20 +38,8 @@ type _Row = tuple[str, dict[str, Callable[[], object]]]
 """A text and its buttons."""
 
 
-def _create_link(title: str, callback: Callable[[], object] | QMenu) -> QToolButton:
-    button = create_tool_button()
-    button.setText(title)
-    button.setProperty("role", "link")
-    if isinstance(callback, QMenu):
-        button.clicked.connect(lambda: callback.popup(button.mapToGlobal(button.rect().bottomLeft())))
-    else:
-        button.clicked.connect(lambda: callback())
-    return button
-
-
 def _create_line(label: QWidget, *buttons: QWidget) -> QWidget:
-    layout = create_row(label, stretched=label)
-    layout.setSpacing(0)
+    layout = create_row(label, stretched=label, spacing=0)
     for button in buttons:
         layout.addWidget(button, 0, Qt.AlignmentFlag.AlignTop)
     return create_panel(layout, 0)
@@ -56,8 +49,7 @@ class _Section(QWidget):
     def __init__(self, title: str, *widgets: QWidget, link: QWidget | None = None) -> None:
         super().__init__()
         self.heading = create_label(title, "heading")
-        self.column = create_column(_create_line(self.heading, *([link] if link else [])), *widgets)
-        self.column.setSpacing(4)
+        self.column = create_column(_create_line(self.heading, *([link] if link else [])), *widgets, spacing=4)
         self.setLayout(self.column)
 
 
@@ -81,7 +73,7 @@ class _ListSection(_Section):
             line.deleteLater()
         self._lines = []
         for index, (text, buttons) in enumerate(rows):
-            links = [_create_link(title, partial(self._run_callback, index, title)) for title in buttons]
+            links = [create_link(title, partial(self._run_callback, index, title)) for title in buttons]
             self._lines.append(_create_line(create_label(text, is_wrapped=True), *links))
             self.column.addWidget(self._lines[-1])
         self.setVisible(bool(rows))
@@ -99,25 +91,26 @@ class SidePanel(QWidget):
         proposer: Proposer,
         exemplars: ExemplarController,
         labels: LabelController,
-        prompts: Prompts,
     ) -> None:
         super().__init__()
         self._context = context
         self._canvas = canvas
         self._session = canvas.session
         self._exemplars = exemplars
-        self._prompts = prompts
         self.count_display = CountDisplay(self._session, overlays, proposer)
         self.count_display.rename_requested.connect(labels.rename_label)
-        self.warning_label = create_label(role="warning", is_wrapped=True)
+        self.warning_label = MessageLabel()
         self.exemplar_strip = ExemplarStrip(self._session, exemplars)
         self.exemplar_strip.point_requested.connect(canvas.focus_point)
-        self.set_menu = ExemplarSetMenu(context, exemplars, prompts, self)
+        self.set_menu = ExemplarSetMenu(context, exemplars, self)
         self.match_panel = MatchPanel(context.directory_state, self._session)
         self.size_label = create_label(role="muted", is_wrapped=True)
         self.size_dialog: SizeDialog | None = None
         self._exemplar_section = _Section(
-            "", self.exemplar_strip, self.match_panel, link=_create_link("Sets…", self.set_menu)
+            "",
+            self.exemplar_strip,
+            self.match_panel,
+            link=create_link("Sets…", lambda: self.set_menu.popup(QCursor.pos())),
         )
         self.threshold_slider = ThresholdSlider()
         self.threshold_slider.threshold_changed.connect(self._session.set_threshold)
@@ -130,14 +123,14 @@ class SidePanel(QWidget):
         self.finish_button = QPushButton("Finish and next   ⏎")
         self.finish_button.setProperty("role", "primary")
         self.finish_button.setToolTip("Accept the proposed points, mark the image finished and open the next (Enter)")
-        word_line = _create_line(self.word_label, _create_link("Edit…", self.edit_background_words))
-        size_line = _create_line(self.size_label, _create_link("Sizes…", self.show_sizes))
+        word_line = _create_line(self.word_label, create_link("Edit…", self.edit_background_words))
+        size_line = _create_line(self.size_label, create_link("Sizes…", self.show_sizes))
         display_links = _create_line(
             QWidget(),
-            _create_link("Color…", self.display_panel.choose_label_color),
-            _create_link("Reset", self.display_panel.reset_display),
+            create_link("Color…", self.display_panel.choose_label_color),
+            create_link("Reset", self.display_panel.reset_display),
         )
-        add_link = _create_link("Add label…", labels.add_label)
+        add_link = create_link("Add label…", labels.add_label)
         threshold_section = _Section("Score threshold", self.threshold_slider, link=self._threshold_label)
         display_section = _Section("Display", self.display_panel, word_line, link=display_links)
         self._advanced_widgets = add_link, size_line, self._exemplar_section, threshold_section, display_section
@@ -153,15 +146,12 @@ class SidePanel(QWidget):
         # Only the count follows an edit at once. The rest stays off the path from the click to the paint.
         self._timer = WindowTimer(self, 60, self.refresh)
         self._session.changed.connect(self._timer.schedule)
+        canvas.comment_requested.connect(self._add_comment)
         exemplars.changed.connect(self._timer.schedule)
         self.refresh()
 
     def _lay_out(self, *sections: QWidget) -> None:
-        column = create_column(*sections, None)
-        column.setSpacing(14)
-        scroll_area = QScrollArea(widgetResizable=True)
-        scroll_area.setFrameShape(QFrame.Shape.NoFrame)
-        scroll_area.setWidget(create_panel(column, 6))
+        scroll_area = create_scroll_area(create_column(*sections, None, spacing=14), 6)
         self.setLayout(create_column(scroll_area, create_row(6, self.finish_button, 6), stretched=scroll_area))
         for widget in self.findChildren(QWidget):  # The keys stay with the canvas.
             widget.setFocusPolicy(Qt.FocusPolicy.NoFocus)
@@ -171,7 +161,7 @@ class SidePanel(QWidget):
             widget.setVisible(not is_simplified)
 
     def show_sizes(self) -> None:
-        self.size_dialog = self.size_dialog or SizeDialog(self._context.directory_state, self._session, self)
+        self.size_dialog = self.size_dialog or SizeDialog(self._session, self)
         self.size_dialog.show()
         self.refresh()
 
@@ -198,8 +188,7 @@ class SidePanel(QWidget):
         self._threshold_label.setText("" if proposal is None else f"{proposal.threshold:.2f}")
         warnings = proposal.warnings if proposal is not None and not session.annotation.is_finished else ()
         warnings = tuple(text for text in warnings if "--match" not in text)  # The match panel asks instead.
-        self.warning_label.setText("\n".join(warnings))
-        self.warning_label.setVisible(bool(warnings))
+        self.warning_label.show_text("\n".join(warnings))
         word = proposal.background_word if proposal is not None else ""
         self.word_label.setText(f"Background word: {word or 'automatic'}")
         self.finish_button.setEnabled(session.record is not None and not session.read_only_reason)
@@ -213,7 +202,7 @@ class SidePanel(QWidget):
         for index, region in enumerate(annotation.regions):
             text = "not counted" if region.is_excluded else self._describe_counts(region.vertices)
             buttons: dict[str, Callable[[], object]] = {
-                "Rename": partial(self._prompts.rename_region, index),
+                "Rename": partial(self._rename_region, index),
                 "Delete": partial(self._delete_region, index),
             }
             rows.append((f"{region.name}: {text}", buttons))
@@ -225,6 +214,15 @@ class SidePanel(QWidget):
         if len(self._session.labels) == 1:
             return f"{len(labels):,}"
         return ", ".join(f"{(labels == label).sum():,} {label}" for label in self._session.labels)
+
+    def _rename_region(self, index: int) -> None:
+        session, region = self._session, self._session.annotation.regions[index]
+
+        def apply_name(name: str) -> None:
+            if session.annotation.regions[index : index + 1] == (region,):
+                session.apply_edit(replace_region(session.annotation, index, replace(region, name=name)))
+
+        ask_text(self, "Rename Region", "Name of the region:", apply_name, region.name)
 
     def _delete_region(self, index: int) -> None:
         self._session.apply_edit(replace_region(self._session.annotation, index, None))
@@ -241,6 +239,14 @@ class SidePanel(QWidget):
             for number, comment in enumerate(self._session.annotation.comments, 1)
             if not comment.is_resolved
         ]
+
+    def _add_comment(self, point: Point) -> None:
+        def apply_text(text: str) -> None:
+            self._session.apply_edit(add_comment(self._session.annotation, point, text))
+
+        self._session.set_tool(Tool.POINT)
+        if self._session.check_editable():
+            ask_text(self, "Add Comment", "Comment on this position:", apply_text)
 
     def _resolve_comment(self, comment: Comment) -> None:
         self._session.apply_edit(set_comment_resolved(self._session.annotation, comment, True))

@@ -4,17 +4,17 @@ from dataclasses import replace
 from typing import Any, override
 
 import numpy as np
-from PySide6.QtCore import QSignalBlocker, Qt
-from PySide6.QtWidgets import QDialog, QDoubleSpinBox, QWidget
+from PySide6.QtCore import QSignalBlocker, QSize
+from PySide6.QtWidgets import QDoubleSpinBox, QWidget
 
 from ....annotation.objects import FloatArray
 from ....annotation.sizes import PIXEL_UNIT, SCALE_CAVEAT, UNITS, Scale, ScaleLine, SizeRange
 from ..canvas.viewport import Point
-from ..directory import DirectoryState
 from ..theme import create_label
 from ..widgets.charts import Chart
 from ..widgets.controls import create_button, create_button_box, create_combo_box, fill_combo_box
-from ..widgets.layout import create_column, create_form, create_row, set_panel_layout
+from ..widgets.dialogs import Dialog
+from ..widgets.layout import create_form, create_row
 from .session import EditorSession, Tool
 
 
@@ -41,14 +41,9 @@ def _create_length_field(empty_text: str = "") -> QDoubleSpinBox:
     return field
 
 
-class ScaleDialog(QDialog):
-    def __init__(
-        self, state: DirectoryState, session: EditorSession, ends: tuple[Point, Point], parent: QWidget
-    ) -> None:
-        super().__init__(parent)
-        self.setWindowTitle("Set the Scale")
-        self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
-        self._state = state
+class ScaleDialog(Dialog):
+    def __init__(self, session: EditorSession, ends: tuple[Point, Point], parent: QWidget) -> None:
+        super().__init__(parent, "Set the Scale")
         self._session = session
         self._ends = ends
         self.length_field = _create_length_field()
@@ -61,16 +56,14 @@ class ScaleDialog(QDialog):
         form = create_form(
             {"Length of the line": create_row(self.length_field, self.unit_box), "Applies to": self.scope_box}
         )
-        set_panel_layout(
-            self, create_column(form, create_label(SCALE_CAVEAT, "muted", is_wrapped=True), create_button_box(self))
-        )
+        self.set_rows(form, create_label(SCALE_CAVEAT, "muted", is_wrapped=True), create_button_box(self))
         self.accepted.connect(self._store_line)
 
     def _store_line(self) -> None:
         line = ScaleLine(*self._ends, self.length_field.value(), self.unit_box.currentData())
         is_shared = self.scope_box.currentData()
         if is_shared:
-            self._state.update_image_project(self._session.record, lambda project: replace(project, scale_line=line))
+            self._session.update_image_project(lambda project: replace(project, scale_line=line))
         self._session.apply_edit(replace(self._session.annotation, scale_line=None if is_shared else line))
         self._session.set_tool(Tool.POINT)
 
@@ -94,13 +87,11 @@ class _SizeHistogram(Chart):
             plot.addItem(pg.InfiniteLine(limit, pen=pg.mkPen(self.palette().text().color(), width=2)))
 
 
-class SizeDialog(QDialog):
+class SizeDialog(Dialog):
     """It follows the session while it is open."""
 
-    def __init__(self, state: DirectoryState, session: EditorSession, parent: QWidget) -> None:
-        super().__init__(parent)
-        self.setWindowTitle("Sizes")
-        self._state = state
+    def __init__(self, session: EditorSession, parent: QWidget) -> None:
+        super().__init__(parent, "Sizes", QSize(520, 440), is_reused=True)
         self._session = session
         self._range_unit = PIXEL_UNIT
         self.label_box = create_combo_box("Label", on_change=self.refresh)
@@ -123,8 +114,7 @@ class SizeDialog(QDialog):
             range_row,
             range_note,
         )
-        set_panel_layout(self, create_column(*rows, 8, scale_row, self._scale_label, stretched=self.histogram))
-        self.resize(520, 440)
+        self.set_rows(*rows, 8, scale_row, self._scale_label, stretched=self.histogram)
 
     def refresh(self) -> None:
         session, scale = self._session, get_scale(self._session)
@@ -157,8 +147,7 @@ class SizeDialog(QDialog):
             self.summary_label.setText("The upper limit must be above the lower one.")
             return
         added = {label: SizeRange(minimum, maximum or None, self._range_unit)} if minimum or maximum else {}
-        self._state.update_image_project(
-            self._session.record,
+        self._session.update_image_project(
             lambda project: replace(
                 project, size_ranges={key: old for key, old in project.size_ranges.items() if key != label} | added
             ),
@@ -173,4 +162,4 @@ class SizeDialog(QDialog):
         if self._session.annotation.scale_line:
             self._session.apply_edit(replace(self._session.annotation, scale_line=None))
         else:
-            self._state.update_image_project(self._session.record, lambda project: replace(project, scale_line=None))
+            self._session.update_image_project(lambda project: replace(project, scale_line=None))

@@ -26,7 +26,6 @@ from .labels import LabelController
 from .learning import LearningController
 from .navigator import Navigator
 from .overlays import OverlayController
-from .prompts import Prompts
 from .proposer import Proposer
 from .quick_check_controller import QuickCheckController
 from .session import EditorSession
@@ -43,9 +42,8 @@ class AnnotateWorkspace(QWidget):
         self._is_active = False
         self.session = session = EditorSession(state)
         self.canvas = canvas = EditorCanvas(session)
-        self.prompts = Prompts(session, self)
         self.files = FileController(state, session)
-        self.labels = LabelController(state, session, self.prompts)
+        self.labels = LabelController(state, session, self)
         self.image_list = ImageListPanel(context, session)
         self.loader = ImageLoader(canvas, self._predict_next_record)
         self.exemplars = ExemplarController(state, session, self.loader)
@@ -60,9 +58,7 @@ class AnnotateWorkspace(QWidget):
         self.checker = QuickCheckController(session, self.loader, self.learning, self.overlays)
         self.notices = NoticeBar()
         self.hint_bar = HintBar(session, self.loader, self.proposer, self.exemplars, self.sweep)
-        self.side_panel = SidePanel(
-            context, canvas, self.overlays, self.proposer, self.exemplars, self.labels, self.prompts
-        )
+        self.side_panel = SidePanel(context, canvas, self.overlays, self.proposer, self.exemplars, self.labels)
         self.commands = EditorCommands(
             context,
             canvas,
@@ -90,8 +86,7 @@ class AnnotateWorkspace(QWidget):
         self.navigator.return_to_origin = callback
 
     def _lay_out(self) -> None:
-        column = create_column(self.hint_bar, self.notices, self.canvas, stretched=self.canvas)
-        column.setSpacing(0)
+        column = create_column(self.hint_bar, self.notices, self.canvas, stretched=self.canvas, spacing=0)
         self._pages.addWidget(create_panel(column, 0))
         self._pages.addWidget(self.checker.view)
         for widget in (self.image_list, self._pages, self.side_panel):
@@ -115,8 +110,7 @@ class AnnotateWorkspace(QWidget):
             signal.connect(self._load_project)
         for signal in (canvas.pointer_moved, canvas.view_changed):
             signal.connect(state.postpone_scan)
-        canvas.comment_requested.connect(self.prompts.add_comment)
-        canvas.line_drawn.connect(lambda start, end: ScaleDialog(state, self.session, (start, end), self).open())
+        canvas.line_drawn.connect(lambda start, end: ScaleDialog(self.session, (start, end), self).open())
         self.checker.toggled.connect(self._show_quick_check)
         self.files.conflict_found.connect(partial(self.notices.set_notice, "conflict"))
         self.labels.rewrite_started.connect(self._suspend_for_rewrite)

@@ -11,7 +11,7 @@ from ....inference.review.comparison import Comparison, SkippedImage, compare_di
 from ....inference.review.model_runs import compare_with_model
 from ..tasks import BackgroundTask, WindowTimer
 from ..theme import create_label
-from ..widgets.controls import add_shortcut, create_button
+from ..widgets.controls import MessageLabel, add_shortcut, create_button
 from ..widgets.layout import create_column, create_row, set_split_layout
 from ..widgets.table import Column, RowTable
 from ..worker.client import WorkerTask
@@ -53,7 +53,7 @@ class ComparePage(QWidget):
         )
         add_shortcut(self.table, ("Up",), lambda: self.table.move_selection(-1))
         add_shortcut(self.table, ("D", "Down"), lambda: self.table.move_selection(1))
-        self._note_label = create_label(role="heading", is_wrapped=True)
+        self._note_label = MessageLabel("heading")
         self.summary_label = create_label(is_wrapped=True)
         self.ignore_box = QCheckBox("Ignore labels")
         self._stop_button = create_button("Stop", self._stop_comparison)
@@ -79,8 +79,7 @@ class ComparePage(QWidget):
         return self._model_task.is_running or self._task.is_running
 
     def show_comparisons(self, comparisons: Sequence[Comparison], name_a: str, name_b: str, note: str = "") -> None:
-        self._note_label.setText(note)
-        self._note_label.setVisible(bool(note))
+        self._note_label.show_text(note)
         self.table.set_rows([])
         self._comparisons = list(comparisons)
         self._skipped = []

@@ -24,7 +24,7 @@ from ..editor.decorations import paint_comments, paint_regions
 from ..editor.scene import NEGATIVE_COLOR
 from ..tasks import BackgroundTask
 from ..theme import create_label, get_label_hex_color
-from ..widgets.controls import ElidedLabel, add_shortcut, create_button
+from ..widgets.controls import ElidedLabel, MessageLabel, add_shortcut, create_button
 from ..widgets.layout import create_column, create_row
 
 HIGHLIGHT_COLOR = "#ff3df0"
@@ -62,8 +62,7 @@ class ImageView(QWidget):
         self._loader = BackgroundTask("review-image")
         self._pixel_cache = LruCache[object, Pixels](3)
         self._title = ElidedLabel("heading", Qt.TextElideMode.ElideMiddle)
-        self.notice = create_label(role="warning", is_wrapped=True)
-        self.notice.hide()
+        self.notice = MessageLabel()
         self._placeholder = create_label(role="muted", is_wrapped=True)
         self._placeholder.setAlignment(Qt.AlignmentFlag.AlignCenter)
         self._marker_button = create_button("Hide markers", self._toggle_markers, "T")
@@ -173,8 +172,7 @@ class ImageView(QWidget):
 
     def _show_lock_holder(self) -> None:
         holder_name = ImageLock(self.record).get_holder_name() if self.record and self.annotation else None
-        self.notice.setText(f"Read-only: {holder_name} has this image open.")
-        self.notice.setVisible(holder_name is not None)
+        self.notice.show_text("" if holder_name is None else f"Read-only: {holder_name} has this image open.")
 
     def _show_failure(self, text: str) -> None:
         self.annotation = None
@@ -226,4 +224,4 @@ class ImageView(QWidget):
 
     def _open_in_editor(self) -> None:
         if self.record:
-            self._context.open_in_editor(self.record, self.focus_point)
+            self._context.editor_requested.emit(self.record, self.focus_point)

@@ -4,18 +4,18 @@ from dataclasses import replace
 from typing import override
 
 from PySide6.QtGui import QHideEvent
-from PySide6.QtWidgets import QComboBox, QPlainTextEdit, QWidget
+from PySide6.QtWidgets import QPlainTextEdit, QWidget
 
 from ....annotation.dataset import PROJECT_FILE_NAME
 from ....annotation.labels import LabelSet
 from ....annotation.project import Project
 from ..theme import create_label
-from ..widgets.controls import create_button
-from ..widgets.layout import create_column, create_form, create_row
+from ..widgets.controls import create_button, create_combo_box
+from ..widgets.layout import create_column, create_form, create_row, set_panel_layout
 from .actions import ReviewActions
 from .team_panel import TeamPanel
 
-_COMPLETENESS_TITLES = {None: "Complete if they have more points than boxes", True: "Complete", False: "Incomplete"}
+_COMPLETENESS_ITEMS = ("Complete if they have more points than boxes", None), ("Complete", True), ("Incomplete", False)
 
 
 class ProjectPage(QWidget):
@@ -29,9 +29,10 @@ class ProjectPage(QWidget):
         self.guidelines_field = QPlainTextEdit(tabChangesFocus=True)
         self.labels_field = QPlainTextEdit(placeholderText="One label per line", tabChangesFocus=True)
         self.labels_field.setMaximumHeight(110)
-        self.rounds_box, self._completeness_box = QComboBox(), QComboBox()
-        self.rounds_box.addItems(["One", "Two"])
-        self._completeness_box.addItems(list(_COMPLETENESS_TITLES.values()))
+        self.rounds_box = create_combo_box("Review rounds", [("One", 1), ("Two", 2)], self._update_save_button)
+        self._completeness_box = create_combo_box(
+            "Files from other tools", _COMPLETENESS_ITEMS, self._update_save_button
+        )
         self.save_button = create_button("Save", self.save_settings, is_primary=True)
         self._path_label = create_label(role="muted", is_wrapped=True)
         form = create_form(
@@ -46,20 +47,16 @@ class ProjectPage(QWidget):
             form,
             create_row(self._path_label, self.save_button, stretched=self._path_label),
             stretched=self.guidelines_field,
+            spacing=6,
         )
         self.team_panel = TeamPanel(actions)
-        layout = create_row(settings, self.team_panel)
-        layout.setContentsMargins(24, 24, 24, 24)
-        layout.setSpacing(48)
-        settings.setSpacing(6)
+        layout = create_row(settings, self.team_panel, spacing=48)
         layout.setStretch(0, 1)
         layout.setStretch(1, 1)
-        self.setLayout(layout)
+        set_panel_layout(self, layout, 24)
         self._fill_fields(state.project)
         for field in (self.guidelines_field, self.labels_field):
             field.textChanged.connect(self._update_save_button)
-        for box in (self.rounds_box, self._completeness_box):
-            box.currentIndexChanged.connect(self._update_save_button)
         state.project_changed.connect(self._show_project)
         state.replaced.connect(lambda: self._fill_fields(state.project))
         state.flush_requested.connect(self.save_pending_edits)
@@ -90,8 +87,8 @@ class ProjectPage(QWidget):
             self._filled_from,
             labels=tuple(LabelSet(filter(str.strip, self.labels_field.toPlainText().splitlines()))),
             guidelines=self.guidelines_field.toPlainText(),
-            review_round_count=self.rounds_box.currentIndex() + 1,
-            external_files_complete=list(_COMPLETENESS_TITLES)[self._completeness_box.currentIndex()],
+            review_round_count=self.rounds_box.currentData(),
+            external_files_complete=self._completeness_box.currentData(),
         )
 
     def _show_project(self) -> None:
@@ -103,7 +100,9 @@ class ProjectPage(QWidget):
         self.guidelines_field.setPlainText(project.guidelines)
         self.labels_field.setPlainText("\n".join(project.labels))
         self.rounds_box.setCurrentIndex(project.review_round_count - 1)
-        self._completeness_box.setCurrentIndex(list(_COMPLETENESS_TITLES).index(project.external_files_complete))
+        self._completeness_box.setCurrentIndex(
+            [value for _, value in _COMPLETENESS_ITEMS].index(project.external_files_complete)
+        )
         self._path_label.setText(f"Shared through {PROJECT_FILE_NAME} in “{project.directory.name}”")
         # The fields normalize line breaks and spaces, which must not count as an edit.
         self._unedited = self._read_fields()

@@ -86,11 +86,9 @@ class QueuePage(QWidget):
         self._guidelines_field = QPlainTextEdit(readOnly=True)
         self._guidelines_field.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         self._guidelines_field.setMinimumHeight(40)
-        guidelines = create_column(create_label("Guidelines", "heading"), self._guidelines_field)
-        guidelines.setSpacing(6)
-        details = create_column(self.verdict_panel, self.findings_button, self.position_panel, guidelines)
-        details.setSpacing(16)
-        details.setStretchFactor(guidelines, 1)
+        guidelines = create_column(create_label("Guidelines", "heading"), self._guidelines_field, spacing=6)
+        panels = self.verdict_panel, self.findings_button, self.position_panel
+        details = create_column(*panels, guidelines, stretched=guidelines, spacing=16)
         set_split_layout(
             self, {create_column(filters, self.table, footer): 540, create_column(self.view): 660, details: 270}
         )

@@ -3,23 +3,23 @@
 from typing import override
 
 from PySide6.QtGui import QShowEvent
-from PySide6.QtWidgets import QGridLayout, QLabel, QScrollArea, QWidget
+from PySide6.QtWidgets import QGridLayout, QLabel, QWidget
 
 from ....annotation.model import Status
 from ....inference.review.statistics import compute_statistics, format_statistics
 from ..directory import DirectoryState
 from ..theme import STATUS_COLORS, STATUS_TITLES, create_label
 from ..widgets.charts import Bar, BarChart
-from ..widgets.layout import create_column, create_panel
+from ..widgets.controls import MessageLabel
+from ..widgets.layout import create_column, create_scroll_area
 
 _MAX_LABEL_COUNT = 30
 _PROGRESS_ORDER = (Status.APPROVED, Status.FINISHED, *Status)
 
 
-class StatisticsPage(QScrollArea):
+class StatisticsPage(QWidget):
     def __init__(self, state: DirectoryState) -> None:
-        super().__init__(widgetResizable=True)
-        self.setFrameShape(QScrollArea.Shape.NoFrame)
+        super().__init__()
         self._state = state
         self.value_labels: dict[str, QLabel] = {}
         figures = QGridLayout()
@@ -40,20 +40,17 @@ class StatisticsPage(QScrollArea):
             "Progress by annotator": [self._annotator_hint, self.annotator_bars],
         }
         for index, (title, widgets) in enumerate(sections.items()):
-            section = create_column(create_label(title, "heading"), *widgets, None)
-            section.setSpacing(10)
+            section = create_column(create_label(title, "heading"), *widgets, None, spacing=10)
             charts.addLayout(section, *divmod(index, 2))
         charts.setColumnStretch(0, 4)
         charts.setColumnStretch(1, 3)
         charts.setRowStretch(1, 1)
         note = "Sizes and counts cover finished images. The box pixel ratio is a box's mean share of its image's area."
-        self._failure_label = create_label(role="warning", is_wrapped=True)
+        self._failure_label = MessageLabel()
         header = create_column(figures, create_label(note, "muted", is_wrapped=True), self._failure_label)
-        layout = create_column(header, charts)
-        layout.setSpacing(28)
-        layout.setStretch(1, 1)
+        layout = create_column(header, charts, stretched=charts, spacing=28)
         figures.setVerticalSpacing(2)
-        self.setWidget(create_panel(layout, 24))
+        self.setLayout(create_column(create_scroll_area(layout, 24)))
         for signal in (state.summaries_changed, state.project_changed):
             signal.connect(self._update_statistics)
 
@@ -68,10 +65,9 @@ class StatisticsPage(QScrollArea):
         for name, text in format_statistics(statistics).items():
             self.value_labels[name].setText(text)
         failures = list(self._state.failures.values())
-        self._failure_label.setText(
+        self._failure_label.show_text(
             f"{len(failures):,} left out as unreadable, such as {failures[0]}" if failures else ""
         )
-        self._failure_label.setVisible(bool(failures))
         color = self.palette().highlight().color().name()
         image_count = statistics.complete_image_count
         self.histogram.set_bars(

@@ -5,14 +5,14 @@ from typing import override
 
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QHideEvent, QShowEvent
-from PySide6.QtWidgets import QStackedWidget, QTabBar, QWidget
+from PySide6.QtWidgets import QStackedWidget, QWidget
 
 from ....annotation.dataset import ImageRecord
 from ....inference.review.qualification import QualificationGrade
 from ..context import WindowContext
 from ..tasks import WindowTimer
 from ..theme import create_label, escape_tooltip
-from ..widgets.controls import add_shortcut, create_button
+from ..widgets.controls import add_shortcut, create_button, create_tab_bar
 from ..widgets.layout import create_column, create_panel, create_row
 from .actions import ReviewActions
 from .compare_page import ComparePage
@@ -46,11 +46,9 @@ class ReviewWorkspace(QWidget):
             "Statistics": self.statistics_page,
             "Project": self.project_page,
         }
-        self._tabs, self._pages = QTabBar(drawBase=False, expanding=False), QStackedWidget()
-        self._tabs.setProperty("role", "workspaces")
-        self._tabs.setFocusPolicy(Qt.FocusPolicy.NoFocus)
-        for index, (title, page) in enumerate(pages.items()):
-            self._tabs.addTab(title)
+        self._tabs = create_tab_bar(pages)
+        self._pages = QStackedWidget()
+        for index, page in enumerate(pages.values()):
             self._tabs.setTabToolTip(index, f"Key: {index + 1}")
             self._pages.addWidget(page)
             add_shortcut(self._pages, (str(index + 1),), partial(self.show_page, page))

@@ -1,6 +1,6 @@
-"""Buttons with keys, combo boxes and a progress row."""
+"""Buttons, tabs, combo boxes, labels and a progress row."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import override
 
 from PySide6.QtCore import Qt
@@ -13,10 +13,12 @@ from PySide6.QtWidgets import (
     QProgressBar,
     QPushButton,
     QSizePolicy,
+    QTabBar,
+    QToolButton,
     QWidget,
 )
 
-from ..theme import create_label, escape_tooltip
+from ..theme import create_label, escape_tooltip, set_icon
 from .layout import create_row
 
 ENTER_KEYS = ("Enter", "Return")
@@ -58,6 +60,34 @@ def create_button(
     return button
 
 
+def create_tool_button(tooltip: str, on_click: Callable[[], object], icon: str = "") -> QToolButton:
+    """Return a flat button that leaves the keyboard focus where it is."""
+    button = QToolButton(autoRaise=True)
+    button.setToolTip(tooltip)
+    button.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+    button.clicked.connect(lambda: on_click())
+    if icon:
+        set_icon(button, icon)
+    return button
+
+
+def create_link(text: str, on_click: Callable[[], object], tooltip: str = "") -> QToolButton:
+    button = create_tool_button(tooltip, on_click)
+    button.setText(text)
+    button.setProperty("role", "link")
+    return button
+
+
+def create_tab_bar(titles: Iterable[str]) -> QTabBar:
+    tabs = QTabBar(drawBase=False, elideMode=Qt.TextElideMode.ElideNone, expanding=False, usesScrollButtons=False)
+    tabs.setProperty("role", "workspaces")
+    tabs.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+    tabs.style().polish(tabs)  # The tabs' widths must follow the role's style.
+    for title in titles:
+        tabs.addTab(title)
+    return tabs
+
+
 def create_button_box(dialog: QDialog, accept_text: str = "OK") -> QDialogButtonBox:
     box = QDialogButtonBox(QDialogButtonBox.StandardButton.Ok | QDialogButtonBox.StandardButton.Cancel)
     box.button(QDialogButtonBox.StandardButton.Ok).setText(accept_text)
@@ -93,6 +123,19 @@ def fill_combo_box(combo_box: QComboBox, items: Sequence[tuple[str, object]]) ->
         combo_box.addItem(text, data)
     combo_box.setCurrentIndex(values.index(selected) if selected in values else 0)
     combo_box.blockSignals(False)
+
+
+class MessageLabel(QLabel):
+    """Wrapped plain text, which is hidden while it is empty."""
+
+    def __init__(self, role: str = "warning") -> None:
+        super().__init__(textFormat=Qt.TextFormat.PlainText, wordWrap=True)
+        self.setProperty("role", role)
+        self.hide()
+
+    def show_text(self, text: str) -> None:
+        self.setText(text)
+        self.setVisible(bool(text))
 
 
 class ElidedLabel(QLabel):

@@ -2,14 +2,26 @@
 
 from collections.abc import Mapping
 
-from PySide6.QtWidgets import QBoxLayout, QDialog, QFormLayout, QHBoxLayout, QLayout, QSplitter, QVBoxLayout, QWidget
+from PySide6.QtWidgets import (
+    QBoxLayout,
+    QFormLayout,
+    QHBoxLayout,
+    QLayout,
+    QScrollArea,
+    QSplitter,
+    QVBoxLayout,
+    QWidget,
+)
 
 type LayoutItem = QWidget | QLayout | int | None
 """An integer is a fixed space in pixels, and None is a stretchable space."""
 
+_INHERITED_SPACING = -1
 
-def _fill_layout[T: QBoxLayout](layout: T, items: tuple[LayoutItem, ...], stretched: QWidget | None) -> T:
+
+def _fill_layout[T: QBoxLayout](layout: T, items: tuple[LayoutItem, ...], stretched: LayoutItem, spacing: int) -> T:
     layout.setContentsMargins(0, 0, 0, 0)
+    layout.setSpacing(spacing)
     for item in items:
         match item:
             case None:
@@ -17,18 +29,18 @@ def _fill_layout[T: QBoxLayout](layout: T, items: tuple[LayoutItem, ...], stretc
             case int():
                 layout.addSpacing(item)
             case QLayout():
-                layout.addLayout(item)
+                layout.addLayout(item, int(item is stretched))
             case _:
                 layout.addWidget(item, int(item is stretched))
     return layout
 
 
-def create_row(*items: LayoutItem, stretched: QWidget | None = None) -> QHBoxLayout:
-    return _fill_layout(QHBoxLayout(), items, stretched)
+def create_row(*items: LayoutItem, stretched: LayoutItem = None, spacing: int = _INHERITED_SPACING) -> QHBoxLayout:
+    return _fill_layout(QHBoxLayout(), items, stretched, spacing)
 
 
-def create_column(*items: LayoutItem, stretched: QWidget | None = None) -> QVBoxLayout:
-    return _fill_layout(QVBoxLayout(), items, stretched)
+def create_column(*items: LayoutItem, stretched: LayoutItem = None, spacing: int = _INHERITED_SPACING) -> QVBoxLayout:
+    return _fill_layout(QVBoxLayout(), items, stretched, spacing)
 
 
 def create_form(rows: Mapping[str, QWidget | QLayout]) -> QFormLayout:
@@ -60,6 +72,8 @@ def set_split_layout(page: QWidget, panels: Mapping[QLayout, int]) -> None:
     page.setLayout(create_column(splitter))
 
 
-def resize_dialog(dialog: QDialog, parent: QWidget) -> None:
-    """Make `dialog` almost as large as the window of `parent`."""
-    dialog.resize(parent.window().size() * 0.9)
+def create_scroll_area(layout: QLayout, margin: int = 8) -> QScrollArea:
+    scroll_area = QScrollArea(widgetResizable=True)
+    scroll_area.setFrameShape(QScrollArea.Shape.NoFrame)
+    scroll_area.setWidget(create_panel(layout, margin))
+    return scroll_area

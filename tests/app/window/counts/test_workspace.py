@@ -12,6 +12,7 @@ from maskcount.annotation.objects import Objects, Origin
 from maskcount.annotation.regions import mask_points_in_boxes
 from maskcount.app.reports.html_report import write_html_report
 from maskcount.app.reports.rows import write_geojson, write_group_csv, write_image_csv
+from maskcount.app.window import library
 from maskcount.app.window.counts.groups_dialog import GroupsDialog
 from maskcount.app.window.counts.settings_dialogs import DetailsDialog, PlantingDialog
 from maskcount.inference.survey.model import ImageState
@@ -207,7 +208,7 @@ def test_charts_show_each_visit_position_and_size(open_workspace, directory, fak
 
 
 def test_deleted_exemplar_set_gives_a_message(workspace, context, fakes):
-    path = context.save_exemplar_set("berries", fakes.create_exemplars())
+    path = library.save_exemplar_set("berries", fakes.create_exemplars())
     workspace.library_menu.aboutToShow.emit()
     path.unlink()
     workspace.library_menu.actions()[0].trigger()

@@ -38,7 +38,7 @@ def test_clicking_the_missed_cherries_adds_no_wrong_points(open_window, shared_d
 def test_three_boxes_a_correction_each_way_and_labelme_reads_the_count(open_window):
     label_file = pytest.importorskip("labelme._label_file")
     driver = open_window(None, counter_factory=DEFAULT_COUNTER_FACTORY)
-    driver.window.welcome_page.demo_button.click()
+    driver.window.welcome_page.buttons[-1].click()
     driver.wait_until(lambda: driver.session.record)
     record, berries = driver.session.record, generate_berry_bush(0)[1]
     ripe = berries[berries.labels == "ripe"]

@@ -56,7 +56,7 @@ def test_shortcuts_are_unique_listed_and_inactive_in_other_workspaces(driver):
         assert driver.window.workspaces[name].isVisible()
         driver.press("W")
         assert not driver.editor.sweep.cells
-    driver.context.open_in_editor(driver.state.records[2], (160, 60))
+    driver.context.editor_requested.emit(driver.state.records[2], (160, 60))
     assert (driver.session.record.image_path.name, driver.canvas.viewport.center) == ("c.png", (160, 60))
     driver.click((160, 60))
     driver.press("Return")

@@ -12,7 +12,7 @@ from maskcount.annotation.dataset import find_image_records
 from maskcount.annotation.model import Annotation, Status
 from maskcount.annotation.objects import Objects, make_square_boxes
 from maskcount.annotation.project import read_project
-from maskcount.app.window import training
+from maskcount.app.window import library, training
 from maskcount.inference.model_info import SHIPPED_MODEL_PATH
 
 # Follows the protocol of `maskcount train --json --progress-json`. It waits while `pause_path` exists.
@@ -70,7 +70,7 @@ def test_directory_switches_only_to_a_better_model(driver, set_result, open_wind
     driver.wait_until(lambda: BETTER["summary"] in dialog.outcome_label.text())
     assert dialog.outcome_label.text().endswith("Left out: broken.jpg: truncated")
     assert dialog.chart.series[0].ys == [1, 1 / 2, 1 / 3]
-    assert (driver.state.model_path is not None) == len(driver.context.list_models()) == is_better
+    assert (driver.state.model_path is not None) == len(library.list_models()) == is_better
     driver.window.close()
 
     monkeypatch.setenv("MASKCOUNT_DATA_DIRECTORY", str(tmp_path / "colleague"))
@@ -108,7 +108,7 @@ def test_failure_and_stop_keep_the_model(driver, set_result, pause_path):
     assert trainer.is_running
     driver.window.training_button.click()
     dialog.stop_button.click()
-    assert (trainer.is_running, driver.state.model_path, driver.context.list_models()) == (False, None, {})
+    assert (trainer.is_running, driver.state.model_path, library.list_models()) == (False, None, {})
 
 
 def test_finishing_an_image_starts_fine_tuning_once(open_window, finished_directory, set_result, monkeypatch):
