@@ -126,9 +126,9 @@ class MaskCountDriver:
         self.window = MainWindow(WindowContext())
         self.window.context.settings.setValue("model/improves_automatically", False)
         self.editor, self.canvas = self.window.editor, self.window.editor.canvas
-        self.editor.side_panel.display_panel.change_style(shows_boxes=shows_boxes)
+        self.window.annotate_workspace.side_panel.display_panel.change_style(shows_boxes=shows_boxes)
         self.open_image = self.window.open_path
-        self.undo_edit = self.editor.commands.actions["undo"].trigger
+        self.undo_edit = self.window.annotate_workspace.commands.actions["undo"].trigger
 
     def count_shapes(self):
         return len(self.editor.session.annotation.objects)
@@ -208,7 +208,7 @@ def measure_extended_actions(driver, create_image, points):
     paths = [create_image(points) for _ in range(3)]
     times = {"open_full_resolution": measure_median([partial(driver.open_at_full_resolution, p) for p in paths], 0.3)}
     for suffix, has_density in (("", False), ("_with_density", True)):
-        driver.editor.side_panel.display_panel.toggles["density"].setChecked(has_density)
+        driver.window.annotate_workspace.side_panel.display_panel.toggles["density"].setChecked(has_density)
         process_events(0.4)
         canvas.fit_image()
         process_events(0.1)
@@ -216,7 +216,7 @@ def measure_extended_actions(driver, create_image, points):
         times[f"zoom{suffix}"] = measure_median(
             partial(canvas.zoom_by, 1.02 ** (1 if i < 30 else -1)) for i in range(60)
         )
-    driver.editor.side_panel.display_panel.toggles["density"].setChecked(False)
+    driver.window.annotate_workspace.side_panel.display_panel.toggles["density"].setChecked(False)
 
     # The points are now proposed instead of confirmed, beside as many candidates under the threshold.
     driver.open_image(create_image(points[:3]))

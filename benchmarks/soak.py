@@ -76,11 +76,11 @@ def run_soak(directory, image_count, counter_factory=DEFAULT_COUNTER_FACTORY):
     try:
         window.show()
         window.open_path(directory)
-        editor.side_panel.display_panel.toggles["density"].setChecked(True)
+        window.annotate_workspace.side_panel.display_panel.toggles["density"].setChecked(True)
         wait_until(lambda: session.record)
         QTest.mousePress(canvas, Qt.MouseButton.LeftButton, pos=map_point(corners[0]))
         QTest.mouseRelease(canvas, Qt.MouseButton.LeftButton, pos=map_point(corners[1]))
-        editor.findChild(QInputDialog).reject()
+        window.annotate_workspace.findChild(QInputDialog).reject()
         for index in range(1, image_count + 1):
             wait_until(is_settled)
             assert session.proposal is not None, editor.proposer.failure
@@ -90,7 +90,7 @@ def run_soak(directory, image_count, counter_factory=DEFAULT_COUNTER_FACTORY):
             wait_until(is_settled)
             session.update_proposed()
             expected_counts[session.record] = session.counts
-            editor.side_panel.finish_button.click()
+            window.annotate_workspace.side_panel.finish_button.click()
             if index % max(image_count // 10, 1) == 0:
                 [worker] = multiprocessing.active_children()
                 memory = measure_megabytes(os.getpid()), measure_megabytes(worker.pid)

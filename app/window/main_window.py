@@ -21,7 +21,6 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
-from ...annotation.dataset import ImageRecord
 from ...annotation.errors import FileError
 from ...annotation.images import IMAGE_SUFFIXES
 from ...annotation.version import VERSION
@@ -68,12 +67,13 @@ class MainWindow(QMainWindow):
         self._is_shut_down = False
         self.notices = NoticeBar()
         self.model_menu = ModelMenu(context, self)
-        self.editor = AnnotateWorkspace(context)
+        self.annotate_workspace = AnnotateWorkspace(context)
+        self.editor = self.annotate_workspace.editor
         self.welcome_page = self._create_welcome_page()
-        self.workspaces: dict[str, QWidget] = {"Annotate": self.editor}
+        self.workspaces: dict[str, QWidget] = {"Annotate": self.annotate_workspace}
         self._pages = QStackedWidget()
         self._pages.addWidget(self.welcome_page)
-        self._pages.addWidget(self.editor)
+        self._pages.addWidget(self.annotate_workspace)
         column = create_column(self.notices, self._pages, stretched=self._pages, spacing=0)
         self.setCentralWidget(create_panel(column, 0))
         self._tabs = create_tab_bar(WORKSPACE_NAMES)
@@ -196,7 +196,7 @@ class MainWindow(QMainWindow):
         for menu in (self._file_menu, self.model_menu, self._window_menu, self._help_menu):
             self.menuBar().addMenu(menu)
         self._editor_toolbar = QToolBar(movable=False, iconSize=self._toolbar.iconSize())
-        self.editor.commands.fill_toolbar(self._editor_toolbar)
+        self.annotate_workspace.commands.fill_toolbar(self._editor_toolbar)
         self._editor_toolbar.addActions([self.model_menu.improve_action, sheet_action])
         self.addToolBar(self._editor_toolbar)
 
@@ -210,8 +210,8 @@ class MainWindow(QMainWindow):
         self._state.notice_changed.connect(self.notices.set_notice)
         self._state.error_reported.connect(partial(self.notices.set_notice, "directory"))
         self._state.replaced.connect(partial(self.notices.set_notice, "directory", ""))
-        self.context.check_requested.connect(self._check_in_editor)
-        self.context.editor_requested.connect(self._open_in_editor)
+        self.context.check_requested.connect(partial(self._visit_editor, self.annotate_workspace.open_check_queue))
+        self.context.editor_requested.connect(partial(self._visit_editor, self.editor.open_record))
         self.context.message_posted.connect(lambda text: self.statusBar().showMessage(text, _MESSAGE_MILLISECONDS))
         self.context.worker.download_progressed.connect(self._show_download_progress)
         self.editor.session.image_opened.connect(self._show_title)
@@ -231,34 +231,28 @@ class MainWindow(QMainWindow):
             self.workspaces[name] = pkgutil.resolve_name(_WORKSPACE_CLASSES[name])(self.context)
             self._pages.addWidget(self.workspaces[name])
         page = self.workspaces[name]
-        if page is self.editor and self._state.path is None:
+        if page is self.annotate_workspace and self._state.path is None:
             page = self.welcome_page
         self._pages.setCurrentWidget(page)
         # Removing the editor's menus also disables its shortcuts, which other workspaces may use.
-        self._editor_toolbar.setVisible(page is self.editor)
-        for menu in self.editor.commands.menus:
+        self._editor_toolbar.setVisible(page is self.annotate_workspace)
+        for menu in self.annotate_workspace.commands.menus:
             self.menuBar().removeAction(menu.menuAction())
-            if page is self.editor:
+            if page is self.annotate_workspace:
                 self.menuBar().insertMenu(self.model_menu.menuAction(), menu)
-        self.editor.set_active(page is self.editor)
+        self.annotate_workspace.set_active(page is self.annotate_workspace)
         self._show_title()
 
-    def _open_in_editor(self, record: ImageRecord, position: tuple[float, float] | None) -> None:
-        self._visit_editor(partial(self.editor.open_record, record, position))
-
-    def _check_in_editor(self, records: list[ImageRecord]) -> None:
-        self._visit_editor(partial(self.editor.open_check_queue, records))
-
-    def _visit_editor(self, open_images: Callable[[], object]) -> None:
+    def _visit_editor(self, open_images: Callable[..., object], *arguments: object) -> None:
         origin = WORKSPACE_NAMES[self._tabs.currentIndex()]
         self.show_workspace("Annotate")
-        open_images()
+        open_images(*arguments)
         if origin != "Annotate":
             self.editor.return_to_origin = partial(self.show_workspace, origin)
 
     def _show_title(self) -> None:
         record, directory = self.editor.session.record, self._state.path
-        is_editing = record is not None and self._pages.currentWidget() is self.editor
+        is_editing = record is not None and self._pages.currentWidget() is self.annotate_workspace
         names = [record.image_path.name if record and is_editing else "", directory.name if directory else ""]
         self.setWindowTitle(" – ".join(filter(None, [*names, "MaskCount"])))
 
@@ -311,7 +305,7 @@ class MainWindow(QMainWindow):
         self.context.post_message(f"Created {create_desktop_shortcut()}")
 
     def _show_shortcuts(self) -> None:
-        show_shortcut_sheet(self, [*self.editor.commands.menus, self._file_menu, self._window_menu])
+        show_shortcut_sheet(self, [*self.annotate_workspace.commands.menus, self._file_menu, self._window_menu])
 
     @override
     def changeEvent(self, event: QEvent) -> None:

@@ -12,18 +12,11 @@ from PySide6.QtWidgets import QMenu, QToolBar, QToolButton
 from ....annotation import edits
 from ....annotation.model import Annotation, Status
 from ..commands import Command, fill_menu
-from ..context import WindowContext
-from .editor_canvas import EditorCanvas
-from .image_list import ImageListPanel
+from .editor import Editor
 from .labelme_launcher import find_labelme_command, start_labelme
-from .labels import LabelController
-from .navigator import Navigator
-from .proposer import Proposer
-from .quick_check_controller import QuickCheckController
 from .session import LABEL_KEY_COUNT, Tool
 from .side_panel import SidePanel
 from .spot_navigator import SpotNavigator
-from .sweep import Sweep
 
 _TOOL_COMMANDS = {
     Tool.POINT: ("&Points", "P"),
@@ -48,29 +41,12 @@ _TOOLBAR_GROUPS = (
 
 
 class EditorCommands:
-    def __init__(
-        self,
-        context: WindowContext,
-        canvas: EditorCanvas,
-        navigator: Navigator,
-        proposer: Proposer,
-        sweep: Sweep,
-        labels: LabelController,
-        checker: QuickCheckController,
-        side_panel: SidePanel,
-        image_list: ImageListPanel,
-    ) -> None:
-        self._context = context
-        self._canvas = canvas
-        self._session = canvas.session
-        self._navigator = navigator
-        self._proposer = proposer
-        self._sweep = sweep
-        self._labels = labels
-        self._checker = checker
+    def __init__(self, editor: Editor, side_panel: SidePanel) -> None:
+        self._editor = editor
+        self._canvas = canvas = editor.canvas
+        self._session = editor.session
         self._side_panel = side_panel
-        self._image_list = image_list
-        self._spot_navigator = SpotNavigator(canvas.session, canvas.focus_point)
+        self._spot_navigator = SpotNavigator(editor.session, canvas.focus_point)
         self.actions: dict[str, QAction] = {}
         """Icon name -> action, for the commands that have one."""
         self.menus = [
@@ -88,7 +64,7 @@ class EditorCommands:
             command = Command("", partial(self._activate_label, index), (str(index + 1),))
             canvas.addAction(command.create_action(canvas))
         self._session.tool_changed.connect(self._show_state)
-        self._sweep.changed.connect(self._show_state)
+        self._editor.sweep.changed.connect(self._show_state)
         self._session.changed.connect(self._show_state)
         self._show_state()
 
@@ -117,7 +93,7 @@ class EditorCommands:
         return menu
 
     def _list_edit_commands(self) -> list[Command | None]:
-        session, labels = self._session, self._labels
+        session, labels = self._session, self._editor.labels
         return [
             Command("&Undo", self._undo, ("Ctrl+Z",), "undo"),
             Command("&Redo", self._redo, ("Ctrl+Shift+Z", "Ctrl+Y"), "redo"),
@@ -148,22 +124,22 @@ class EditorCommands:
         ]
 
     def _list_image_commands(self) -> list[Command | None]:
-        navigator, sweep = self._navigator, self._sweep
+        editor, sweep = self._editor, self._editor.sweep
         return [
             Command("&Finish and Open Next", self._finish, ("Return", "Enter")),
             Command("&Accept Proposed Points", self._accept_proposal, ("Shift+Return", "Shift+Enter")),
-            Command("&Count Again", self._proposer.request_proposal, ("F5",)),
+            Command("&Count Again", self._editor.proposer.request_proposal, ("F5",)),
             Command("&Reopen as Draft", self._reopen_image),
             None,
-            Command("&Next Image", partial(navigator.open_neighbor, 1), ("D", "Ctrl+Shift+D"), "next"),
-            Command("&Previous Image", partial(navigator.open_neighbor, -1), ("A", "Ctrl+Shift+A"), "previous"),
-            Command("&Search Images", self._image_list.search_field.setFocus, ("/",)),
+            Command("&Next Image", partial(editor.open_neighbor, 1), ("D", "Ctrl+Shift+D"), "next"),
+            Command("&Previous Image", partial(editor.open_neighbor, -1), ("A", "Ctrl+Shift+A"), "previous"),
+            Command("&Search Images", self._editor.image_list.search_field.setFocus, ("/",)),
             None,
             Command("Next &Uncertain Spot", self._spot_navigator.show_next_spot, ("U",)),
-            Command("&Quick Check", partial(self._checker.start, is_grid=False), ("V",), "uncertain"),
-            Command("Quick Check as a &Grid", partial(self._checker.start, is_grid=True), ("Shift+V",)),
+            Command("&Quick Check", partial(self._editor.checker.start, is_grid=False), ("V",), "uncertain"),
+            Command("Quick Check as a &Grid", partial(self._editor.checker.start, is_grid=True), ("Shift+V",)),
             Command("S&weep Cell by Cell", self._set_sweeping, ("W",), "sweep", is_checked=False),
-            Command("Check Off the Cell", navigator.check_cell, ("Space",)),
+            Command("Check Off the Cell", editor.check_cell, ("Space",)),
             Command("Skip to the Next Cell", partial(sweep.move_by, 1), ("PgDown",)),
             Command("Back to the Previous Cell", partial(sweep.move_by, -1), ("PgUp", "Shift+Space")),
             *([None, Command("Open in &labelme", self._open_in_labelme)] if find_labelme_command() else []),
@@ -205,8 +181,8 @@ class EditorCommands:
         self.actions[self._session.tool.value].setChecked(True)
         self.actions["extents"].setChecked(self._session.style.shows_boxes)
         self.actions["weak"].setChecked(self._session.style.shows_weak_candidates)
-        self.actions["sweep"].setChecked(bool(self._sweep.cells))
-        document, history = self._session.document, self._labels.history
+        self.actions["sweep"].setChecked(bool(self._editor.sweep.cells))
+        document, history = self._session.document, self._editor.labels.history
         can_undo_rename = self._is_at_rename and history.undo_description is not None
         self.actions["undo"].setEnabled(document.can_undo or can_undo_rename or self._session.tool.draws_regions)
         self.actions["redo"].setEnabled(document.can_redo or history.redo_description is not None)
@@ -214,19 +190,19 @@ class EditorCommands:
     @property
     def _is_at_rename(self) -> bool:
         """Whether the last rename is the latest step in the current image."""
-        return self._session.record == self._labels.rename_record and not self._session.document.can_undo
+        return self._session.record == self._editor.labels.rename_record and not self._session.document.can_undo
 
     def _undo(self) -> None:
         if self._canvas.region_tool.vertices:
             self._canvas.remove_vertex()
         elif self._is_at_rename:
-            self._labels.undo_rename()
+            self._editor.labels.undo_rename()
         else:
             self._session.undo_edit()
 
     def _redo(self) -> None:
-        if self._is_at_rename and self._labels.history.redo_description:
-            self._labels.redo_rename()
+        if self._is_at_rename and self._editor.labels.history.redo_description:
+            self._editor.labels.redo_rename()
         else:
             self._session.redo_edit()
 
@@ -250,16 +226,16 @@ class EditorCommands:
             self._session.select(edits.Selection())
         elif self._session.tool is not Tool.POINT:
             self._session.set_tool(Tool.POINT)
-        elif self._proposer.is_running:
-            self._proposer.cancel_request()
+        elif self._editor.proposer.is_running:
+            self._editor.proposer.cancel_request()
         elif not self._session.clear_changes():
-            self._sweep.stop()
+            self._editor.sweep.stop()
 
     def _finish(self) -> None:
         if self._canvas.region_tool.vertices:
             self._canvas.region_tool.close_polygon()
         else:
-            self._navigator.finish_image()
+            self._editor.finish_image()
 
     def _accept_proposal(self) -> None:
         self._session.update_proposed()
@@ -269,16 +245,16 @@ class EditorCommands:
     def _reopen_image(self) -> None:
         draft = replace(self._session.annotation.record_status(Status.DRAFT), finished_labels=(), checked_cells=())
         if self._session.apply_edit(draft):
-            self._proposer.request_proposal()
+            self._editor.proposer.request_proposal()
 
     def _set_sweeping(self, is_sweeping: bool) -> None:
         if is_sweeping and self._session.record is not None:
-            self._sweep.start()
+            self._editor.sweep.start()
         else:
-            self._sweep.stop()
+            self._editor.sweep.stop()
         self._show_state()
 
     def _open_in_labelme(self) -> None:
         if self._session.record is not None:
-            self._context.directory_state.flush_edits()
+            self._editor.context.directory_state.flush_edits()
             start_labelme(self._session.record)

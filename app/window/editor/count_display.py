@@ -2,13 +2,11 @@
 
 from typing import override
 
-from PySide6.QtCore import QPointF, QRectF, Qt, Signal
+from PySide6.QtCore import QPointF, QRectF, Qt
 from PySide6.QtGui import QColor, QFont, QFontMetricsF, QMouseEvent, QPainter, QPaintEvent, QPen
 from PySide6.QtWidgets import QWidget
 
-from .overlays import OverlayController
-from .proposer import Proposer
-from .session import EditorSession
+from .editor import Editor
 
 _ROW_HEIGHT = 70
 _COMPACT_ROW_HEIGHT = 52
@@ -17,13 +15,10 @@ _MAX_SPACIOUS_ROW_COUNT = 3
 
 
 class CountDisplay(QWidget):
-    rename_requested = Signal(str)
-
-    def __init__(self, session: EditorSession, overlays: OverlayController, proposer: Proposer) -> None:
+    def __init__(self, editor: Editor) -> None:
         super().__init__()
-        self._session = session
-        self._overlays = overlays
-        self._proposer = proposer
+        self._editor = editor
+        self._session = editor.session
         self.total = ""
         """The count over all labels, if there are several."""
         self.rows: list[tuple[str, str, str]] = []
@@ -33,9 +28,8 @@ class CountDisplay(QWidget):
             "<p>Confirmed and proposed objects. The true count is in the range nine times out of ten.</p>"
             "<p>Click a label to use it, double-click to rename it.</p>"
         )
-        proposer.state_changed.connect(self._update_rows)
-        session.changed.connect(self._update_rows)
-        overlays.margins_changed.connect(self._update_rows)
+        for signal in (editor.proposer.state_changed, editor.session.changed, editor.overlays.margins_changed):
+            signal.connect(self._update_rows)
 
     @property
     def _row_height(self) -> int:
@@ -43,11 +37,11 @@ class CountDisplay(QWidget):
 
     def _update_rows(self) -> None:
         session, counts = self._session, self._session.counts
-        is_counting = self._proposer.is_running and (session.snapshot is None or session.snapshot.result is None)
+        is_counting = self._editor.proposer.is_running and (session.snapshot is None or session.snapshot.result is None)
         self.rows = [
             (label, "", "counting…")
             if is_counting
-            else (label, f"{count:,}", self._overlays.format_interval(label, count))
+            else (label, f"{count:,}", self._editor.overlays.format_interval(label, count))
             for label, count in counts.items()
         ]
         self.total = "" if len(counts) == 1 else "…" if is_counting else f"{sum(counts.values()):,}"
@@ -66,7 +60,7 @@ class CountDisplay(QWidget):
 
     @override
     def mouseDoubleClickEvent(self, event: QMouseEvent) -> None:
-        self.rename_requested.emit(self._get_label(event))
+        self._editor.labels.rename_label(self._get_label(event))
 
     @override
     def paintEvent(self, event: QPaintEvent) -> None:

@@ -11,10 +11,8 @@ from PySide6.QtGui import QColor
 from PySide6.QtWidgets import QCheckBox, QColorDialog, QGridLayout, QSlider, QWidget
 
 from ....annotation.labels import get_label_key
-from ..context import WindowContext
 from ..theme import create_label
-from .editor_canvas import EditorCanvas
-from .overlays import OverlayController
+from .editor import Editor
 from .session import MarkerStyle
 
 # Name -> title, tooltip and default opacity in percent.
@@ -35,15 +33,14 @@ def _create_slider(minimum: int, value: int, name: str) -> QSlider:
 
 
 class DisplayPanel(QWidget):
-    def __init__(self, context: WindowContext, canvas: EditorCanvas, overlays: OverlayController) -> None:
+    def __init__(self, editor: Editor) -> None:
         super().__init__()
-        self._settings = context.settings
-        self._canvas = canvas
-        self._session = canvas.session
-        self._overlays = overlays
+        self._editor = editor
+        self._settings = editor.context.settings
+        self._session = editor.session
         style = json.loads(str(self._settings.value("editor/marker_style", "{}")))
         self._session.set_style(MarkerStyle(**style))
-        context.closing.connect(self._save_settings)
+        editor.context.closing.connect(self._save_settings)
         self.toggles: dict[str, QCheckBox] = {}
         self.sliders: dict[str, QSlider] = {}
         layout = QGridLayout(self)
@@ -103,10 +100,10 @@ class DisplayPanel(QWidget):
         is_shown, opacity = self.toggles[name].isChecked(), self.sliders[name].value() / 100
         self.sliders[name].setEnabled(is_shown)
         if name == "points":
-            self._canvas.set_points_shown(is_shown)
-            self._canvas.set_layer_opacity(opacity)
+            self._editor.canvas.set_points_shown(is_shown)
+            self._editor.canvas.set_layer_opacity(opacity)
         else:
-            self._overlays.set_opacity(name, opacity if is_shown else 0)
+            self._editor.overlays.set_opacity(name, opacity if is_shown else 0)
 
     def _apply_tone(self) -> None:
-        self._canvas.set_tone(self.sliders["brightness"].value() / 100, self.sliders["contrast"].value() / 100)
+        self._editor.canvas.set_tone(self.sliders["brightness"].value() / 100, self.sliders["contrast"].value() / 100)

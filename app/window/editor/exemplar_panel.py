@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from PySide6.QtCore import QRect, QRectF, QSize, Qt, Signal
+from PySide6.QtCore import QRect, QRectF, QSize, Qt
 from PySide6.QtGui import QColor, QIcon, QPainter, QPen, QPixmap
 from PySide6.QtWidgets import QFileDialog, QGridLayout, QMenu, QMessageBox, QToolButton, QWidget
 
@@ -15,13 +15,11 @@ from ....inference.result import DirectoryExemplar
 from .. import library
 from ..canvas.pyramid import convert_to_qimage
 from ..commands import Command, fill_menu
-from ..context import WindowContext
 from ..theme import create_label, escape_mnemonics, escape_tooltip, load_icon
 from ..widgets.controls import create_tool_button
 from ..widgets.dialogs import ask_text
-from .exemplars import ExemplarController
+from .editor import Editor
 from .scene import NEGATIVE_COLOR
-from .session import EditorSession
 
 _THUMBNAIL_SIDE = 40
 _COLUMN_COUNT = 6
@@ -51,12 +49,11 @@ def _render_thumbnail(exemplar: Exemplar, color: str, *, is_own: bool, is_pinned
 class ExemplarStrip(QWidget):
     """A click shows an exemplar of this image, or pins one of the directory. A right-click removes it."""
 
-    point_requested = Signal(object)
-
-    def __init__(self, session: EditorSession, exemplars: ExemplarController) -> None:
+    def __init__(self, editor: Editor) -> None:
         super().__init__()
-        self._session = session
-        self._exemplars = exemplars
+        self._editor = editor
+        self._session = editor.session
+        self._exemplars = editor.exemplars
         self._shown: object = None
         self._layout = QGridLayout(self)
         self._layout.setContentsMargins(0, 0, 0, 0)
@@ -80,7 +77,7 @@ class ExemplarStrip(QWidget):
             self._layout.addWidget(button, *divmod(index, _COLUMN_COUNT))
 
     def _create_own_button(self, exemplar: Exemplar) -> QToolButton:
-        on_click = partial(self.point_requested.emit, exemplar.source_center)
+        on_click = partial(self._editor.canvas.focus_point, exemplar.source_center)
         button = self._create_button(exemplar, "in this image. Click to show it", on_click, is_own=True)
         button.customContextMenuRequested.connect(lambda: self._delete_box(exemplar))
         return button
@@ -122,11 +119,11 @@ class ExemplarStrip(QWidget):
 
 
 class ExemplarSetMenu(QMenu):
-    def __init__(self, context: WindowContext, exemplars: ExemplarController, parent: QWidget) -> None:
-        super().__init__("Exemplar &Sets", parent)
-        self._context = context
-        self._exemplars = exemplars
-        self._parent = parent
+    def __init__(self, editor: Editor) -> None:
+        super().__init__("Exemplar &Sets", editor.canvas)
+        self._context = editor.context
+        self._exemplars = editor.exemplars
+        self._parent = editor.canvas
         self.aboutToShow.connect(self._list_commands)
 
     def use_set(self, path: Path) -> None:

@@ -16,7 +16,6 @@ from ....inference.count_settings import (
     unpin_exemplar,
 )
 from ....inference.result import DirectoryExemplar, ImageResult
-from ..directory import DirectoryState
 from ..tasks import BackgroundTask
 from .image_loader import ImageLoader
 from .session import EditorSession
@@ -27,9 +26,9 @@ class ExemplarController(QObject):
     pins_changed = Signal()
     """The pinned or the removed exemplars changed, so counts are outdated."""
 
-    def __init__(self, state: DirectoryState, session: EditorSession, loader: ImageLoader) -> None:
+    def __init__(self, session: EditorSession, loader: ImageLoader) -> None:
         super().__init__()
-        self._state = state
+        self._state = session.state
         self._session = session
         self._loader = loader
         self.own: list[Exemplar] = []

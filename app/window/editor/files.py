@@ -18,7 +18,6 @@ from ....annotation.locks import REFRESH_INTERVAL_SECONDS, ImageLock
 from ....annotation.model import Annotation, Status
 from ....annotation.recovery import write_conflict_copy
 from ....annotation.signatures import get_file_signature
-from ..directory import DirectoryState
 from ..tasks import BackgroundTask, WindowTimer
 from .session import EditorSession
 
@@ -53,9 +52,9 @@ class FileController(QObject):
     image_renamed = Signal(object)
     """The ImageRecord under which the current image must be opened again."""
 
-    def __init__(self, state: DirectoryState, session: EditorSession) -> None:
+    def __init__(self, session: EditorSession) -> None:
         super().__init__()
-        self._state = state
+        self._state = session.state
         self._session = session
         # A dropped network share can block for a long time, so one thread takes, renews and releases the locks.
         self._task = BackgroundTask("file-monitor", finishes_queued=True)
@@ -69,7 +68,7 @@ class FileController(QObject):
         self._start_time: float | None = None
         self._poll_timer = WindowTimer(self, POLL_INTERVAL_MILLISECONDS, self._poll_file, repeats=True)
         session.edited.connect(self._save_annotation)
-        state.annotation_replaced.connect(self.reload_annotation)
+        session.state.annotation_replaced.connect(self.reload_annotation)
 
     def read_document(self, record: ImageRecord) -> tuple[AnnotationDocument, str]:
         """Return the document of `record`, and the message of the failure if its files are unreadable."""

@@ -8,11 +8,8 @@ from ....annotation.proposal import EXEMPLAR_COUNT
 from ..tasks import WindowTimer
 from ..widgets.controls import ElidedLabel, create_tool_button
 from ..widgets.layout import create_row
-from .exemplars import ExemplarController
-from .image_loader import ImageLoader
-from .proposer import Proposer
-from .session import EditorSession, Tool
-from .sweep import Sweep
+from .editor import Editor
+from .session import Tool
 
 _MESSAGE_MILLISECONDS = 4000
 _REGION_STEPS = "or click its corners and press Enter. Drag a corner to reshape; right-click to delete."
@@ -31,20 +28,11 @@ _CORRECTION_HINT = "Click a missed object to add it, right-click a wrong point t
 
 
 class HintBar(QWidget):
-    def __init__(
-        self,
-        session: EditorSession,
-        loader: ImageLoader,
-        proposer: Proposer,
-        exemplars: ExemplarController,
-        sweep: Sweep,
-    ) -> None:
+    def __init__(self, editor: Editor) -> None:
         super().__init__()
-        self._session = session
-        self._loader = loader
-        self._proposer = proposer
-        self._exemplars = exemplars
-        self._sweep = sweep
+        self._editor = editor
+        self._session = session = editor.session
+        self._proposer = proposer = editor.proposer
         self.label = ElidedLabel()
         self.progress_bar = QProgressBar(textVisible=False)
         self.progress_bar.setFixedSize(120, 8)
@@ -54,14 +42,8 @@ class HintBar(QWidget):
         self.setLayout(create_row(8, self.label, self.progress_bar, self.cancel_button, stretched=self.label))
         self._message = ""
         self._message_timer = WindowTimer(self, _MESSAGE_MILLISECONDS, self._clear_message)
-        for signal in (
-            session.changed,
-            session.selection_changed,
-            proposer.state_changed,
-            sweep.changed,
-            loader.raster_loaded,
-            exemplars.changed,
-        ):
+        signals = session.changed, session.selection_changed, proposer.state_changed, editor.sweep.changed
+        for signal in (*signals, editor.loader.raster_loaded, editor.exemplars.changed):
             signal.connect(self._refresh)
         for signal in (session.edited, session.image_opened, session.tool_changed):
             signal.connect(self._clear_message)
@@ -91,12 +73,12 @@ class HintBar(QWidget):
         self.cancel_button.setVisible(is_running)
 
     def _select_hint(self) -> str:
-        session, sweep = self._session, self._sweep
+        session, sweep = self._session, self._editor.sweep
         if session.record is None:
             return "This directory has no images. Open another one with Ctrl+U." if self.isEnabled() else "Working…"
         if session.read_only_reason:
             return "This image cannot be edited. Press D for the next one."
-        if self._loader.is_blank:
+        if self._editor.loader.is_blank:
             return "Reading the image… A very large one can take a minute the first time."
         if len(session.selection) > 1 or (session.selection and session.tool is not Tool.POINT):
             return f"{len(session.selection):,} selected. Delete removes, C confirms, 1–9 relabels, Esc deselects."
@@ -132,7 +114,7 @@ class HintBar(QWidget):
             return "This image is complete; corrections are saved as you make them. Press D for the next one."
         if status in (Status.UNREVIEWED, Status.NEEDS_REWORK):
             return _CORRECTION_HINT
-        is_carried = any(entry.exemplar.label == session.active_label for entry in self._exemplars.shared)
+        is_carried = any(entry.exemplar.label == session.active_label for entry in self._editor.exemplars.shared)
         is_correcting = session.has_corrections
         if not is_carried and 0 < box_count < EXEMPLAR_COUNT and not is_correcting:
             return f"Drag a box around another object ({box_count} of {EXEMPLAR_COUNT})."

@@ -11,7 +11,6 @@ from ....annotation.dataset import ImageRecord
 from ....annotation.history import EditHistory, StepResult
 from ....annotation.labels import LabelSet, normalize_label
 from ....annotation.objects import DEFAULT_LABEL
-from ..directory import DirectoryState
 from ..tasks import BackgroundTask
 from ..widgets.dialogs import ask_text
 from .session import EditorSession
@@ -23,16 +22,16 @@ class LabelController(QObject):
     rewrite_ended = Signal(str)
     """A sentence on the outcome."""
 
-    def __init__(self, state: DirectoryState, session: EditorSession, dialog_parent: QWidget) -> None:
+    def __init__(self, session: EditorSession, dialog_parent: QWidget) -> None:
         super().__init__()
-        self._state = state
+        self._state = session.state
         self._session = session
         self._dialog_parent = dialog_parent
         self.history = EditHistory()
         self.rename_record: ImageRecord | None = None
         """The image in which Ctrl+Z reaches back into `history`."""
         self._task = BackgroundTask("labels", finishes_queued=True)
-        state.replaced.connect(self.history.clear)
+        session.state.replaced.connect(self.history.clear)
         session.edited.connect(self._ask_first_label)
 
     def add_label(self) -> None:

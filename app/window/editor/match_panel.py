@@ -6,7 +6,6 @@ from functools import partial
 from PySide6.QtWidgets import QComboBox, QWidget
 
 from ....annotation.proposal import Match
-from ..directory import DirectoryState
 from ..theme import create_label
 from ..widgets.controls import create_button, create_combo_box
 from ..widgets.layout import create_column, create_panel, create_row
@@ -16,9 +15,8 @@ _MATCH_TITLES = {Match.KIND: "Count every object of this kind", Match.APPEARANCE
 
 
 class MatchPanel(QWidget):
-    def __init__(self, state: DirectoryState, session: EditorSession) -> None:
+    def __init__(self, session: EditorSession) -> None:
         super().__init__()
-        self._state = state
         self._session = session
         self.match_box = create_combo_box("Match", [(title, match.value) for match, title in _MATCH_TITLES.items()])
         self.match_box.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
@@ -42,4 +40,4 @@ class MatchPanel(QWidget):
         )
 
     def _choose_match(self, match: Match) -> None:
-        self._state.update_project(lambda project: replace(project, match=match))
+        self._session.state.update_project(lambda project: replace(project, match=match))

@@ -7,28 +7,23 @@ from functools import partial
 import numpy as np
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QCursor
-from PySide6.QtWidgets import QPushButton, QWidget
+from PySide6.QtWidgets import QWidget
 
 from ....annotation.model import Comment
 from ....annotation.regions import mask_points_in_polygon
 from ....inference.review.workflow import add_comment, set_comment_resolved
 from ..canvas.viewport import Point
-from ..context import WindowContext
 from ..tasks import WindowTimer
 from ..theme import create_label
-from ..widgets.controls import MessageLabel, create_link
+from ..widgets.controls import MessageLabel, create_button, create_link
 from ..widgets.dialogs import ask_text
 from ..widgets.layout import create_column, create_panel, create_row, create_scroll_area
 from .background_words_dialog import BackgroundWordsDialog
 from .count_display import CountDisplay
 from .display_panel import DisplayPanel
-from .editor_canvas import EditorCanvas
+from .editor import Editor
 from .exemplar_panel import ExemplarSetMenu, ExemplarStrip
-from .exemplars import ExemplarController
-from .labels import LabelController
 from .match_panel import MatchPanel
-from .overlays import OverlayController
-from .proposer import Proposer
 from .region_tool import replace_region
 from .session import Tool
 from .size_dialogs import SizeDialog, format_size, get_scale, measure_sizes
@@ -83,27 +78,16 @@ class _ListSection(_Section):
 
 
 class SidePanel(QWidget):
-    def __init__(
-        self,
-        context: WindowContext,
-        canvas: EditorCanvas,
-        overlays: OverlayController,
-        proposer: Proposer,
-        exemplars: ExemplarController,
-        labels: LabelController,
-    ) -> None:
+    def __init__(self, editor: Editor) -> None:
         super().__init__()
-        self._context = context
-        self._canvas = canvas
-        self._session = canvas.session
-        self._exemplars = exemplars
-        self.count_display = CountDisplay(self._session, overlays, proposer)
-        self.count_display.rename_requested.connect(labels.rename_label)
+        self._editor = editor
+        self._session = editor.session
+        canvas, exemplars, labels = editor.canvas, editor.exemplars, editor.labels
+        self.count_display = CountDisplay(editor)
         self.warning_label = MessageLabel()
-        self.exemplar_strip = ExemplarStrip(self._session, exemplars)
-        self.exemplar_strip.point_requested.connect(canvas.focus_point)
-        self.set_menu = ExemplarSetMenu(context, exemplars, self)
-        self.match_panel = MatchPanel(context.directory_state, self._session)
+        self.exemplar_strip = ExemplarStrip(editor)
+        self.set_menu = ExemplarSetMenu(editor)
+        self.match_panel = MatchPanel(self._session)
         self.size_label = create_label(role="muted", is_wrapped=True)
         self.size_dialog: SizeDialog | None = None
         self._exemplar_section = _Section(
@@ -116,13 +100,12 @@ class SidePanel(QWidget):
         self.threshold_slider.threshold_changed.connect(self._session.set_threshold)
         self.threshold_slider.reset_requested.connect(partial(self._session.set_threshold, None))
         self._threshold_label = create_label(role="muted")
-        self.display_panel = DisplayPanel(context, canvas, overlays)
+        self.display_panel = DisplayPanel(editor)
         self.word_label = create_label(role="muted", is_wrapped=True)
         self.regions, self.comments = _ListSection("Regions"), _ListSection("Comments")
         self.guidelines = _ListSection("Guidelines")
-        self.finish_button = QPushButton("Finish and next   ⏎")
-        self.finish_button.setProperty("role", "primary")
-        self.finish_button.setToolTip("Accept the proposed points, mark the image finished and open the next (Enter)")
+        tooltip = "Accept the proposed points, mark the image finished and open the next (Enter)"
+        self.finish_button = create_button("Finish and next   ⏎", editor.finish_image, is_primary=True, tooltip=tooltip)
         word_line = _create_line(self.word_label, create_link("Edit…", self.edit_background_words))
         size_line = _create_line(self.size_label, create_link("Sizes…", self.show_sizes))
         display_links = _create_line(
@@ -166,7 +149,7 @@ class SidePanel(QWidget):
         self.refresh()
 
     def edit_background_words(self) -> None:
-        BackgroundWordsDialog(self._context, self._session, self).open()
+        BackgroundWordsDialog(self._editor.context, self._session, self).open()
 
     def refresh(self) -> None:
         session, proposal = self._session, self._session.proposal
@@ -178,7 +161,7 @@ class SidePanel(QWidget):
         self.size_label.setText(f"Median size: {median}{suffix}")
         if self.size_dialog is not None and self.size_dialog.isVisible():
             self.size_dialog.refresh()
-        is_shared = self._exemplars.shared and not self._exemplars.own
+        is_shared = self._editor.exemplars.shared and not self._editor.exemplars.own
         self._exemplar_section.heading.setText("Exemplars of the directory" if is_shared else "Exemplars")
         self.threshold_slider.setEnabled(proposal is not None)
         if proposal is None:
@@ -232,7 +215,7 @@ class SidePanel(QWidget):
             (
                 f"{number}. {comment.text} ({comment.author})",
                 {
-                    "Show": partial(self._canvas.focus_point, comment.position),
+                    "Show": partial(self._editor.canvas.focus_point, comment.position),
                     "Resolve": partial(self._resolve_comment, comment),
                 },
             )

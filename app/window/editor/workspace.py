@@ -1,6 +1,6 @@
-"""The Annotate workspace: assembles the editor's parts and connects them to the open directory."""
+"""The Annotate workspace: lays out the editor's panels, and follows the open directory."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -16,60 +16,24 @@ from ..tasks import WindowTimer
 from ..theme import STATUS_TITLES
 from ..widgets.layout import create_column, create_panel
 from .commands import EditorCommands
-from .editor_canvas import EditorCanvas
-from .exemplars import ExemplarController
-from .files import FileController
+from .editor import Editor
 from .hint_bar import HintBar
-from .image_list import ImageListPanel
-from .image_loader import ImageLoader
-from .labels import LabelController
-from .learning import LearningController
-from .navigator import Navigator
-from .overlays import OverlayController
-from .proposer import Proposer
-from .quick_check_controller import QuickCheckController
-from .session import EditorSession
 from .side_panel import SidePanel
 from .size_dialogs import ScaleDialog
-from .sweep import Sweep
 
 
 class AnnotateWorkspace(QWidget):
     def __init__(self, context: WindowContext) -> None:
         super().__init__()
         self.context = context
-        self._state = state = context.directory_state
+        self._state = context.directory_state
         self._is_active = False
-        self.session = session = EditorSession(state)
-        self.canvas = canvas = EditorCanvas(session)
-        self.files = FileController(state, session)
-        self.labels = LabelController(state, session, self)
-        self.image_list = ImageListPanel(context, session)
-        self.loader = ImageLoader(canvas, self._predict_next_record)
-        self.exemplars = ExemplarController(state, session, self.loader)
-        self.proposer = Proposer(
-            context, session, self.exemplars.may_have_exemplars, lambda: canvas.viewport.box, self._predict_next_record
-        )
-        self.learning = LearningController(session, canvas)
-        self.overlays = OverlayController(session, canvas)
-        self.sweep = Sweep(session, canvas)
-        self.navigator = Navigator(canvas, self.files, self.loader, self.image_list, self.proposer, self.sweep)
-        self.open_record = self.navigator.open_record
-        self.checker = QuickCheckController(session, self.loader, self.learning, self.overlays)
+        self.editor = editor = Editor(context)
+        self._session = editor.session
         self.notices = NoticeBar()
-        self.hint_bar = HintBar(session, self.loader, self.proposer, self.exemplars, self.sweep)
-        self.side_panel = SidePanel(context, canvas, self.overlays, self.proposer, self.exemplars, self.labels)
-        self.commands = EditorCommands(
-            context,
-            canvas,
-            self.navigator,
-            self.proposer,
-            self.sweep,
-            self.labels,
-            self.checker,
-            self.side_panel,
-            self.image_list,
-        )
+        self.hint_bar = HintBar(editor)
+        self.side_panel = SidePanel(editor)
+        self.commands = EditorCommands(editor, self.side_panel)
         # Deferred, because a request for a specific image often follows a change of directory.
         self._first_image_timer = WindowTimer(self, 0, self._open_first_image)
         self._pages = QStackedWidget()
@@ -77,19 +41,11 @@ class AnnotateWorkspace(QWidget):
         self._lay_out()
         self._connect_signals()
 
-    @property
-    def return_to_origin(self) -> Callable[[], object] | None:
-        return self.navigator.return_to_origin
-
-    @return_to_origin.setter
-    def return_to_origin(self, callback: Callable[[], object] | None) -> None:
-        self.navigator.return_to_origin = callback
-
     def _lay_out(self) -> None:
-        column = create_column(self.hint_bar, self.notices, self.canvas, stretched=self.canvas, spacing=0)
+        column = create_column(self.hint_bar, self.notices, self.editor.canvas, stretched=self.editor.canvas, spacing=0)
         self._pages.addWidget(create_panel(column, 0))
-        self._pages.addWidget(self.checker.view)
-        for widget in (self.image_list, self._pages, self.side_panel):
+        self._pages.addWidget(self.editor.checker.view)
+        for widget in (self.editor.image_list, self._pages, self.side_panel):
             self._splitter.addWidget(widget)
         self._splitter.setStretchFactor(1, 1)
         self._splitter.setCollapsible(1, False)
@@ -97,130 +53,123 @@ class AnnotateWorkspace(QWidget):
         if isinstance(state := self.context.settings.value("editor/splitter"), QByteArray):
             self._splitter.restoreState(state)
         self.setLayout(create_column(self._splitter))
-        self.setFocusProxy(self.canvas)
+        self.setFocusProxy(self.editor.canvas)
 
     def _connect_signals(self) -> None:
-        state, canvas = self._state, self.canvas
+        state, canvas = self._state, self.editor.canvas
         self.context.closing.connect(self._close)
         state.replaced.connect(self._leave_directory)
         state.opened.connect(self._list_records)
         state.summaries_changed.connect(self._follow_other_images)
-        self.files.image_renamed.connect(self.open_record)
         for signal in (state.project_changed, state.summaries_changed, state.scan_finished):
             signal.connect(self._load_project)
         for signal in (canvas.pointer_moved, canvas.view_changed):
             signal.connect(state.postpone_scan)
-        canvas.line_drawn.connect(lambda start, end: ScaleDialog(self.session, (start, end), self).open())
-        self.checker.toggled.connect(self._show_quick_check)
-        self.files.conflict_found.connect(partial(self.notices.set_notice, "conflict"))
-        self.labels.rewrite_started.connect(self._suspend_for_rewrite)
-        self.labels.rewrite_ended.connect(self._resume_after_rewrite)
-        self.image_list.search_field.left.connect(canvas.setFocus)
-        self.side_panel.finish_button.clicked.connect(self.navigator.finish_image)
-        self.exemplars.pins_changed.connect(self.proposer.count_again)
-        self.proposer.result_received.connect(self.exemplars.show_result)
-        self.proposer.state_changed.connect(self._show_notices)
-        self.session.changed.connect(self._show_notices)
-        self.session.image_opened.connect(self._remember_image)
+        canvas.line_drawn.connect(lambda start, end: ScaleDialog(self._session, (start, end), self).open())
+        self.editor.checker.toggled.connect(self._show_quick_check)
+        self.editor.files.conflict_found.connect(partial(self.notices.set_notice, "conflict"))
+        self.editor.labels.rewrite_started.connect(self._suspend_for_rewrite)
+        self.editor.labels.rewrite_ended.connect(self._resume_after_rewrite)
+        self.editor.image_list.search_field.left.connect(canvas.setFocus)
+        self.editor.proposer.state_changed.connect(self._show_notices)
+        self._session.changed.connect(self._show_notices)
+        self._session.image_opened.connect(self._remember_image)
 
     def set_active(self, is_active: bool) -> None:
         """While another workspace is shown, the editor holds no lock and runs no proposal."""
         if is_active == self._is_active:
             return
-        self._is_active = self.proposer.is_enabled = is_active
+        self._is_active = self.editor.proposer.is_enabled = is_active
         if is_active:
-            self.canvas.setFocus()
-            self.files.resume()
-            self.exemplars.reload_pins()
-            self.proposer.request_if_missing()
+            self.editor.canvas.setFocus()
+            self.editor.files.resume()
+            self.editor.exemplars.reload_pins()
+            self.editor.proposer.request_if_missing()
             self._first_image_timer.start()
         else:
-            self.return_to_origin = None
-            self.checker.stop()
+            self.editor.return_to_origin = None
+            self.editor.checker.stop()
             self._set_queue(())
             self._state.flush_edits()
-            self.files.suspend()
-            self.proposer.cancel_request()
+            self.editor.files.suspend()
+            self.editor.proposer.cancel_request()
 
     def open_check_queue(self, records: Sequence[ImageRecord]) -> None:
         """Show only what is needed to check counts by eye. Finishing an image opens the next of `records`."""
         self._set_queue(records)
-        self.open_record(records[0])
+        self.editor.open_record(records[0])
 
     def _set_queue(self, records: Sequence[ImageRecord]) -> None:
-        if records or self.image_list.queue:
-            self.image_list.queue = records
-            self.image_list.arrange_rows()
-            self.image_list.setVisible(not records)
+        if records or self.editor.image_list.queue:
+            self.editor.image_list.queue = records
+            self.editor.image_list.arrange_rows()
+            self.editor.image_list.setVisible(not records)
             self.side_panel.set_simplified(bool(records))
             self.commands.set_simplified(bool(records))
 
     def _show_quick_check(self, is_shown: bool) -> None:
         self._pages.setCurrentIndex(int(is_shown))
-        (self.checker.view if is_shown else self.canvas).setFocus()
+        (self.editor.checker.view if is_shown else self.editor.canvas).setFocus()
 
     def _close(self) -> None:
         self.context.settings.setValue("editor/splitter", self._splitter.saveState())
         self.set_active(False)
 
-    def _predict_next_record(self) -> ImageRecord | None:
-        if self.session.is_complete:
-            return self.image_list.get_neighbor(1)
-        return self.image_list.get_next_to_label()
-
     def _load_project(self) -> None:
         previous_settings = self._get_count_settings()
-        self.session.load_projects()
+        self._session.load_projects()
         if self._get_count_settings() != previous_settings:
-            self.proposer.count_again()
+            self.editor.proposer.count_again()
 
     def _get_count_settings(self) -> object:
-        project, image_project = self.session.project, self.session.image_project
+        project, image_project = self._session.project, self._session.image_project
         return project.match, project.background_words, image_project.size_ranges, image_project.scale_line
 
     def _follow_other_images(self, records: list[ImageRecord]) -> None:
         """What a user checks in another workspace teaches the count here too."""
-        if not self._is_active and set(records) - {self.session.record}:
-            self.proposer.count_again()
+        if not self._is_active and set(records) - {self._session.record}:
+            self.editor.proposer.count_again()
 
     def _leave_directory(self) -> None:
-        self.navigator.close_image()
-        self.image_list.reset()
-        self.exemplars.clear()
-        self.exemplars.reload_pins()
+        self.editor.close_image()
+        self.editor.image_list.reset()
+        self.editor.exemplars.clear()
+        self.editor.exemplars.reload_pins()
 
     def _list_records(self) -> None:
-        self.image_list.arrange_rows()
+        self.editor.image_list.arrange_rows()
         self._first_image_timer.start()
 
     def _remember_image(self) -> None:
-        if self.session.record is not None:
-            self.context.settings.setValue(self.context.get_directory_key("image"), str(self.session.record.image_path))
+        if self._session.record is not None:
+            self.context.settings.setValue(
+                self.context.get_directory_key("image"), str(self._session.record.image_path)
+            )
 
     def _open_first_image(self) -> None:
-        if self._is_active and self.isEnabled() and self.session.record is None and (records := self._state.records):
+        if self._is_active and self.isEnabled() and self._session.record is None and (records := self._state.records):
             name = self.context.settings.value(self.context.get_directory_key("image"))
-            self.open_record(next((record for record in records if str(record.image_path) == name), records[0]))
+            self.editor.open_record(next((record for record in records if str(record.image_path) == name), records[0]))
 
     def _suspend_for_rewrite(self) -> None:
         self.setEnabled(False)
-        self.navigator.close_image()
-        self.files.forget_documents()
-        self.session.message_posted.emit("Changing the label in every image…")
+        self.editor.close_image()
+        self.editor.files.forget_documents()
+        self._session.message_posted.emit("Changing the label in every image…")
 
     def _resume_after_rewrite(self, outcome: str) -> None:
         self.setEnabled(True)
-        self.exemplars.clear()
-        self.exemplars.reload_pins()
+        self.editor.exemplars.clear()
+        self.editor.exemplars.reload_pins()
         self._open_first_image()
-        self.session.message_posted.emit(outcome)
+        self._session.message_posted.emit(outcome)
 
     def _answer_completeness(self, is_complete: bool) -> None:
         self._state.update_project(lambda project: replace(project, external_files_complete=is_complete))
-        self.proposer.request_if_incomplete()
+        self.editor.proposer.request_if_incomplete()
 
     def _describe_review_state(self) -> str:
-        session, annotation = self.session, self.session.annotation
+        session, annotation = self._session, self._session.annotation
         if annotation.status in (Status.NEEDS_REWORK, Status.EXCLUDED) and annotation.events:
             event = annotation.events[-1]
             return f"{STATUS_TITLES[annotation.status]}: {event.reason or 'no reason given'} ({event.author})"
@@ -228,10 +177,12 @@ class AnnotateWorkspace(QWidget):
         return f"This image is assigned to {assignee}." if assignee and assignee != get_user_name() else ""
 
     def _show_notices(self) -> None:
-        session, notices = self.session, self.notices
+        session, notices = self._session, self.notices
         notices.set_notice("read-only", session.read_only_reason)
         notices.set_notice("review", self._describe_review_state())
-        notices.set_notice("proposal", self.proposer.failure, {"Try again": self.proposer.request_proposal})
+        notices.set_notice(
+            "proposal", self.editor.proposer.failure, {"Try again": self.editor.proposer.request_proposal}
+        )
         # The question stays until it is answered, so that the canvas does not move during an edit.
         if session.image_project.external_files_complete is not None or session.record is None:
             notices.set_notice("external", "")

@@ -25,6 +25,7 @@ class WindowDriver:
         self._qtbot = qtbot
         self.window = MainWindow(WindowContext(**options))
         self.context, self.editor = self.window.context, self.window.editor
+        self.workspace = self.window.annotate_workspace
         self.context.settings.setValue("model/improves_automatically", False)
         self.state = self.context.directory_state
         self.session, self.canvas = self.editor.session, self.editor.canvas
@@ -44,12 +45,12 @@ class WindowDriver:
 
     @property
     def hint(self):
-        return self.editor.hint_bar.label.text()
+        return self.workspace.hint_bar.label.text()
 
     @property
     def displayed_counts(self):
         self.session.update_proposed()
-        return {label: int(count) for label, count, _ in self.editor.side_panel.count_display.rows}
+        return {label: int(count) for label, count, _ in self.workspace.side_panel.count_display.rows}
 
     @property
     def dialog(self):

@@ -71,7 +71,7 @@ def test_number_key_relabels_the_hovered_object_and_the_total_stays(marked):
     marked.hover((200, 100))
     marked.press("2")
     assert marked.read_saved().objects.labels.tolist() == ["object", "unripe", "object", "object"]
-    assert marked.editor.side_panel.count_display.total == "4"
+    assert marked.workspace.side_panel.count_display.total == "4"
 
 
 def test_first_box_asks_for_the_label_once(driver, image_directory):
@@ -95,7 +95,7 @@ def test_merging_labels_across_the_directory_is_one_undo_step(open_window, image
     driver = open_window(records[1].image_path)
 
     def read_counts():
-        driver.wait_until(driver.editor.isEnabled)
+        driver.wait_until(driver.workspace.isEnabled)
         return [record.read_annotation().counts for record in records]
 
     driver.editor.labels.rename_label("paer")
@@ -139,7 +139,7 @@ def test_regions_change_the_count_and_are_listed(marked):
         marked.click(vertex)
     marked.press("Return")
     assert marked.displayed_counts == marked.read_saved().counts == {"object": 2}
-    marked.wait_until(lambda: marked.editor.side_panel.regions.texts == ["Region 1: 2", "Excluded 1: not counted"])
+    marked.wait_until(lambda: marked.workspace.side_panel.regions.texts == ["Region 1: 2", "Excluded 1: not counted"])
     marked.press("R")
     marked.drag((350, 150), (450, 450))
     assert marked.displayed_counts == {"object": 3}
@@ -172,7 +172,7 @@ def test_comment_is_pinned_and_saved(driver):
     driver.answer("<i>a leaf?")
     [comment] = driver.read_saved().comments
     assert (comment.text, np.round(comment.position).tolist()) == ("<i>a leaf?", [320, 200])
-    driver.wait_until(lambda: "<i>a leaf?" in "".join(driver.editor.side_panel.comments.texts))
+    driver.wait_until(lambda: "<i>a leaf?" in "".join(driver.workspace.side_panel.comments.texts))
 
 
 def test_finishing_an_empty_image_needs_a_second_enter(driver):
@@ -255,7 +255,7 @@ def test_density_overlay_follows_the_edits_and_brightness_applies(driver):
     driver.wait_until(lambda: driver.get_pixel((110, 110)) != bare)
     driver.press("Ctrl+Z")
     driver.wait_until(lambda: driver.get_pixel((110, 110)) == bare)
-    driver.editor.side_panel.display_panel.sliders["brightness"].setValue(60)
+    driver.workspace.side_panel.display_panel.sliders["brightness"].setValue(60)
     assert driver.get_pixel((110, 110)).lightness() > bare.lightness()
 
 
@@ -269,7 +269,7 @@ def test_images_are_listed_in_natural_order(open_window, fakes, tmp_path):
 
 def test_check_queue_hides_the_rest_and_returns_after_its_last_image(driver):
     records, returns = driver.state.records, []
-    driver.editor.open_check_queue([records[2], records[0]])
+    driver.workspace.open_check_queue([records[2], records[0]])
     driver.editor.return_to_origin = lambda: returns.append(driver.session.record)
     assert not driver.editor.image_list.isVisible()
     for _ in range(2):

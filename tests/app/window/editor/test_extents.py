@@ -32,7 +32,7 @@ def test_extents_come_from_the_model_and_an_adjusted_one_is_no_exemplar(counted_
 
 
 def test_scale_line_gives_sizes_and_a_size_range_filters_the_proposal(counted_driver, image_directory):
-    driver, panel = counted_driver, counted_driver.editor.side_panel
+    driver, panel = counted_driver, counted_driver.workspace.side_panel
     driver.press("Shift+S")
     driver.drag((100, 440), (300, 440))
     assert any("distance" in label.text() for label in driver.dialog.findChildren(type(panel.size_label)))

@@ -108,7 +108,7 @@ def test_warning_shows_when_the_exemplars_find_nothing(counted_driver, fakes, im
     Image.new("RGB", fakes.IMAGE_SIZE, (30, 70, 30)).save(image_directory / "b.png")
     driver.press("Return")
     driver.wait_for_proposal()
-    driver.wait_until(driver.editor.side_panel.warning_label.isVisible)
+    driver.wait_until(driver.workspace.side_panel.warning_label.isVisible)
     assert driver.displayed_counts == {"object": 0}
 
 
@@ -116,7 +116,7 @@ def test_directory_exemplars_are_shown_pinned_and_removed(counted_driver, fakes,
     driver, exemplars, strip = (
         counted_driver,
         counted_driver.editor.exemplars,
-        counted_driver.editor.side_panel.exemplar_strip,
+        counted_driver.workspace.side_panel.exemplar_strip,
     )
     driver.draw_box(fakes.RED_CENTERS[1], 15)
     driver.wait_for_proposal()
@@ -136,7 +136,7 @@ def test_directory_exemplars_are_shown_pinned_and_removed(counted_driver, fakes,
     get_button("from a.png").customContextMenuRequested.emit(QPoint())
     driver.wait_until(lambda: removed_digest not in [entry.exemplar.digest for entry in exemplars.shared])
     driver.wait_for_proposal()
-    driver.editor.side_panel.refresh()
+    driver.workspace.side_panel.refresh()
     get_button("from a.png").click()
     get_button("pinned")
     settings = read_count_settings(image_directory)
@@ -194,7 +194,7 @@ def test_quick_check_by_key_and_as_a_grid(counted_driver):
 
 def test_other_match_is_shown_and_asked_once_per_directory(driver, fakes, control_path, image_directory):
     control_path.write_text("kind")
-    panel = driver.editor.side_panel.match_panel
+    panel = driver.workspace.side_panel.match_panel
     driver.draw_box(fakes.RED_CENTERS[0])
     driver.wait_until(panel.question.isVisible)
     assert {tuple(point) for point in driver.session.other_match_points.tolist()} == set(fakes.BLUE_CENTERS)
@@ -204,5 +204,5 @@ def test_other_match_is_shown_and_asked_once_per_directory(driver, fakes, contro
     assert (driver.displayed_counts, read_project(image_directory).match) == ({"object": 18}, Match.APPEARANCE)
     driver.press("Return")
     driver.wait_for_proposal()
-    driver.editor.side_panel.refresh()
+    driver.workspace.side_panel.refresh()
     assert (driver.displayed_counts, panel.question.isVisible()) == ({"object": 18}, False)

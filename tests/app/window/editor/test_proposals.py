@@ -25,7 +25,7 @@ def test_new_proposal_respects_the_edits_and_only_finishing_saves_it(counted_dri
     driver.wait_for_proposal()
     assert driver.get_proposed() == set(centers) - {centers[index] for index in (0, 1, 5, 6)}
     assert driver.read_saved().counts == {"object": 4}
-    driver.wait_until(lambda: driver.editor.side_panel.count_display.rows[0][2].startswith("("))
+    driver.wait_until(lambda: driver.workspace.side_panel.count_display.rows[0][2].startswith("("))
 
     record = driver.session.record
     driver.press("Return")
@@ -56,7 +56,7 @@ def test_two_labels_a_negative_box_and_a_named_set(driver, fakes, tmp_path):
     assert driver.displayed_counts == {"ripe": 18, "unripe": 5}
     assert driver.read_saved().rejected.is_box.tolist() == [True]
 
-    menu = driver.editor.side_panel.set_menu
+    menu = driver.workspace.side_panel.set_menu
 
     def trigger_entry(title):
         menu.aboutToShow.emit()
@@ -75,7 +75,7 @@ def test_two_labels_a_negative_box_and_a_named_set(driver, fakes, tmp_path):
 
 
 def test_threshold_overlays_background_word_and_uncertain_spots(counted_driver, fakes):
-    driver, panel = counted_driver, counted_driver.editor.side_panel
+    driver, panel = counted_driver, counted_driver.workspace.side_panel
     driver.wait_until(panel.threshold_slider.isEnabled)
     QTest.mouseClick(panel.threshold_slider, Qt.MouseButton.LeftButton, pos=QPoint(30, 20))
     assert driver.displayed_counts == {"object": 24}
@@ -95,8 +95,8 @@ def test_threshold_overlays_background_word_and_uncertain_spots(counted_driver, 
     assert len(visited) == 3
     assert all(y > 380 for _, y in visited)
 
-    driver.editor.side_panel.edit_background_words()
-    dialog = driver.editor.findChild(BackgroundWordsDialog)
+    driver.workspace.side_panel.edit_background_words()
+    dialog = driver.workspace.findChild(BackgroundWordsDialog)
     assert dialog.word_field.toPlainText().startswith("leaves")
     dialog.word_field.setPlainText("straw\n\nsoil")
     dialog.accept()
@@ -104,8 +104,8 @@ def test_threshold_overlays_background_word_and_uncertain_spots(counted_driver, 
 
 
 def test_word_suggestion_runs_in_the_worker_and_reports_its_failure(driver):
-    driver.editor.side_panel.edit_background_words()
-    dialog = driver.editor.findChild(BackgroundWordsDialog)
+    driver.workspace.side_panel.edit_background_words()
+    dialog = driver.workspace.findChild(BackgroundWordsDialog)
     driver.session.record.image_path.unlink()
     dialog.suggest_button.click()
     driver.wait_until(dialog.suggest_button.isEnabled)
@@ -137,8 +137,8 @@ def test_editing_during_a_slow_proposal_cancel_and_close(driver, fakes, control_
     control_path.write_text("pause")
     driver.draw_box(fakes.RED_CENTERS[0])
     driver.wait_until(lambda: len(driver.get_proposed()) == 5)
-    assert driver.editor.side_panel.count_display.rows == [("object", "", "counting…")]
-    assert driver.editor.hint_bar.progress_bar.value() == 25
+    assert driver.workspace.side_panel.count_display.rows == [("object", "", "counting…")]
+    assert driver.workspace.hint_bar.progress_bar.value() == 25
     driver.click((110, 330))
     driver.press("Return")
     assert "Still counting" in driver.hint
@@ -156,7 +156,7 @@ def test_editing_during_a_slow_proposal_cancel_and_close(driver, fakes, control_
 
 
 def test_worker_failures_are_reported_and_recoverable(driver, fakes, control_path):
-    notices = driver.editor.notices.texts
+    notices = driver.workspace.notices.texts
     control_path.write_text("crash")
     driver.draw_box(fakes.RED_CENTERS[0])
     driver.wait_until(lambda: "stopped unexpectedly" in notices.get("proposal", ""))

@@ -53,7 +53,7 @@ def test_second_window_is_read_only_until_the_first_is_killed_and_then_has_its_e
             driver = open_window(image_directory)
             driver.wait_until(lambda: driver.session.read_only_reason)
             driver.click((50, 50))
-            assert "read-only" in driver.editor.notices.texts["read-only"]
+            assert "read-only" in driver.workspace.notices.texts["read-only"]
         finally:
             process.kill()
     driver.wait_until(lambda: not driver.session.read_only_reason)
@@ -71,7 +71,7 @@ def test_lock_follows_the_image_and_the_workspace(driver):
     driver.wait_until(first.acquire)
     second.release()
     driver.wait_until(lambda: not driver.session.read_only_reason)
-    driver.editor.set_active(False)
+    driver.workspace.set_active(False)
     driver.wait_until(second.acquire)
 
 
@@ -134,7 +134,7 @@ def test_change_by_another_program_keeps_both_versions(driver, image_directory):
     driver.wait_until(lambda: "theirs" in driver.annotation.counts)
     [copy_path] = image_directory.glob("*.conflict-*")
     assert read_labelme_annotation(copy_path).counts == {"object": 1}
-    assert copy_path.name in driver.editor.notices.texts["conflict"]
+    assert copy_path.name in driver.workspace.notices.texts["conflict"]
     driver.press("Ctrl+Z")
     assert driver.read_saved().counts == {"object": 1}
 
@@ -175,12 +175,12 @@ def test_broken_files_are_named_and_left_untouched(open_window, image_directory)
     before = read_files(image_directory)
     driver = open_window(image_directory)
     for name in ("a.json", "b.png"):
-        assert name in driver.editor.notices.texts["read-only"]
+        assert name in driver.workspace.notices.texts["read-only"]
         for keys in ("W", "Return", "Return", "U", "V", "O"):
             driver.press(keys)
         driver.click((100, 100))
         driver.press("D")
-    assert "read-only" not in driver.editor.notices.texts
+    assert "read-only" not in driver.workspace.notices.texts
     driver.window.close()
     assert read_files(image_directory) == before
 
@@ -201,19 +201,19 @@ def test_completeness_of_other_tools_files_is_asked_once(open_window, image_dire
     for record in find_image_records(image_directory):
         write_points(record, [(100, 100)], Status.EXTERNAL)
     driver = open_window(image_directory)
-    next(button for button in driver.editor.notices.findChildren(QPushButton) if "Yes" in button.text()).click()
+    next(button for button in driver.workspace.notices.findChildren(QPushButton) if "Yes" in button.text()).click()
     assert read_project(image_directory).external_files_complete is True
     driver.click((200, 200))
     assert read_project(image_directory).is_complete(driver.read_saved())
     driver.window.close()
-    assert not open_window(image_directory).editor.notices.texts
+    assert not open_window(image_directory).workspace.notices.texts
 
 
 def test_rework_reason_is_shown_after_another_workspace_writes_the_file(driver):
     record = driver.session.record
     record.write_annotation(driver.annotation.record_status(Status.NEEDS_REWORK, author="ann", reason="top row"))
     driver.state.announce_annotations([record])
-    assert driver.editor.notices.texts["review"] == "Needs rework: top row (ann)"
+    assert driver.workspace.notices.texts["review"] == "Needs rework: top row (ann)"
 
 
 def test_unexpected_exception_saves_logs_and_names_the_log(driver):

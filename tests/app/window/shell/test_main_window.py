@@ -43,7 +43,7 @@ def test_drop_opens_an_image_with_its_siblings_and_settings_persist(open_window,
     reopened = open_window(None)
     assert reopened.context.list_recent_directories() == [image_directory]
     assert reopened.window.palette().window().color().lightness() < 60
-    assert reopened.editor.side_panel.display_panel.toggles["density"].isChecked()
+    assert reopened.workspace.side_panel.display_panel.toggles["density"].isChecked()
     reopened.window.open_path(image_directory)
     reopened.wait_until(lambda: reopened.session.record == driver.session.record)
 
@@ -75,7 +75,7 @@ def test_list_filters_and_sorts_and_names_stay_text(open_window, image_directory
     assert "&lt;b&gt;c.png" in image_list.model.index(1).data(Qt.ItemDataRole.ToolTipRole)
     image_list.filter_box.setCurrentText("Draft")
     assert [record.image_path.name for record in image_list.model.items] == ["b.png"]
-    assert {label.textFormat() for label in driver.editor.findChildren(QLabel)} == {Qt.TextFormat.PlainText}
+    assert {label.textFormat() for label in driver.workspace.findChildren(QLabel)} == {Qt.TextFormat.PlainText}
 
 
 def test_image_over_the_qt_allocation_limit_opens(open_window, tmp_path):

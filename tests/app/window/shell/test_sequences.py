@@ -74,7 +74,7 @@ def test_image_opened_from_counts_keeps_the_model_and_returns_checked(counted_dr
     QTest.mouseClick(gallery.viewport(), Qt.MouseButton.LeftButton, pos=position)
     record = driver.session.record
     driver.wait_for_proposal()
-    assert driver.editor.isVisible()
+    assert driver.workspace.isVisible()
     driver.press("Return")
     driver.wait_until(lambda: driver.state.summaries[record].status is Status.FINISHED)
     assert driver.state.summaries[record].counts == {"object": 18}
@@ -83,7 +83,7 @@ def test_image_opened_from_counts_keeps_the_model_and_returns_checked(counted_dr
 
 def test_counts_uses_the_background_words_that_the_editor_stores(counted_driver):
     driver = counted_driver
-    driver.editor.side_panel.edit_background_words()
+    driver.workspace.side_panel.edit_background_words()
     driver.dialog.word_field.setPlainText("straw")
     driver.close_dialog(lambda dialog: dialog.accept())
     workspace = show_counts(driver)

@@ -35,7 +35,7 @@ def test_editor_follows_the_project_of_a_subdirectory(open_window, write_image, 
     write_project(Project(tmp_path / "farm", external_files_complete=True))
     write_project(Project(east, external_files_complete=False, scale_line=line))
     driver = open_window(tmp_path / "farm")
-    panel = driver.editor.side_panel
+    panel = driver.workspace.side_panel
     driver.wait_for_proposal()
     assert driver.displayed_counts == {"disc": 18}
     assert driver.editor.image_list.get_row_state(own).title == "May be incomplete"
