@@ -17,7 +17,7 @@ from . import decorations, scene
 from .hit_testing import Hit, find_hit
 from .region_tool import VERTEX_RADIUS, RegionTool
 from .session import EditorSession, Tool
-from .tools import Drag, EraseDrag, LineDrag, Preview, handle_click, start_drag
+from .tools import Drag, Preview, drag_eraser, drag_line, handle_click, start_drag
 
 _READABLE_OBJECT_SIDE = 44
 """In widget pixels."""
@@ -45,6 +45,7 @@ class EditorCanvas(ImageCanvas):
         self._cursor: QPointF | None = None
         self._left_press: QPointF | None = None
         self._drag: Drag | None = None
+        self._drag_revision = 0
         self._preview = Preview()
         self.legends: list[decorations.Legend] = []
         self._decorated: object = None
@@ -140,7 +141,7 @@ class EditorCanvas(ImageCanvas):
         if decorated != self._decorated:
             self._decorated = decorated
             self.update()
-        if self._drag and self._drag.is_stale:
+        if self._drag and not self._drag.is_editing and self._drag_revision != self.session.document.revision:
             self.cancel_gesture()
         if self._drag is None:
             self._update_hover()
@@ -264,13 +265,14 @@ class EditorCanvas(ImageCanvas):
         press = self._left_press
         if self._drag or press is None or (event.position() - press).manhattanLength() <= DRAG_THRESHOLD:
             return
+        self._drag_revision = self.session.document.revision
         start, scale = self.viewport.map_to_image(press), self.viewport.scale
         if self.session.tool.draws_regions:
             self._drag = self.region_tool.start_drag(start, VERTEX_RADIUS / scale)
         elif self.session.tool is Tool.ERASE:
-            self._drag = EraseDrag(self.session, start, self.brush_radius / scale)
+            self._drag = drag_eraser(self.session, start, self.brush_radius / scale)
         elif self.session.tool is Tool.SCALE:
-            self._drag = LineDrag(self.session, start, self.line_drawn.emit)
+            self._drag = drag_line(self.session, start, self.line_drawn.emit)
         else:
             self._drag = start_drag(self.session, start, self._find_hit(start), is_shift_held=_is_shift_held(event))
 
@@ -291,7 +293,7 @@ class EditorCanvas(ImageCanvas):
         elif self.session.tool.draws_regions:
             self.region_tool.add_vertex(start, VERTEX_RADIUS / self.viewport.scale)
         elif self.session.tool is Tool.ERASE:
-            EraseDrag(self.session, start, self.brush_radius / self.viewport.scale).finish(start)
+            drag_eraser(self.session, start, self.brush_radius / self.viewport.scale).finish(start)
         elif self.session.tool is Tool.COMMENT:
             self.comment_requested.emit(self.clip_point(start))
         else:

@@ -4,16 +4,16 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import override
+from functools import partial
 
 import numpy as np
 
 from ....annotation.model import Annotation
 from ....annotation.regions import Region, mask_points_in_polygon
-from ..canvas.viewport import Point
+from ..canvas.viewport import Box, Point
 from .decorations import get_region_color
 from .session import EditorSession, Tool
-from .tools import Drag, Preview, list_corners
+from .tools import Drag, Preview, drag_box, list_corners, span_clipped_box
 
 VERTEX_RADIUS = 8
 """In widget pixels."""
@@ -33,38 +33,27 @@ def _add_region(session: EditorSession, vertices: Sequence[Point]) -> None:
     session.set_tool(Tool.POINT)
 
 
-class _RectangleDrag(Drag):
-    @override
-    def move_to(self, point: Point) -> Preview:
-        return Preview(list_corners(self.get_box(point)), get_region_color(self.session.tool is Tool.EXCLUDE))
+def _drag_rectangle(session: EditorSession, start: Point) -> Drag:
+    def add_rectangle(box: Box) -> None:
+        if min(box[2] - box[0], box[3] - box[1]) >= 1:
+            _add_region(session, list_corners(box))
 
-    @override
-    def finish(self, point: Point) -> None:
-        x1, y1, x2, y2 = box = self.get_box(point)
-        if min(x2 - x1, y2 - y1) >= 1:
-            _add_region(self.session, list_corners(box))
+    color = get_region_color(session.tool is Tool.EXCLUDE)
+    return drag_box(partial(span_clipped_box, session, start), color, add_rectangle)
 
 
-class _VertexDrag(Drag):
-    def __init__(self, session: EditorSession, start: Point, region_index: int, vertex_index: int) -> None:
-        super().__init__(session, start)
-        self._region_index = region_index
-        self._vertex_index = vertex_index
+def _drag_vertex(session: EditorSession, region_index: int, vertex_index: int) -> Drag:
+    region = session.annotation.regions[region_index]
 
-    def _get_region(self, point: Point) -> Region:
-        region = self.session.annotation.regions[self._region_index]
+    def move_vertex(point: Point) -> Region:
         vertices = list(region.vertices)
-        vertices[self._vertex_index] = self.session.clip_point(point)
+        vertices[vertex_index] = session.clip_point(point)
         return replace(region, vertices=tuple(vertices))
 
-    @override
-    def move_to(self, point: Point) -> Preview:
-        region = self._get_region(point)
-        return Preview(region.vertices, get_region_color(region.is_excluded))
-
-    @override
-    def finish(self, point: Point) -> None:
-        self.session.apply_edit(replace_region(self.session.annotation, self._region_index, self._get_region(point)))
+    return Drag(
+        lambda point: Preview(move_vertex(point).vertices, get_region_color(region.is_excluded)),
+        lambda point: session.apply_edit(replace_region(session.annotation, region_index, move_vertex(point))),
+    )
 
 
 class RegionTool:
@@ -79,8 +68,8 @@ class RegionTool:
         for region_index, region in enumerate(() if self.vertices else self._session.annotation.regions):
             for vertex_index, vertex in enumerate(region.vertices):
                 if math.dist(vertex, start) <= radius:
-                    return _VertexDrag(self._session, start, region_index, vertex_index)
-        return None if self.vertices else _RectangleDrag(self._session, start)
+                    return _drag_vertex(self._session, region_index, vertex_index)
+        return None if self.vertices else _drag_rectangle(self._session, start)
 
     def add_vertex(self, point: Point, radius: float) -> None:
         """A click on the first vertex, or a second click on the last one, closes the polygon."""

@@ -1,9 +1,8 @@
 """What a click or a drag of the left button does, per tool. Positions are image pixels."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import override
+from functools import partial
 
 import numpy as np
 
@@ -35,169 +34,115 @@ def list_corners(box: Box) -> tuple[Point, ...]:
     return (x1, y1), (x2, y1), (x2, y2), (x1, y2)
 
 
-class Drag(ABC):
-    """One drag, from the press at `start` to the release."""
+@dataclass(frozen=True)
+class Drag:
+    """One drag. Both functions take the cursor's position."""
 
-    def __init__(self, session: EditorSession, start: Point) -> None:
-        self.session = session
-        self.start = start
-        self._revision = self.session.document.revision
-
-    @property
-    def is_stale(self) -> bool:
-        """Whether a key or a reload changed the annotation, which invalidates the indices that the drag holds."""
-        return self._revision != self.session.document.revision
-
-    @abstractmethod
-    def move_to(self, point: Point) -> Preview: ...
-
-    def finish(self, point: Point) -> None:
-        self.move_to(point)
-
-    def get_box(self, point: Point) -> Box:
-        return span_box(self.session.clip_point(self.start), self.session.clip_point(point))
+    move_to: Callable[[Point], Preview]
+    finish: Callable[[Point], object]
+    is_editing: bool = False
+    """Whether it edits as it moves. Other drags hold row indices, so an edit by a key or a reload ends them."""
 
 
-class BoxDrag(Drag):
-    """Draws an exemplar, or with the “not this” tool a negative one."""
-
-    @override
-    def move_to(self, point: Point) -> Preview:
-        session = self.session
-        color = NEGATIVE_COLOR if session.tool is Tool.NEGATIVE else session.get_color(session.active_label)
-        return Preview(list_corners(self.get_box(point)), color)
-
-    @override
-    def finish(self, point: Point) -> None:
-        box = self.get_box(point)
-        shorter, longer = sorted([box[2] - box[0], box[3] - box[1]])
-        if shorter < MIN_EXEMPLAR_SIDE or longer > MAX_EXEMPLAR_ASPECT_RATIO * shorter:
-            self.session.message_posted.emit("That box is too thin. It must reach across one whole object.")
-        else:
-            self.session.apply_edit(self.edit_annotation(box))
-
-    def edit_annotation(self, box: Box) -> Annotation:
-        session = self.session
-        return edits.add_box(session.annotation, box, session.active_label, is_negative=session.tool is Tool.NEGATIVE)
+def drag_box(get_box: Callable[[Point], Box], color: str, on_finish: Callable[[Box], object]) -> Drag:
+    return Drag(lambda point: Preview(list_corners(get_box(point)), color), lambda point: on_finish(get_box(point)))
 
 
-class ResizeDrag(BoxDrag):
-    """Moves an edge or a corner of an exemplar, or of the extent of a point, which stays a point."""
-
-    def __init__(self, session: EditorSession, start: Point, hit: Hit) -> None:
-        super().__init__(session, start)
-        self._hit = hit
-
-    @override
-    def get_box(self, point: Point) -> Box:
-        x1, y1, x2, y2 = np.where(self._hit.edges, np.tile(point, 2), self._hit.extent).tolist()
-        return span_box(self.session.clip_point((x1, y1)), self.session.clip_point((x2, y2)))
-
-    @override
-    def move_to(self, point: Point) -> Preview:
-        return Preview(list_corners(self.get_box(point)))
-
-    @override
-    def edit_annotation(self, box: Box) -> Annotation:
-        return edits.resize_selection(self.session.annotation, self._hit.selection, box)
+def span_clipped_box(session: EditorSession, first: Point, second: Point) -> Box:
+    return span_box(session.clip_point(first), session.clip_point(second))
 
 
-class LineDrag(Drag):
-    def __init__(self, session: EditorSession, start: Point, on_finish: Callable[[Point, Point], object]) -> None:
-        super().__init__(session, session.clip_point(start))
-        self._on_finish = on_finish
-
-    @override
-    def move_to(self, point: Point) -> Preview:
-        return Preview((self.start, self.session.clip_point(point)))
-
-    @override
-    def finish(self, point: Point) -> None:
-        if self.session.clip_point(point) != self.start:
-            self._on_finish(self.start, self.session.clip_point(point))
+def _apply_box(session: EditorSession, edit: Callable[[Annotation, Box], Annotation], box: Box) -> None:
+    shorter, longer = sorted([box[2] - box[0], box[3] - box[1]])
+    if shorter < MIN_EXEMPLAR_SIDE or longer > MAX_EXEMPLAR_ASPECT_RATIO * shorter:
+        session.message_posted.emit("That box is too thin. It must reach across one whole object.")
+    else:
+        session.apply_edit(edit(session.annotation, box))
 
 
-class MoveDrag(Drag):
-    def __init__(self, session: EditorSession, start: Point, selection: Selection) -> None:
-        super().__init__(session, start)
-        self._selection = selection
-
-    @override
-    def move_to(self, point: Point) -> Preview:
-        offset = edits.limit_offset(self.session.annotation, self._selection, np.subtract(point, self.start))
-        return Preview(
-            layers=create_highlight_layers(self.session, "hover", self._selection, MarkerShape.CIRCLE, offset)
-        )
-
-    @override
-    def finish(self, point: Point) -> None:
-        session, offset = self.session, np.subtract(point, self.start)
-        session.apply_edit(edits.move_selection(session.annotation, self._selection, offset, session.get_object_side()))
+def _drag_exemplar(session: EditorSession, start: Point) -> Drag:
+    """With the “not this” tool, the exemplar is a negative one."""
+    is_negative = session.tool is Tool.NEGATIVE
+    color = NEGATIVE_COLOR if is_negative else session.get_color(session.active_label)
+    add_box = partial(edits.add_box, label=session.active_label, is_negative=is_negative)
+    return drag_box(partial(span_clipped_box, session, start), color, partial(_apply_box, session, add_box))
 
 
-class SelectDrag(Drag):
-    """Selects the shapes in a box, in addition to `initial`."""
+def _drag_edges(session: EditorSession, hit: Hit) -> Drag:
+    """Move an edge or a corner of an exemplar, or of the extent of a point, which stays a point."""
 
-    def __init__(self, session: EditorSession, start: Point, initial: Selection) -> None:
-        super().__init__(session, start)
-        self.initial = initial
+    def get_box(point: Point) -> Box:
+        x1, y1, x2, y2 = np.where(hit.edges, np.tile(point, 2), hit.extent).tolist()
+        return span_clipped_box(session, (x1, y1), (x2, y2))
 
-    @override
-    def move_to(self, point: Point) -> Preview:
-        return Preview(list_corners(self.get_box(point)))
+    def resize_shape(annotation: Annotation, box: Box) -> Annotation:
+        return edits.resize_selection(annotation, hit.selection, box)
 
-    @override
-    def finish(self, point: Point) -> None:
-        boxes = [span_box(self.start, point)]
-        self.session.select(self.initial | self.session.find_shapes(lambda points: mask_points_in_boxes(points, boxes)))
+    return drag_box(get_box, SELECTION_COLOR, partial(_apply_box, session, resize_shape))
 
 
-class LassoDrag(SelectDrag):
-    def __init__(self, session: EditorSession, start: Point, initial: Selection) -> None:
-        super().__init__(session, start, initial)
-        self._vertices = [start]
+def drag_line(session: EditorSession, start: Point, on_finish: Callable[[Point, Point], object]) -> Drag:
+    start = session.clip_point(start)
 
-    @override
-    def move_to(self, point: Point) -> Preview:
-        self._vertices.append(point)
-        return Preview(tuple(self._vertices))
+    def finish(point: Point) -> None:
+        if session.clip_point(point) != start:
+            on_finish(start, session.clip_point(point))
 
-    @override
-    def finish(self, point: Point) -> None:
-        vertices = [*self._vertices, point]
-        enclosed = self.session.find_shapes(lambda points: mask_points_in_polygon(points, vertices))
-        self.session.select(self.initial | enclosed)
+    return Drag(lambda point: Preview((start, session.clip_point(point))), finish)
 
 
-class EraseDrag(Drag):
-    """Deletes the points under the brush. One stroke is one undo step."""
+def _drag_shapes(session: EditorSession, start: Point, selection: Selection) -> Drag:
+    def move_to(point: Point) -> Preview:
+        offset = edits.limit_offset(session.annotation, selection, np.subtract(point, start))
+        return Preview(layers=create_highlight_layers(session, "hover", selection, MarkerShape.CIRCLE, offset))
 
-    def __init__(self, session: EditorSession, start: Point, radius: float) -> None:
-        super().__init__(session, start)
-        self._radius = radius
-        self._previous = np.array(start)
-        self._has_erased = False
+    def finish(point: Point) -> None:
+        offset = np.subtract(point, start)
+        session.apply_edit(edits.move_selection(session.annotation, selection, offset, session.get_object_side()))
 
-    @property
-    @override
-    def is_stale(self) -> bool:
-        return False
+    return Drag(move_to, finish)
 
-    @override
-    def move_to(self, point: Point) -> Preview:
+
+def _drag_selection_box(session: EditorSession, start: Point, initial: Selection) -> Drag:
+    def select_shapes(box: Box) -> None:
+        session.select(initial | session.find_shapes(lambda points: mask_points_in_boxes(points, [box])))
+
+    return drag_box(partial(span_box, start), SELECTION_COLOR, select_shapes)
+
+
+def _drag_lasso(session: EditorSession, start: Point, initial: Selection) -> Drag:
+    vertices = [start]
+
+    def move_to(point: Point) -> Preview:
+        vertices.append(point)
+        return Preview(tuple(vertices))
+
+    def finish(point: Point) -> None:
+        session.select(initial | session.find_shapes(lambda points: mask_points_in_polygon(points, [*vertices, point])))
+
+    return Drag(move_to, finish)
+
+
+def drag_eraser(session: EditorSession, start: Point, radius: float) -> Drag:
+    """Delete the points under the brush. One stroke is one undo step."""
+    has_erased = False
+
+    def move_to(point: Point) -> Preview:
+        nonlocal start, has_erased
         # The brush covers the whole segment, since a fast stroke has few mouse events.
-        start, direction = self._previous, point - self._previous
-        self._previous = np.array(point)
+        origin, direction = np.array(start), np.subtract(point, start)
+        start = point
 
         def mask_covered_points(points: FloatArray) -> BoolArray:
-            fractions = ((points - start) @ direction / max(direction @ direction, 1e-9)).clip(0, 1)
-            is_covered: BoolArray = np.hypot(*(points - start - fractions[:, None] * direction).T) <= self._radius
+            fractions = ((points - origin) @ direction / max(direction @ direction, 1e-9)).clip(0, 1)
+            is_covered: BoolArray = np.hypot(*(points - origin - fractions[:, None] * direction).T) <= radius
             return is_covered
 
-        if covered := self.session.find_shapes(mask_covered_points, with_boxes=False):
-            erased = edits.delete_selection(self.session.annotation, covered)
-            self._has_erased |= self.session.apply_edit(erased, merge=self._has_erased)
+        if covered := session.find_shapes(mask_covered_points, with_boxes=False):
+            has_erased |= session.apply_edit(edits.delete_selection(session.annotation, covered), merge=has_erased)
         return Preview()
+
+    return Drag(move_to, move_to, is_editing=True)
 
 
 def _is_selected(session: EditorSession, shape: Selection) -> bool:
@@ -212,21 +157,22 @@ def start_drag(session: EditorSession, start: Point, hit: Hit | None, *, is_shif
     initial = session.selection if is_shift_held else Selection()
     if tool is Tool.LASSO:
         is_moving = hit and not is_shift_held and _is_selected(session, hit.selection)
-        return MoveDrag(session, start, session.selection) if is_moving else LassoDrag(session, start, initial)
+        return _drag_shapes(session, start, session.selection) if is_moving else _drag_lasso(session, start, initial)
     if is_shift_held:
-        return SelectDrag(session, start, initial)
+        return _drag_selection_box(session, start, initial)
     if hit and any(hit.edges) and tool in (Tool.POINT, Tool.SELECT):
-        return ResizeDrag(session, start, hit)
+        return _drag_edges(session, hit)
     if hit and _is_selected(session, hit.selection):
-        return MoveDrag(session, start, session.selection)
+        return _drag_shapes(session, start, session.selection)
     if tool is Tool.SELECT:
-        is_moving = hit and not hit.selection.proposed
-        return MoveDrag(session, start, hit.selection) if hit and is_moving else SelectDrag(session, start, initial)
+        if hit and not hit.selection.proposed:
+            return _drag_shapes(session, start, hit.selection)
+        return _drag_selection_box(session, start, initial)
     # While the user draws the first boxes, a corner often falls on a proposed point of a neighboring object.
     is_drawing_boxes = 0 < session.count_drawn_boxes(session.active_label) < EXEMPLAR_COUNT
     if hit and tool is Tool.POINT and not (hit.selection.proposed and is_drawing_boxes):
-        return MoveDrag(session, start, hit.selection)
-    return BoxDrag(session, start)
+        return _drag_shapes(session, start, hit.selection)
+    return _drag_exemplar(session, start)
 
 
 def handle_click(session: EditorSession, point: Point, hit: Hit | None, scale: float, *, is_shift_held: bool) -> None:
