@@ -44,14 +44,14 @@ class ImageCanvas(QWidget):
     """The Box, clipped to the image."""
     view_changed = Signal()
 
-    def __init__(self, parent: QWidget | None = None) -> None:
-        super().__init__(parent)
+    def __init__(self) -> None:
+        super().__init__()
         self.is_box_drag_enabled = False
         self.image_size = (1, 1)
         self.background = Background()
         self.viewport = Viewport((self.width(), self.height()))
         self._fitted_box: Box | None = None
-        self._layers: dict[str, Layer] = {}
+        self._levels: dict[int, Mapping[str, Layer]] = {}
         self._are_layers_visible = True
         self._layer_opacity = 1.0
         self._press_position: QPointF | None = None
@@ -77,19 +77,21 @@ class ImageCanvas(QWidget):
         if not keep_view:
             self.fit_image()
 
+    def set_crop(self, pixels: Pixels, box: Box, image_size: tuple[int, int]) -> None:
+        """Show only the area `box` of an image, which `pixels` cover."""
+        self.set_image(None)
+        self.image_size = image_size
+        self.background.pyramid = ImagePyramid(pixels, box)
+        self.fit_box(box)
+
     def set_detail(self, pixels: Pixels, box: Box) -> None:
         """Show `pixels` in the area `box` of an image that is too large to decode whole."""
         self.background.detail = ImagePyramid(pixels, box)
         self._invalidate_background()
 
-    def set_layer(self, name: str, layer: Layer | None) -> None:
-        """Add, replace or remove one layer."""
-        layers = self._layers | {name: layer}
-        self.set_layers({key: value for key, value in layers.items() if value is not None})
-
-    def set_layers(self, layers: Mapping[str, Layer]) -> None:
-        """Replace all layers, which are painted in order. Only the area that differs is repainted."""
-        previous, self._layers = self._layers, dict(layers)
+    def set_layers(self, layers: Mapping[str, Layer], level: int = 0) -> None:
+        """Replace the layers of `level`, which are painted over lower levels. Only what differs is repainted."""
+        previous, self._levels[level] = self._levels.get(level, {}), layers
         region = QRegion()
         for name in previous.keys() - layers.keys():
             region |= previous[name].compute_dirty_rect(None, self.viewport)
@@ -179,8 +181,9 @@ class ImageCanvas(QWidget):
     def paint_layers(self, painter: QPainter, viewport: Viewport, clip: QRect) -> None:
         if self._are_layers_visible and self.pyramid:
             painter.setOpacity(self._layer_opacity)
-            for layer in self._layers.values():
-                layer.paint(painter, viewport, clip)
+            for level in sorted(self._levels):
+                for layer in self._levels[level].values():
+                    layer.paint(painter, viewport, clip)
             painter.setOpacity(1)
 
     def paint_foreground(self, painter: QPainter, clip: QRect) -> None:
@@ -247,7 +250,7 @@ class ImageCanvas(QWidget):
         self._is_dragging |= offset.manhattanLength() > DRAG_THRESHOLD
         if self._is_dragging and self._is_drawing_box(event.buttons()):
             box = self._get_dragged_box(self._press_position, event.position())
-            self.set_layer("dragged box", BoxLayer(np.array([box]), "#ffffff"))
+            self.set_layers({"dragged box": BoxLayer(np.array([box]), "#ffffff")}, level=1)
         elif self._is_dragging:
             x, y = self._press_center
             self.center_on((x - offset.x() / self.viewport.scale, y - offset.y() / self.viewport.scale))
@@ -260,7 +263,7 @@ class ImageCanvas(QWidget):
         point = self.viewport.map_to_image(start)
         if self._is_dragging or (event.position() - start).manhattanLength() > DRAG_THRESHOLD:
             if self._is_drawing_box(event.button()):
-                self.set_layer("dragged box", None)
+                self.set_layers({}, level=1)
                 self.box_dragged.emit(self._get_dragged_box(start, event.position()))
         elif point == self.clip_point(point) and event.button() == Qt.MouseButton.LeftButton:
             self.clicked.emit(*point)

@@ -17,12 +17,12 @@ from ....inference.survey.model import ImageEntry
 from ...reports.messages import format_estimate, format_quantity
 from ..canvas import MarkerLayer
 from ..canvas.markers import compute_marker_radius
+from ..editor.decorations import DecoratedCanvas
 from ..theme import create_label, get_label_hex_color
 from ..widgets.controls import ENTER_KEYS, add_shortcut, create_button, create_combo_box
 from ..widgets.layout import create_row
 from .check_dialog import CheckDialog, Scope
 from .session import SurveySession
-from .square_canvas import SquareCanvas
 
 _PRECISIONS = (0.2, 0.15, 0.1, 0.07, 0.05, 0.03)
 _DEFAULT_PRECISION = 0.1
@@ -38,8 +38,8 @@ class _SquareView:
     square: Square
     result: ImageResult
     pixels: Pixels
-    origin: tuple[int, int]
-    """The position of `pixels` in the image."""
+    crop_box: Box
+    """The area of the image that `pixels` cover."""
 
 
 class SpotCheckDialog(CheckDialog):
@@ -57,7 +57,7 @@ class SpotCheckDialog(CheckDialog):
         self.label_box.setVisible(len(self._labels) > 1)
         self.progress_label = create_label(role="heading", is_wrapped=True)
         self.total_label = create_label(role="muted", is_wrapped=True)
-        self.canvas = SquareCanvas()
+        self.canvas = DecoratedCanvas()
         self.canvas.clicked.connect(self._add_mark)
         self.canvas.right_clicked.connect(self._remove_mark)
         self.back_button = create_button("Back", self._show_previous_square, "Backspace")
@@ -118,7 +118,7 @@ class SpotCheckDialog(CheckDialog):
         x1, y1, x2, y2 = corners.round().astype(int).tolist()
         pixels = np.ascontiguousarray(self.open_raster(entry.record)[y1:y2, x1:x2])
         square = Square(box, tuple(entry.counts))
-        return _SquareView(entry, square, self.session.read_result(entry.record), pixels, (x1, y1))
+        return _SquareView(entry, square, self.session.read_result(entry.record), pixels, (x1, y1, x2, y2))
 
     def _show_square(self, view: _SquareView | None) -> None:
         self._view = view
@@ -127,31 +127,28 @@ class SpotCheckDialog(CheckDialog):
         if view is None:
             self.canvas.set_image(None)
             return
-        objects, (height, width) = view.result.counted_annotation.counted_objects, view.pixels.shape[:2]
-        self._marks = objects[mask_points_in_boxes(objects.centers - view.origin, [(0, 0, width, height)])]
-        self.canvas.show_square(view.pixels, view.origin, view.square.box, view.result.annotation.regions)
+        objects = view.result.counted_annotation.counted_objects
+        self._marks = objects[mask_points_in_boxes(objects.centers, [view.crop_box])]
+        self.canvas.annotation = view.result.annotation
+        self.canvas.cell = view.square.box
+        self.canvas.set_crop(view.pixels, view.crop_box, view.entry.image_size)
         self._show_marks()
 
     def _show_marks(self) -> None:
         view, marks = self._view, self._marks
         assert view is not None
-        self.canvas.set_layers(
-            {
-                label: MarkerLayer(
-                    marks.centers[marks.labels == label] - view.origin,
-                    get_label_hex_color(self._labels.index(label)),
-                    count.object_side,
-                )
-                for label, count in view.entry.counts.items()
-            }
-        )
+        layers = {}
+        for label, count in view.entry.counts.items():
+            color = get_label_hex_color(self._labels.index(label))
+            layers[label] = MarkerLayer(marks.centers[marks.labels == label], color, count.object_side)
+        self.canvas.set_layers(layers)
         self.next_button.set_title(f"{view.square.mask_points(marks.centers, marks.labels).sum()} in the frame. Next")
 
     def _find_mark(self, x: float, y: float) -> tuple[int, float]:
         """Return the row of the square's nearest mark and its distance in widget pixels, which may be infinite."""
         view, marks = self._view, self._marks
         assert view is not None
-        distances = np.hypot(*(marks.centers - view.origin - (x, y)).T) * self.canvas.viewport.scale
+        distances = np.hypot(*(marks.centers - (x, y)).T) * self.canvas.viewport.scale
         distances = np.append(np.where(view.square.mask_points(marks.centers, marks.labels), distances, np.inf), np.inf)
         return int(distances.argmin()), float(distances.min())
 
@@ -166,7 +163,7 @@ class SpotCheckDialog(CheckDialog):
         label, (row, distance) = self.label_box.currentData(), self._find_mark(x, y)
         if label not in view.square.labels:
             label = view.square.labels[0]
-        point: FloatArray = np.array([(x + view.origin[0], y + view.origin[1])]).round(2)
+        point: FloatArray = np.array([(x, y)]).round(2)
         if distance <= self._get_marker_radius(row) and self._marks.labels[row] != label:
             self._marks = self._marks.assign(np.array([row]), labels=label)
         elif distance > _DOUBLE_CLICK_RADIUS and mask_included_points(point, view.result.annotation.regions).all():

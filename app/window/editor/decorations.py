@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import override
 
 from PySide6.QtCore import QPoint, QPointF, QRect, QRectF, QSize, Qt
 from PySide6.QtGui import QColor, QImage, QLinearGradient, QPainter, QPainterPath, QPen, QPolygonF
@@ -9,6 +10,7 @@ from PySide6.QtGui import QColor, QImage, QLinearGradient, QPainter, QPainterPat
 from ....annotation.model import Annotation, Comment
 from ....annotation.regions import Region
 from ....annotation.sizes import ScaleLine
+from ..canvas import ImageCanvas
 from ..canvas.background import Background
 from ..canvas.markers import OUTLINE_COLOR, TextLayer
 from ..canvas.viewport import Box, Viewport
@@ -107,6 +109,22 @@ def paint_scale_line(painter: QPainter, viewport: Viewport, line: ScaleLine) -> 
     paint_outline(painter, viewport.map_polygon([line.start, line.end]), "#ffffff")
     middle = (line.start[0] + line.end[0]) / 2, (line.start[1] + line.end[1]) / 2
     TextLayer(middle, f"{line.length:g} {line.unit}").paint(painter, viewport, QRect())
+
+
+class DecoratedCanvas(ImageCanvas):
+    """Shows the regions and comments of `annotation` outside the editor, and frames `cell`."""
+
+    annotation: Annotation | None = None
+    cell: Box | None = None
+
+    @override
+    def paint_foreground(self, painter: QPainter, clip: QRect) -> None:
+        if self.annotation and self.pyramid:
+            if self.annotation.regions:
+                paint_regions(painter, self.viewport, self.annotation, with_handles=False)
+            if self.cell:
+                paint_current_cell(painter, self.viewport, self.cell)
+            paint_comments(painter, self.viewport, self.annotation.comments)
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from ....annotation import edits
 from ....annotation.edits import Selection
 from ....annotation.objects import Objects
 from ..canvas.image_canvas import DRAG_THRESHOLD, ImageCanvas
-from ..canvas.markers import OUTLINE_COLOR, Layer, MarkerLayer, MarkerShape, compute_bounding_rect
+from ..canvas.markers import OUTLINE_COLOR, MarkerLayer, MarkerShape, compute_bounding_rect
 from ..canvas.viewport import Box, Point
 from ..tasks import WindowTimer
 from . import decorations, scene
@@ -22,6 +22,7 @@ from .tools import Drag, Preview, drag_eraser, drag_line, handle_click, start_dr
 _READABLE_OBJECT_SIDE = 44
 """In widget pixels."""
 _FLASH_MILLISECONDS = 1500
+_FLASH_LEVEL, _SELECTION_LEVEL, _HOVER_LEVEL = 1, 2, 3
 _PAN_DIRECTIONS = {Qt.Key.Key_Left: (1, 0), Qt.Key.Key_Right: (-1, 0), Qt.Key.Key_Up: (0, 1), Qt.Key.Key_Down: (0, -1)}
 
 
@@ -49,8 +50,7 @@ class EditorCanvas(ImageCanvas):
         self._preview = Preview()
         self.legends: list[decorations.Legend] = []
         self._decorated: object = None
-        self._layer_groups: dict[str, dict[str, Layer]] = {"annotation": {}, "flash": {}, "selection": {}, "hover": {}}
-        self._flash_timer = WindowTimer(self, _FLASH_MILLISECONDS, lambda: self._set_layer_group("flash", {}))
+        self._flash_timer = WindowTimer(self, _FLASH_MILLISECONDS, lambda: self.set_layers({}, _FLASH_LEVEL))
         self.setMouseTracking(True)
         self.setCursor(Qt.CursorShape.CrossCursor)
         session.changed.connect(self._show_session)
@@ -111,7 +111,7 @@ class EditorCanvas(ImageCanvas):
         side = self.session.get_object_side()
         self.center_on(point, max(self.viewport.scale, _READABLE_OBJECT_SIDE / side))
         ring = MarkerLayer(Objects.from_points(point, "").centers, scene.SELECTION_COLOR, side, padding=26)
-        self._set_layer_group("flash", {"focus": ring})
+        self.set_layers({"focus": ring}, _FLASH_LEVEL)
         self._flash_timer.start()
 
     def _show_tool(self) -> None:
@@ -123,19 +123,15 @@ class EditorCanvas(ImageCanvas):
         if previous.vertices or preview.vertices:
             self.update(compute_bounding_rect(np.array([*previous.vertices, *preview.vertices]), self.viewport, 12))
         if preview.layers or previous.layers:
-            self._set_layer_group("hover", dict(preview.layers))
-
-    def _set_layer_group(self, name: str, layers: dict[str, Layer]) -> None:
-        self._layer_groups[name] = layers
-        self.set_layers({key: layer for group in self._layer_groups.values() for key, layer in group.items()})
+            self.set_layers(preview.layers, _HOVER_LEVEL)
 
     def _start_image(self) -> None:
         self.cancel_gesture()
-        self._set_layer_group("flash", {})
+        self.set_layers({}, _FLASH_LEVEL)
 
     def _show_session(self) -> None:
         annotation = self.session.annotation
-        self._set_layer_group("annotation", scene.create_annotation_layers(self.session) if self.pyramid else {})
+        self.set_layers(scene.create_annotation_layers(self.session) if self.pyramid else {})
         self._show_selection()
         decorated = annotation.regions, annotation.checked_cells, annotation.comments, annotation.scale_line
         if decorated != self._decorated:
@@ -148,8 +144,7 @@ class EditorCanvas(ImageCanvas):
 
     def _show_selection(self) -> None:
         layers = scene.create_highlight_layers(self.session, "selected", self.session.selection, MarkerShape.SQUARE)
-        if layers or self._layer_groups["selection"]:
-            self._set_layer_group("selection", layers)
+        self.set_layers(layers, _SELECTION_LEVEL)
 
     def _find_hit(self, point: Point | None) -> Hit | None:
         if point is None or not self._are_points_shown or self.session.tool.draws_regions or self.pyramid is None:

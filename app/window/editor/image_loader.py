@@ -25,7 +25,7 @@ _DETAIL_MARGIN = 0.25
 _PLACEHOLDER = np.full((1, 1, 3), 48, np.uint8)
 
 
-def _open_image(record: ImageRecord, annotation: Annotation) -> tuple[Raster, Pixels]:
+def open_image(record: ImageRecord, annotation: Annotation) -> tuple[Raster, Pixels]:
     """Return the image, and the pixels that show all of it."""
     raster = record.open_raster(annotation)
     return raster, raster if isinstance(raster, np.ndarray) else raster.read_overview()
@@ -84,7 +84,7 @@ class ImageLoader(QObject):
         assert self._current is not None
         record, annotation = self._current
         if self.raster is None:
-            self._task.submit(lambda: _open_image(record, annotation), self._show_full_image, self.failed.emit)
+            self._task.submit(lambda: open_image(record, annotation), self._show_full_image, self.failed.emit)
         if next_record := self._get_next_record():
             self._task.submit(lambda: _decode_ahead(next_record), self._store_prefetched, lambda _: None)
 
@@ -124,4 +124,4 @@ def _decode_ahead(record: ImageRecord) -> tuple[object, tuple[Raster, Pixels]] |
     annotation = record.read_annotation()
     if math.prod(annotation.image_size) > 2 * _MAX_QUICK_JPEG_PIXELS:
         return None  # It would hold up the thread, and double the memory.
-    return (record, get_file_signature(record.image_path)), _open_image(record, annotation)
+    return (record, get_file_signature(record.image_path)), open_image(record, annotation)

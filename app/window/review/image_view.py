@@ -1,11 +1,9 @@
 """One image with its annotation, loaded in the background."""
 
-from collections.abc import Mapping, Sequence
-from typing import override
+from collections.abc import Sequence
 
 import numpy as np
-from PySide6.QtCore import QRect, Qt, Signal
-from PySide6.QtGui import QPainter
+from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QWidget
 
 from ....annotation.cache import LruCache
@@ -17,10 +15,11 @@ from ....annotation.matching import estimate_object_side
 from ....annotation.model import Annotation
 from ....annotation.signatures import get_file_signature
 from ....inference.review.findings import Finding, Point
-from ..canvas import BoxLayer, ImageCanvas, MarkerLayer, MarkerShape
+from ..canvas import BoxLayer, MarkerLayer, MarkerShape
 from ..canvas.markers import Layer
 from ..context import WindowContext
-from ..editor.decorations import paint_comments, paint_regions
+from ..editor.decorations import DecoratedCanvas
+from ..editor.image_loader import open_image
 from ..editor.scene import NEGATIVE_COLOR
 from ..tasks import BackgroundTask
 from ..theme import create_label, get_label_hex_color
@@ -30,17 +29,6 @@ from ..widgets.layout import create_column, create_row
 HIGHLIGHT_COLOR = "#ff3df0"
 _FOCUS_SIDE_COUNT = 9
 """A view that jumps to a point spans this many object sides."""
-
-
-class _DecoratedCanvas(ImageCanvas):
-    annotation: Annotation | None = None
-
-    @override
-    def paint_foreground(self, painter: QPainter, clip: QRect) -> None:
-        if self.annotation:
-            if self.annotation.regions:
-                paint_regions(painter, self.viewport, self.annotation, with_handles=False)
-            paint_comments(painter, self.viewport, self.annotation.comments)
 
 
 class ImageView(QWidget):
@@ -53,11 +41,10 @@ class ImageView(QWidget):
         self.annotation: Annotation | None = None
         """What is on screen; None while `record` is loading or if it is unreadable."""
         self.focus_point: Point | None = None
-        self.canvas = _DecoratedCanvas()
+        self.canvas = DecoratedCanvas()
         self._context = context
         self._state = state = context.directory_state
         self._shows_objects = shows_objects
-        self._highlights: dict[str, Mapping[str, Layer]] = {}
         self._are_markers_visible = True
         self._loader = BackgroundTask("review-image")
         self._pixel_cache = LruCache[object, Pixels](3)
@@ -111,14 +98,8 @@ class ImageView(QWidget):
         if next_record:
             self._loader.submit(lambda: self._load_image(next_record), on_error=lambda _: None)
 
-    def set_highlights(self, group: str, layers: Mapping[str, Layer]) -> None:
-        """Replace the layers of `group`, which are painted over the annotation."""
-        self._highlights[group] = layers
-        if self.annotation:
-            self._update_layers(self.annotation)
-
     def highlight_point(self, point: Point | None) -> None:
-        self.set_highlights("point", {"point": self._create_rings([point] if point else [])})
+        self.canvas.set_layers({"point": self._create_rings([point] if point else [])}, level=3)
 
     def show_findings(self, selected: Sequence[Finding], others: Sequence[Finding] = ()) -> None:
         """Ring the positions of the `selected` findings, and those of the `others` faintly."""
@@ -129,7 +110,7 @@ class ImageView(QWidget):
             "findings": self._create_rings([item.point for item in selected if item.point]),
             "targets": MarkerLayer(targets, HIGHLIGHT_COLOR, self.object_side, MarkerShape.PLUS),
         }
-        self.set_highlights("findings", layers)
+        self.canvas.set_layers(layers, level=2)
 
     def _create_rings(self, points: Sequence[Point], opacity: float = 1) -> MarkerLayer:
         return MarkerLayer(np.reshape(points, (-1, 2)), HIGHLIGHT_COLOR, self.object_side, padding=16, opacity=opacity)
@@ -137,13 +118,8 @@ class ImageView(QWidget):
     def _load_image(self, record: ImageRecord) -> tuple[Pixels, tuple[int, int]]:
         """Return the pixels, which are reduced for an orthomosaic, and the image's size."""
         annotation = record.read_annotation()
-
-        def decode_image() -> Pixels:
-            raster = record.open_raster(annotation)
-            return raster if isinstance(raster, np.ndarray) else raster.read_overview()
-
         key = record, get_file_signature(record.image_path)
-        return self._pixel_cache.get_or_compute(key, decode_image), annotation.image_size
+        return self._pixel_cache.get_or_compute(key, lambda: open_image(record, annotation)[1]), annotation.image_size
 
     def _display_image(self, image: tuple[Pixels, tuple[int, int]]) -> None:
         self._placeholder.hide()
@@ -167,7 +143,8 @@ class ImageView(QWidget):
         self._edit_button.setEnabled(self.record in self._state.summaries)
         self.canvas.annotation = annotation
         self.canvas.update()
-        self._update_layers(annotation)
+        if self._shows_objects:
+            self._update_layers(annotation)
         self.annotation_changed.emit()
 
     def _show_lock_holder(self) -> None:
@@ -200,21 +177,16 @@ class ImageView(QWidget):
         self.canvas.fit_box((starts[0], starts[1], stops[0], stops[1]))
 
     def _update_layers(self, annotation: Annotation) -> None:
+        objects, labels = annotation.objects, self._state.labels.extend(annotation.objects.label_names)
         layers: dict[str, Layer] = {}
-        objects, side = annotation.objects, self.object_side
-        if self._shows_objects:
-            labels = self._state.labels.extend(objects.label_names)
-            for label in objects.label_names:
-                rows, color = objects[objects.labels == label], get_label_hex_color(labels.index(label))
-                layers[f"points {label}"] = MarkerLayer(
-                    rows.centers[~rows.is_box], color, annotation.get_object_side(label)
-                )
-                layers[f"boxes {label}"] = BoxLayer(rows.boxes[rows.is_box], color)
-            layers["unsure"] = MarkerLayer(
-                objects.centers[objects.is_unsure], NEGATIVE_COLOR, side, MarkerShape.TRIANGLE, 6
+        for label in objects.label_names:
+            rows, color = objects[objects.labels == label], get_label_hex_color(labels.index(label))
+            layers[f"points {label}"] = MarkerLayer(
+                rows.centers[~rows.is_box], color, annotation.get_object_side(label)
             )
-        for highlights in self._highlights.values():
-            layers |= highlights
+            layers[f"boxes {label}"] = BoxLayer(rows.boxes[rows.is_box], color)
+        unsure_points = objects.centers[objects.is_unsure]
+        layers["unsure"] = MarkerLayer(unsure_points, NEGATIVE_COLOR, self.object_side, MarkerShape.TRIANGLE, 6)
         self.canvas.set_layers(layers)
 
     def _toggle_markers(self) -> None:

@@ -120,7 +120,7 @@ class MergeView(QWidget):
         ):
             label.setText(f"{title}: {len(objects):,}")
             layers[title] = MarkerLayer(objects.centers, color, comparison.object_side, shape, padding)
-        self.view.set_highlights("comparison", layers)
+        self.view.canvas.set_layers(layers)
 
     def _show_next_disagreement(self) -> None:
         self._index = (self._index + 1) % len(self.disagreements)

@@ -2,7 +2,6 @@ import csv
 import re
 from datetime import date, datetime
 
-import numpy as np
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QAbstractButton, QComboBox, QLabel, QMessageBox
 
@@ -122,10 +121,9 @@ def test_spot_check_of_a_whole_group_is_exact_and_asks_nothing_twice(
         dialog = workspace.open_spot_check()
         qtbot.waitUntil(lambda dialog=dialog: not dialog.task.is_running, timeout=TIMEOUT)
         assert dialog.scope_box.currentText() == "row 3, 2026-07-01" and "10%" in dialog.progress_label.text()
-        origin = np.array(dialog.canvas.origin)
         for point in [*true_points[:6], *true_points[:6]]:  # A second click on a mark adds nothing.
-            dialog.canvas.clicked.emit(*(point - origin))
-        dialog.canvas.right_clicked.emit(*(true_points[-1] - origin))
+            dialog.canvas.clicked.emit(*point)
+        dialog.canvas.right_clicked.emit(*true_points[-1])
         dialog.next_button.click()
         dialog.accept()
         wait_until_idle(workspace)

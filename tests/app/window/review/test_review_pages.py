@@ -77,7 +77,7 @@ def test_findings_stay_grouped_and_the_selection_skips_none(
     wait_until(page.fix_button.isEnabled)
     page.table.setFocus()
     press_key("Shift+Down")
-    assert len(page.view.canvas._layers["findings"].points) == 2
+    assert len(page.view.canvas._levels[2]["findings"].points) == 2
     press_key("Return")
     assert (page.table.rows, page.table.get_current_row()) == (findings[2:], findings[2])
 
