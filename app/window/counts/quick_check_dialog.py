@@ -8,13 +8,12 @@ from itertools import zip_longest
 from PySide6.QtWidgets import QWidget
 
 from ....annotation.dataset import ImageRecord
-from ....annotation.model import Annotation
-from ....annotation.objects import make_boxes
 from ....annotation.proposal import Proposal
-from ....inference.questions import answer_question, is_worth_asking, rank_questions
+from ....annotation.store import Edit
+from ....inference.questions import is_worth_asking
 from ....inference.survey.model import ImageEntry
 from ...reports.messages import format_estimate
-from ..editor.quick_check import Question, QuickCheck, crop_question
+from ..editor.quick_check import Answers, Question, QuickCheck, apply_answers, create_questions
 from ..theme import get_label_hex_color
 from ..widgets.layout import create_row
 from .check_dialog import CheckDialog, Scope
@@ -27,17 +26,13 @@ _QUESTIONS_PER_IMAGE = 4
 @dataclass(frozen=True, eq=False)
 class _Round:
     questions: list[Question]
-    proposals: dict[ImageRecord, Proposal]
     status: str
     is_worthwhile: bool
 
 
 class QuickCheckDialog(CheckDialog):
-    """A question's key is its image's record and its row in the image's proposal."""
-
     def __init__(self, session: SurveySession, selection: list[ImageEntry], parent: QWidget) -> None:
         super().__init__("Quick check", session, selection, parent)
-        self._proposals: dict[ImageRecord, Proposal] = {}
         self._answered_records: list[list[ImageRecord]] = []
         """Per step that can be undone."""
         self._request_count = 0
@@ -51,19 +46,11 @@ class QuickCheckDialog(CheckDialog):
         self.view.set_status("Looking for doubtful objects…", is_worthwhile=True)
         self._load_questions([])
 
-    def _store_answers(self, answers: Sequence[tuple[Question, str | None]]) -> None:
-        labels_by_record: dict[ImageRecord, dict[int, str | None]] = {}
-        for question, label in answers:
-            assert isinstance(question.key, tuple)
-            record, row = question.key
-            labels_by_record.setdefault(record, {})[row] = label
-
-        def apply_answers(record: ImageRecord, annotation: Annotation) -> Annotation:
-            for row, label in labels_by_record[record].items():
-                annotation = answer_question(annotation, self._proposals[record], row, label)
-            return annotation
-
-        checks = {record: (self._proposals[record], partial(apply_answers, record)) for record in labels_by_record}
+    def _store_answers(self, answers: Answers) -> None:
+        checks: dict[ImageRecord, tuple[Proposal, Edit]] = {}
+        for question, _ in answers:
+            own_answers = [answer for answer in answers if answer[0].record == question.record]
+            checks[question.record] = question.proposal, partial(apply_answers, answers=own_answers)
         if written_records := self.store_checks(checks):
             self._answered_records.append(written_records)
         self._load_questions(written_records)
@@ -83,7 +70,6 @@ class QuickCheckDialog(CheckDialog):
 
         def show_round(new_round: _Round | None) -> None:
             if new_round and request_index == self._request_count:
-                self._proposals = new_round.proposals
                 self.view.set_questions(new_round.questions)
                 self.view.set_status(new_round.status, is_worthwhile=new_round.is_worthwhile)
                 self.view.setFocus()
@@ -99,29 +85,16 @@ class QuickCheckDialog(CheckDialog):
         doubtful = sorted(
             (entry for entry in entries if entry.measurement.doubt), key=lambda entry: -entry.measurement.doubt
         )
-        questions, proposals, is_worthwhile = [], {}, False
+        questions, is_worthwhile = [], False
         for entry in doubtful[:_IMAGE_COUNT]:
             result = self.session.read_result(entry.record)
-            if (proposal := result.proposal) is None:
-                continue
-            proposals[entry.record] = proposal
-            is_worthwhile |= is_worth_asking(result.annotation, proposal)
-            raster, boxes = self.open_raster(entry.record), make_boxes(proposal.points, proposal.sizes)
-            questions.append(
-                [
-                    crop_question(
-                        raster,
-                        entry.image_size,
-                        tuple(boxes[row].tolist()),
-                        (entry.record, row),
-                        proposal.point_labels[row],
-                        bool(proposal.scores[row] >= proposal.threshold),
-                        entry.points,
-                    )
-                    for row in rank_questions(result.annotation, proposal, _QUESTIONS_PER_IMAGE).tolist()
-                ]
-            )
+            if (proposal := result.proposal) is not None:
+                is_worthwhile |= is_worth_asking(result.annotation, proposal)
+                raster = self.open_raster(entry.record)
+                questions.append(
+                    create_questions(entry.record, raster, result.annotation, proposal, _QUESTIONS_PER_IMAGE)
+                )
         totals = {label: corrected.estimate_total(entries) for label, corrected in self.survey.corrections.items()}
         status = ", ".join(f"{label}: {format_estimate(total)}" for label, total in totals.items() if total.high)
         ordered = [question for turn in zip_longest(*questions) for question in turn if question]
-        return _Round(ordered, proposals, status, is_worthwhile)
+        return _Round(ordered, status, is_worthwhile)

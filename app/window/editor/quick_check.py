@@ -1,7 +1,7 @@
 """Quick check: yes-or-no questions on candidates, one at a time or as a grid. The owner applies the answers."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import cast, override
 
@@ -11,9 +11,12 @@ from PySide6.QtCore import QEvent, QRect, QSize, Qt, Signal
 from PySide6.QtGui import QColor, QImage, QKeyEvent, QKeySequence, QPainter, QPen
 from PySide6.QtWidgets import QPushButton, QStackedWidget, QStyleOptionViewItem, QWidget
 
+from ....annotation.dataset import ImageRecord
 from ....annotation.images import Pixels, Raster
-from ....annotation.objects import FloatArray
-from ....inference.questions import QUESTION_COUNT
+from ....annotation.model import Annotation
+from ....annotation.objects import FloatArray, make_boxes
+from ....annotation.proposal import Proposal, accept_candidates
+from ....inference.questions import QUESTION_COUNT, answer_question, rank_questions
 from ..canvas import BoxLayer, ImageCanvas, MarkerLayer, MarkerShape
 from ..canvas.markers import Layer
 from ..canvas.pyramid import convert_to_qimage
@@ -33,30 +36,38 @@ _REJECTED_COLOR = "#aab0b8"
 
 @dataclass(frozen=True, eq=False)
 class Question:
-    key: Hashable
-    """Identifies the candidate to the owner."""
+    record: ImageRecord
+    proposal: Proposal
+    row: int
+    """The candidate, in `proposal`."""
     pixels: Pixels
     """The candidate and its surroundings."""
     box: Box
     """The candidate, in `pixels`."""
-    label: str
-    is_proposed: bool
-    """Whether the candidate is counted now."""
-    neighbors: FloatArray = field(default_factory=lambda: np.zeros((0, 2)))
+    neighbors: FloatArray
     """(N, 2) other counted objects, in `pixels`. They are shown so that no object is confirmed twice."""
+
+    @property
+    def key(self) -> Hashable:
+        """It stays the same when the proposal's scores change."""
+        return self.record, self.row
+
+    @property
+    def label(self) -> str:
+        return self.proposal.labels[int(self.proposal.label_indices[self.row])]
+
+    @property
+    def is_proposed(self) -> bool:
+        return bool(self.proposal.scores[self.row] >= self.proposal.threshold)
 
     @cached_property
     def image(self) -> QImage:
         return convert_to_qimage(self.pixels)
 
-    @property
-    def side(self) -> float:
-        return max(self.box[2] - self.box[0], self.box[3] - self.box[1], 4)
-
     def get_view_box(self, side_count: float) -> Box:
         """Return the square of `side_count` object sides around the candidate."""
         x, y = (self.box[0] + self.box[2]) / 2, (self.box[1] + self.box[3]) / 2
-        radius = side_count * self.side / 2
+        radius = side_count * max(self.box[2] - self.box[0], self.box[3] - self.box[1], 4) / 2
         return x - radius, y - radius, x + radius, y + radius
 
     def create_layers(self) -> dict[str, Layer]:
@@ -66,21 +77,31 @@ class Question:
         }
 
 
-def crop_question(
-    pixels: Raster,
-    image_size: tuple[int, int],
-    box: Box,
-    key: Hashable,
-    label: str,
-    is_proposed: bool,
-    counted_points: FloatArray | None = None,
-) -> Question:
-    """`box` and the (N, 2) `counted_points` are in an image of `image_size`, of which `pixels` may be a reduction."""
-    size = np.array(pixels.shape[1::-1])
-    corners = np.reshape(box, (2, 2)) * size / image_size
+type Answers = Sequence[tuple[Question, str | None]]
+"""The label None means “not an object”."""
+
+
+def create_questions(
+    record: ImageRecord, raster: Raster, annotation: Annotation, proposal: Proposal, question_count: int
+) -> list[Question]:
+    """Return the most informative candidates first."""
+    points = accept_candidates(annotation, proposal).counted_objects.centers
+    boxes = make_boxes(proposal.points, proposal.sizes)
+    rows = rank_questions(annotation, proposal, question_count).tolist()
+    return [Question(record, proposal, row, *_crop_candidate(raster, boxes[row], points)) for row in rows]
+
+
+def apply_answers(annotation: Annotation, answers: Answers) -> Annotation:
+    for question, label in answers:
+        annotation = answer_question(annotation, question.proposal, question.row, label)
+    return annotation
+
+
+def _crop_candidate(pixels: Raster, box: FloatArray, points: FloatArray) -> tuple[Pixels, Box, FloatArray]:
+    """Return the surroundings of `box`, and in their coordinates `box` and the other (N, 2) `points` there."""
+    corners = box.reshape(2, 2)
     center, radius = corners.mean(axis=0), _CROP_SIDES / 2 * max(np.ptp(corners, axis=0).max(), 4)
-    start, stop = (center + np.array([[-radius], [radius]])).round().clip(0, size).astype(int)
-    points = np.zeros((0, 2)) if counted_points is None else counted_points * size / image_size
+    start, stop = (center + np.array([[-radius], [radius]])).round().clip(0, pixels.shape[1::-1]).astype(int)
     offsets: FloatArray = points - center
     distances = np.abs(offsets).max(axis=1)
     scale = min(1.0, _MAX_CROP_LENGTH / (2 * radius))
@@ -88,18 +109,18 @@ def crop_question(
     crop_size = np.ceil((stop - start) * scale).astype(int).tolist()
     crop = cast("Pixels", cv2.resize(pixels[start[1] : stop[1], start[0] : stop[0]], crop_size))
     neighbors = (points[(distances > 0.5) & (distances < radius)] - start) * scale
-    return Question(key, crop, (x1, y1, x2, y2), label, is_proposed, neighbors)
+    return crop, (x1, y1, x2, y2), neighbors
 
 
 class QuickCheck(QWidget):
     answered = Signal(object)
-    """A list of (Question, label), where the label None means “not an object”. Call `set_questions` afterwards."""
+    """The Answers. Call `set_questions` afterwards."""
     skipped = Signal()
     undo_requested = Signal()
     close_requested = Signal()
 
-    def __init__(self, parent: QWidget | None = None) -> None:
-        super().__init__(parent)
+    def __init__(self) -> None:
+        super().__init__()
         self.questions: list[Question] = []
         """The first is the one that the single view shows."""
         self._colors: Mapping[str, str] = {}
@@ -213,7 +234,7 @@ class QuickCheck(QWidget):
         self._grid_answers[question.key] = None if self._get_grid_answer(question) else question.label
         self.grid.repaint_items()
 
-    def _send_answers(self, answers: list[tuple[Question, str | None]]) -> None:
+    def _send_answers(self, answers: Answers) -> None:
         if answers:
             self.questions = []  # A second key press must not answer the same question again.
             self._grid_answers.clear()

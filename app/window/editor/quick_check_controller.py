@@ -1,42 +1,14 @@
 """Feeds the Quick check view with the current image's questions, and applies its answers as edits."""
 
-from typing import cast
-
-import numpy as np
 from PySide6.QtCore import QObject, Signal
 
-from ....annotation.images import Raster
-from ....annotation.model import Annotation
-from ....annotation.objects import FloatArray
-from ....annotation.proposal import Proposal
-from ....inference.questions import QUESTION_COUNT, answer_question, is_worth_asking, rank_questions
+from ....inference.questions import QUESTION_COUNT, is_worth_asking
 from ..tasks import BackgroundTask, WindowTimer
 from .image_loader import ImageLoader
 from .learning import LearningController
 from .overlays import OverlayController
-from .quick_check import Question, QuickCheck, crop_question
-from .session import EditorSession, compute_extents
-
-
-def _create_questions(
-    raster: Raster, annotation: Annotation, proposal: Proposal, counted_points: FloatArray, question_count: int
-) -> tuple[list[Question], bool]:
-    """Return the questions, keyed by their row in `proposal`, and whether answering them is worthwhile."""
-    rows = rank_questions(annotation, proposal, question_count)
-    candidates = proposal.select_objects(rows)
-    questions = [
-        crop_question(
-            raster,
-            annotation.image_size,
-            box,
-            row,
-            label,
-            bool(proposal.scores[row] >= proposal.threshold),
-            counted_points,
-        )
-        for row, label, box in zip(rows.tolist(), candidates.labels, compute_extents(candidates).tolist(), strict=True)
-    ]
-    return questions, is_worth_asking(annotation, proposal)
+from .quick_check import Answers, Question, QuickCheck, apply_answers, create_questions
+from .session import EditorSession
 
 
 class QuickCheckController(QObject):
@@ -52,7 +24,6 @@ class QuickCheckController(QObject):
         self._overlays = overlays
         self.is_active = False
         self._first_revision = 0
-        self._asked_proposal: Proposal | None = None
         self._is_worthwhile = True
         self._task = BackgroundTask("questions")
         self._timer = WindowTimer(self, 10, self._rank_questions)
@@ -91,23 +62,23 @@ class QuickCheckController(QObject):
             self._timer.start()
 
     def _rank_questions(self) -> None:
-        session, raster = self._session, self._loader.raster
+        session, record, raster = self._session, self._session.record, self._loader.raster
         annotation, proposal = session.annotation, session.proposal
-        if proposal is None or session.is_complete:
+        if record is None or proposal is None or session.is_complete:
             self.stop()
         elif self.is_active and (self._learning.is_running or raster is None):
             self._timer.start()
         elif self.is_active and raster is not None:
-            session.update_proposed()
-            points = np.concatenate([annotation.counted_objects.centers, session.proposed.centers])
             question_count = QUESTION_COUNT + len(self.view.skipped_keys)
             self._task.submit(
-                lambda: _create_questions(raster, annotation, proposal, points, question_count),
-                lambda result: self._show_questions(proposal, *result),
+                lambda: (
+                    create_questions(record, raster, annotation, proposal, question_count),
+                    is_worth_asking(annotation, proposal),
+                ),
+                lambda result: self._show_questions(*result),
             )
 
-    def _show_questions(self, proposal: Proposal, questions: list[Question], is_worthwhile: bool) -> None:
-        self._asked_proposal = proposal
+    def _show_questions(self, questions: list[Question], is_worthwhile: bool) -> None:
         self._is_worthwhile = is_worthwhile
         self.view.set_questions(questions)
         self._show_status()
@@ -120,13 +91,9 @@ class QuickCheckController(QObject):
             ]
             self.view.set_status(", ".join(texts), is_worthwhile=self._is_worthwhile)
 
-    def _apply_answers(self, answers: list[tuple[Question, str | None]]) -> None:
+    def _apply_answers(self, answers: Answers) -> None:
         """All answers of a grid are one undo step."""
-        assert self._asked_proposal is not None
-        annotation = self._session.annotation
-        for question, label in answers:
-            annotation = answer_question(annotation, self._asked_proposal, cast("int", question.key), label)
-        self._session.apply_edit(annotation)
+        self._session.apply_edit(apply_answers(self._session.annotation, answers))
         self._schedule_ranking()
 
     def _undo_answer(self) -> None:

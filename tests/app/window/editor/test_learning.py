@@ -166,7 +166,7 @@ def test_quick_check_by_key_and_as_a_grid(counted_driver):
 
     def answer(keys):
         driver.wait_until(lambda: view.questions)
-        center = tuple(driver.session.proposal.points[view.questions[0].key])
+        center = tuple(driver.session.proposal.points[view.questions[0].row])
         driver.press(keys)
         return center
 
