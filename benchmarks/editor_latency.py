@@ -251,7 +251,7 @@ def measure_directory(root, create_image):
     process_events(0.2)
     milliseconds = measure_median([partial(driver.open_image, directory)])
     assert driver.count_shapes() == 200
-    assert driver.editor.image_list.model.rowCount() == DIRECTORY_IMAGE_COUNT
+    assert driver.editor.image_list.view.model().rowCount() == DIRECTORY_IMAGE_COUNT
     driver.window.close()
     return milliseconds
 

@@ -11,7 +11,7 @@ from ....inference.survey.model import ImageEntry
 from ....inference.survey.statistics import GroupSummary
 from ...reports import chart_data, messages
 from ..theme import create_label
-from ..widgets.charts import Chart, LineChart, ScatterChart, Series
+from ..widgets.charts import Chart, LineChart, MapChart, Series
 from ..widgets.layout import create_column, create_row, set_panel_layout
 from .results_table import SIZE_COLUMNS, SummaryTable
 
@@ -64,9 +64,8 @@ class SeasonPage(ChartPage):
         super().__init__()
         self.mean_chart = LineChart(y_title="Mean per image", has_dates=True)
         self.share_chart = LineChart(y_title="Percent of all objects", has_dates=True)
-        layout = create_column(self.caption_label)
-        layout.addLayout(create_row(self.mean_chart, self.share_chart), 1)
-        set_panel_layout(self, layout)
+        row = create_row(self.mean_chart, self.share_chart)
+        set_panel_layout(self, create_column(self.caption_label, row, stretched=row))
 
     @override
     def show_summaries(self, summaries: Sequence[GroupSummary], label: str) -> None:
@@ -90,7 +89,7 @@ class MapPage(ChartPage):
     def __init__(self, open_entry: Callable[[ImageEntry], object]) -> None:
         super().__init__()
         self._entries: Sequence[ImageEntry] = ()
-        self.chart = ScatterChart("Meters east", "Meters north", is_map=True)
+        self.chart = MapChart("Meters east", "Meters north")
         self.chart.point_clicked.connect(lambda index: open_entry(self._entries[index]))
         self._legend_labels = [create_label() for _ in chart_data.COUNT_COLORS]
         header = create_row(self.caption_label, *self._legend_labels, stretched=self.caption_label)
@@ -105,12 +104,12 @@ class MapPage(ChartPage):
             legend_label.setStyleSheet(f"border: none; border-left: 14px solid {color}; padding: 0 4px;")
             legend_label.setVisible(color in legend)
         if count_map is None:
-            self.chart.set_points([], [])
+            self.chart.set_points([], [], [])
             self.caption_label.setText("The images have no GPS position.")
             return
         self._entries = count_map.entries
         tooltips = [f"{entry.name}\n{messages.describe_counts(entry)}" for entry in count_map.entries]
-        self.chart.set_points(count_map.positions, count_map.colors, 14, tooltips)
+        self.chart.set_points(count_map.positions, count_map.colors, tooltips)
         self.caption_label.setText(f"{label} per image, on each group's latest visit. Click a dot to check its image.")
 
 
@@ -119,9 +118,8 @@ class SizesPage(ChartPage):
         super().__init__()
         self.table = SummaryTable(SIZE_COLUMNS, "Sizes")
         self.chart = LineChart("Size", "Percent of the objects")
-        layout = create_column(self.caption_label)
-        layout.addLayout(create_row(self.table, self.chart), 1)
-        set_panel_layout(self, layout)
+        row = create_row(self.table, self.chart)
+        set_panel_layout(self, create_column(self.caption_label, row, stretched=row))
 
     @override
     def show_summaries(self, summaries: Sequence[GroupSummary], label: str) -> None:

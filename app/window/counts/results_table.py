@@ -3,8 +3,6 @@
 from collections.abc import Callable, Sequence
 from typing import override
 
-from PySide6.QtGui import QFont
-
 from ....inference.survey.statistics import GroupSummary
 from ....inference.survey.yields import YieldEstimate
 from ...reports import messages
@@ -13,85 +11,62 @@ from ..widgets.table import Column, RowTable
 type _Column = Column[GroupSummary]
 
 
-def _get_bold_font(_summary: GroupSummary) -> QFont:
-    font = QFont()
-    font.setBold(True)
-    return font
-
-
-def _create_number_column(
-    title: str,
-    widest_text: str,
-    get_value: Callable[[GroupSummary], object],
-    get_text: Callable[[GroupSummary], str],
-    *,
-    is_bold: bool = False,
-) -> _Column:
-    font = _get_bold_font if is_bold else None
-    return Column(title, get_value, widest_text, get_text=get_text, is_number=True, get_font=font)
-
-
 def _describe_yield(describe: Callable[[YieldEstimate], str]) -> Callable[[GroupSummary], str]:
     return lambda row: describe(row.yield_estimate) if row.yield_estimate else ""
 
 
 _TITLE_COLUMNS: Sequence[_Column] = (
-    Column(
-        "Group",
-        lambda row: row.title,
-        "Taken 2026-07-31 09:00",
-        get_font=lambda row: _get_bold_font(row) if row.group is None else None,
-    ),
-    Column("Visit", lambda row: row.visit, "2026-07-31", get_text=lambda row: messages.format_visit(row.visit)),
+    Column("Group", lambda row: row.title, "Taken 2026-07-31 09:00", is_bold=lambda row: row.group is None),
+    Column("Visit", lambda row: messages.format_visit(row.visit), "2026-07-31"),
     Column("Object", lambda row: row.label, "unripe tomato"),
 )
 TOTAL_COLUMNS: Sequence[_Column] = (
     *_TITLE_COLUMNS,
-    _create_number_column(
+    Column(
         "Total (likely range)",
-        "888,888 (888,888–888,888)",
         lambda row: row.total.count,
+        "888,888 (888,888–888,888)",
         lambda row: messages.format_estimate(row.total),
-        is_bold=True,
+        is_bold=lambda _: True,
     ),
     Column("Uncorrected", lambda row: row.uncorrected_total.count, "888,888", ","),
-    _create_number_column(
+    Column(
         "Mean per image (likely range)",
-        "888.8 (needs 2 images)",
         lambda row: row.mean.value,
+        "888.8 (needs 2 images)",
         lambda row: f"{messages.format_number(row.mean.value)} ({messages.format_interval(row.mean)})",
     ),
     Column("Share", lambda row: row.share, "100%", ".0%"),
-    _create_number_column("Images", "888 of 888", lambda row: len(row.counts), messages.format_image_count),
+    Column("Images", lambda row: len(row.counts), "888 of 888", messages.format_image_count),
     Column("Checked", messages.describe_checks),
 )
 YIELD_COLUMNS: Sequence[_Column] = (
     *_TITLE_COLUMNS,
-    _create_number_column(
+    Column(
         "Number (likely range)",
-        "888,000 (888,000–8,888,000)",
         lambda row: row.yield_estimate and row.yield_estimate.object_count.value,
+        "888,000 (888,000–8,888,000)",
         _describe_yield(lambda estimate: messages.format_yield(estimate.object_count)),
-        is_bold=True,
+        is_bold=lambda _: True,
     ),
-    _create_number_column(
+    Column(
         "Kilograms (likely range)",
-        "888,000 (888,000–888,000)",
         lambda row: row.yield_estimate and row.yield_estimate.kilograms and row.yield_estimate.kilograms.value,
+        "888,000 (888,000–888,000)",
         _describe_yield(lambda estimate: messages.format_yield(estimate.kilograms)),
-        is_bold=True,
+        is_bold=lambda _: True,
     ),
     Column("Basis", _describe_yield(messages.describe_yield_basis)),
     Column("Sources of error", _describe_yield(messages.describe_yield_errors)),
 )
 SIZE_COLUMNS: Sequence[_Column] = (
     *_TITLE_COLUMNS,
-    _create_number_column(
+    Column(
         "Median size",
-        "8,888.8 mm",
         lambda row: row.sizes and row.sizes.median,
+        "8,888.8 mm",
         lambda row: messages.format_median_size(row.sizes) if row.sizes else "",
-        is_bold=True,
+        is_bold=lambda _: True,
     ),
     Column("Middle 80%", lambda row: row.sizes and messages.format_size_range(row.sizes)),
 )

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, override
 
 from PySide6.QtCore import QEvent, QPoint, QPointF, QRect, QRectF, QSize, Qt, Signal
 from PySide6.QtGui import QColor, QKeyEvent, QPainter
-from PySide6.QtWidgets import QComboBox, QLineEdit, QListView, QStyle, QStyleOptionViewItem, QWidget
+from PySide6.QtWidgets import QComboBox, QLineEdit, QStyle, QStyleOptionViewItem, QWidget
 
 from ....annotation.dataset import ImageRecord
 from ....annotation.errors import FileError
@@ -18,7 +18,7 @@ from ..context import WindowContext
 from ..tasks import WindowTimer
 from ..theme import STATUS_COLORS, STATUS_TITLES, create_label, get_status_title
 from ..widgets.controls import create_combo_box
-from ..widgets.grid import ItemListModel, PaintDelegate
+from ..widgets.grid import ItemGrid
 from ..widgets.layout import create_column, create_row, set_panel_layout
 from ..worker.client import WorkerTask
 from .session import EditorSession
@@ -60,6 +60,10 @@ def rank_images(pipeline: Pipeline, records: Sequence[ImageRecord]) -> Iterator[
             yield {}
         else:
             yield {result.record: estimate_expected_errors(result.annotation, result.proposal)}
+
+
+def _get_row_size(option: QStyleOptionViewItem) -> QSize:
+    return QSize(100, max(_THUMBNAIL_SIZE.height(), 2 * option.fontMetrics.height()) + 10)
 
 
 class _SearchField(QLineEdit):
@@ -107,18 +111,8 @@ class ImageListPanel(QWidget):
         self.search_field.setFocusPolicy(Qt.FocusPolicy.ClickFocus)
         self.filter_box = self._create_choice_box("Filter", self._filters)
         self.sort_box = self._create_choice_box("Order", self._sort_keys)
-        self.model = ItemListModel(
-            self._state.get_name, lambda record: str(self._state.failures.get(record) or self._state.get_name(record))
-        )
-        self._delegate = PaintDelegate(
-            self._paint_row,
-            lambda option: QSize(100, max(_THUMBNAIL_SIZE.height(), 2 * option.fontMetrics.height()) + 10),
-        )
-        self.view = QListView(uniformItemSizes=True)
+        self.view = ItemGrid(self._paint_row, _get_row_size, get_text=self._describe_record, is_list=True)
         self.view.setFocusPolicy(Qt.FocusPolicy.NoFocus)
-        self.view.setFrameShape(QListView.Shape.NoFrame)
-        self.view.setModel(self.model)
-        self.view.setItemDelegate(self._delegate)
         self.progress_label = create_label(role="muted")
         choices = create_row(self.filter_box, self.sort_box)
         set_panel_layout(
@@ -127,8 +121,8 @@ class ImageListPanel(QWidget):
         self._refresh_timer = WindowTimer(self, 200, self._refresh)
         self.search_field.textChanged.connect(self.arrange_rows)
         self.sort_box.currentIndexChanged.connect(self.restart_ranking)
-        self.view.pressed.connect(lambda index: self.record_requested.emit(self.model.items[index.row()]))
-        context.thumbnails.thumbnail_loaded.connect(lambda: self.view.viewport().update())
+        self.view.pressed.connect(lambda index: self.record_requested.emit(self.view.items[index.row()]))
+        context.thumbnails.thumbnail_loaded.connect(self.view.repaint_items)
         self._state.summaries_changed.connect(self._adopt_summaries)
         self._state.model_changed.connect(self.restart_ranking)
         session.image_opened.connect(self._select_current_row)
@@ -149,13 +143,13 @@ class ImageListPanel(QWidget):
         """Return the record `step` rows from the current one, or None past either end."""
         row = self._find_current_row()
         row = 0 if row is None else row + step
-        return self.model.items[row] if 0 <= row < len(self.model.items) else None
+        return self.view.items[row] if 0 <= row < len(self.view.items) else None
 
     def get_next_to_label(self) -> ImageRecord | None:
         """Return the next image that is not done, wrapping around; in priority order, the top one."""
         if self.queue:
             return self.get_neighbor(1)
-        rows, row = self.model.items, self._find_current_row()
+        rows, row = self.view.items, self._find_current_row()
         start = 0 if row is None or self.sort_box.currentText() == PRIORITY_ORDER else row
         candidates = (record for record in (*rows[start:], *rows[:start]) if not self._is_done(record))
         return next((record for record in candidates if record != self._session.record), None)
@@ -167,7 +161,7 @@ class ImageListPanel(QWidget):
         if query:
             rows = [record for record in rows if query in self._state.get_name(record).casefold()]
         scroll_position = self.view.verticalScrollBar().value()
-        self.model.set_items(self.queue or sorted(rows, key=self._sort_keys[self.sort_box.currentText()]))
+        self.view.set_items(self.queue or sorted(rows, key=self._sort_keys[self.sort_box.currentText()]))
         self._select_current_row()
         self.view.verticalScrollBar().setValue(scroll_position)
         self._refresh_timer.schedule()
@@ -186,6 +180,9 @@ class ImageListPanel(QWidget):
         box.view().setMinimumWidth(box.view().sizeHintForColumn(0) + 30)
         return box
 
+    def _describe_record(self, record: ImageRecord) -> str:
+        return str(self._state.failures.get(record) or self._state.get_name(record))
+
     def _get_stored_state(self, record: ImageRecord) -> RowState:
         summary = self._state.summaries.get(record)
         return RowState(summary.status, summary.completeness, summary.total_count) if summary else RowState()
@@ -197,7 +194,7 @@ class ImageListPanel(QWidget):
         return self.get_row_state(record).status is status
 
     def _find_current_row(self) -> int | None:
-        rows, row, record = self.model.items, self.view.currentIndex().row(), self._session.record
+        rows, row, record = self.view.items, self.view.currentIndex().row(), self._session.record
         if 0 <= row < len(rows) and rows[row] == record:
             return row
         return rows.index(record) if record and record in rows else None
@@ -205,7 +202,7 @@ class ImageListPanel(QWidget):
     def _select_current_row(self) -> None:
         row = self._find_current_row()
         if row is not None and row != self.view.currentIndex().row():
-            self.view.setCurrentIndex(self.model.index(row))
+            self.view.select_index(row)
 
     def _store_current_state(self) -> None:
         """The row follows the screen, whose edits may not be saved yet and whose proposed points never are."""
@@ -245,10 +242,10 @@ class ImageListPanel(QWidget):
         if self.sort_box.currentText() == PRIORITY_ORDER:
             text += f", {len(self._expected_error_counts):,} ranked"
         self.progress_label.setText(text)
-        self.view.viewport().update()
+        self.view.repaint_items()
 
-    def _paint_row(self, painter: QPainter, option: QStyleOptionViewItem, row: int) -> None:
-        record, palette, rect, metrics = self.model.items[row], option.palette, option.rect, option.fontMetrics
+    def _paint_row(self, painter: QPainter, option: QStyleOptionViewItem, record: ImageRecord) -> None:
+        palette, rect, metrics = option.palette, option.rect, option.fontMetrics
         state = self.get_row_state(record)
         if option.state & QStyle.StateFlag.State_Selected:
             highlight = palette.accent().color()

@@ -11,6 +11,7 @@ from PySide6.QtCore import QEvent, Signal
 from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QWidget
 
+from ....annotation.objects import FloatArray
 from ..theme import escape_tooltip
 from .layout import create_column
 
@@ -85,7 +86,6 @@ class Series:
     lower: Sequence[float] | None = None
     """With `upper`, the ends of each value's error bar."""
     upper: Sequence[float] | None = None
-    has_line: bool = True
     has_markers: bool = True
 
 
@@ -105,7 +105,7 @@ class LineChart(Chart):
                 xs,
                 ys,
                 name=html.escape(series.name) or None,
-                pen=pg.mkPen(series.color, width=2) if series.has_line else None,
+                pen=pg.mkPen(series.color, width=2),
                 symbol="o" if series.has_markers else None,
                 symbolSize=7,
                 symbolPen=None,
@@ -176,37 +176,33 @@ def _elide_name(name: str) -> str:
     return name if len(name) <= _MAX_NAME_LENGTH else f"{name[: _MAX_NAME_LENGTH - 1]}…"
 
 
-class ScatterChart(Chart):
+class MapChart(Chart):
+    """Both axes have one scale, and the user can pan and zoom."""
+
     point_clicked = Signal(int)
+    points: FloatArray = np.zeros((0, 2))
+    _colors: Sequence[str] = ()
+    _tooltips: Sequence[str] = ()
 
-    def __init__(self, x_title: str = "", y_title: str = "", *, is_map: bool = False) -> None:
-        """With `is_map`, both axes have one scale, and the user can pan and zoom."""
-        super().__init__(x_title, y_title)
-        self._is_map = is_map
-        self.set_points(np.empty((0, 2)), [])
-
-    def set_points(
-        self, points: ArrayLike, colors: Sequence[str], sizes: ArrayLike = 10, tooltips: Sequence[str] = ()
-    ) -> None:
-        """`points` is (N, 2). `sizes` is the marker diameter in pixels, for all points or for each."""
+    def set_points(self, points: ArrayLike, colors: Sequence[str], tooltips: Sequence[str]) -> None:
+        """`points` is (N, 2)."""
         self.points = np.reshape(points, (-1, 2))
         self._colors = colors
-        self._sizes = sizes
         self._tooltips = tooltips
         self.redraw()
 
     @override
     def draw(self, pg: Any, plot: Any) -> None:
-        plot.setAspectLocked(self._is_map)
-        plot.setMouseEnabled(self._is_map, self._is_map)
+        plot.setAspectLocked(True)
+        plot.setMouseEnabled(True, True)
         brushes = {color: pg.mkBrush(color) for color in set(self._colors)}
         item = pg.ScatterPlotItem(
             pos=self.points,
             data=list(range(len(self.points))),
             brush=[brushes[color] for color in self._colors],
-            size=self._sizes,
+            size=14,
             pen=self.palette().mid().color(),
-            hoverable=bool(self._tooltips),
+            hoverable=True,
             tip=lambda x, y, data: escape_tooltip(self._tooltips[data]),
         )
         item.sigClicked.connect(lambda _item, points, _event: self.point_clicked.emit(points[0].index()))

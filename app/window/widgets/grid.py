@@ -26,24 +26,11 @@ _TEXT_ROLES = int(Qt.ItemDataRole.DisplayRole), int(Qt.ItemDataRole.AccessibleTe
 _TOOLTIP_ROLE = int(Qt.ItemDataRole.ToolTipRole)
 
 
-class ItemListModel[T](QAbstractListModel):
-    def __init__(
-        self, get_text: Callable[[T], str] | None = None, get_tooltip: Callable[[T], str] | None = None
-    ) -> None:
+class _ItemModel[T](QAbstractListModel):
+    def __init__(self, get_text: Callable[[T], str] | None) -> None:
         super().__init__()
         self.items: Sequence[T] = ()
         self._get_text = get_text
-        self._get_tooltip = get_tooltip or get_text
-
-    def set_items(self, items: Sequence[T], get_key: Callable[[T], object] = lambda item: item) -> None:
-        """Views keep their selection and scroll position if the items' keys are unchanged."""
-        if list(map(get_key, items)) == list(map(get_key, self.items)):
-            self.items = items
-            self.dataChanged.emit(self.index(0), self.index(len(items) - 1))
-        else:
-            self.beginResetModel()
-            self.items = items
-            self.endResetModel()
 
     @override
     def rowCount(self, parent: _Index | None = None) -> int:
@@ -51,18 +38,18 @@ class ItemListModel[T](QAbstractListModel):
 
     @override
     def data(self, index: _Index, role: int = _TEXT_ROLES[0]) -> Any:
-        if role == _TOOLTIP_ROLE and self._get_tooltip:
-            return escape_tooltip(self._get_tooltip(self.items[index.row()]))
+        if role == _TOOLTIP_ROLE and self._get_text:
+            return escape_tooltip(self._get_text(self.items[index.row()]))
         return self._get_text(self.items[index.row()]) if role in _TEXT_ROLES and self._get_text else None
 
 
-class PaintDelegate(QStyledItemDelegate):
+class _PaintDelegate(QStyledItemDelegate):
     """Paints a cell with `paint_row(painter, option, row_index)`. The caller must keep a reference to it."""
 
     def __init__(
         self,
         paint_row: Callable[[QPainter, QStyleOptionViewItem, int], object],
-        get_size: Callable[[QStyleOptionViewItem], QSize] | None = None,
+        get_size: Callable[[QStyleOptionViewItem], QSize],
     ) -> None:
         super().__init__()
         self._paint_row = paint_row
@@ -70,7 +57,7 @@ class PaintDelegate(QStyledItemDelegate):
 
     @override
     def sizeHint(self, option: QStyleOptionViewItem, index: _Index) -> QSize:
-        return self._get_size(option) if self._get_size else super().sizeHint(option, index)
+        return self._get_size(option)
 
     @override
     def paint(self, painter: QPainter, option: QStyleOptionViewItem, index: _Index) -> None:
@@ -103,11 +90,12 @@ class ItemGrid[T](QListView):
         *,
         get_text: Callable[[T], str] | None = None,
         follows_pointer: bool = False,
+        is_list: bool = False,
     ) -> None:
-        """With `follows_pointer`, the item under the pointer is the current one."""
+        """With `follows_pointer`, the item under the pointer is the current one. `is_list` gives one column."""
         super().__init__()
-        self._model = ItemListModel(get_text)
-        self._delegate = PaintDelegate(
+        self._model = _ItemModel(get_text)
+        self._delegate = _PaintDelegate(
             lambda painter, option, row_index: paint_item(painter, option, self.items[row_index]),
             cell_size if callable(cell_size) else lambda _: cell_size,
         )
@@ -116,16 +104,17 @@ class ItemGrid[T](QListView):
         self._click_guard = _DoubleClickGuard(self, singleShot=True)
         self.setModel(self._model)
         self.setItemDelegate(self._delegate)
-        self.setFlow(QListView.Flow.LeftToRight)
-        self.setWrapping(True)
         self.setResizeMode(QListView.ResizeMode.Adjust)
-        self.setSelectionMode(QListView.SelectionMode.ExtendedSelection)
         self.setVerticalScrollMode(QListView.ScrollMode.ScrollPerPixel)
         self.setFrameShape(QListView.Shape.NoFrame)
         self.setUniformItemSizes(True)
         self.setMouseTracking(True)
-        self.setSpacing(2)
-        self.setStyleSheet("QListView { background: palette(window); }")
+        if not is_list:
+            self.setFlow(QListView.Flow.LeftToRight)
+            self.setWrapping(True)
+            self.setSelectionMode(QListView.SelectionMode.ExtendedSelection)
+            self.setSpacing(2)
+            self.setStyleSheet("QListView { background: palette(window); }")
         self.verticalScrollBar().setSingleStep(30)
         self.selectionModel().currentChanged.connect(self.current_changed)
         if follows_pointer:
@@ -136,7 +125,14 @@ class ItemGrid[T](QListView):
         return self._model.items
 
     def set_items(self, items: Sequence[T], get_key: Callable[[T], object] = lambda item: item) -> None:
-        self._model.set_items(items, get_key)
+        """The selection and the scroll position stay if the items' keys are unchanged."""
+        if list(map(get_key, items)) == list(map(get_key, self.items)):
+            self._model.items = items
+            self.repaint_items()
+        else:
+            self._model.beginResetModel()
+            self._model.items = items
+            self._model.endResetModel()
 
     def get_current_item(self) -> T | None:
         return self.items[self.currentIndex().row()] if self.currentIndex().isValid() else None

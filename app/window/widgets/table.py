@@ -30,24 +30,17 @@ class Column[T]:
     """The sort key, or None for an empty cell."""
     widest_text: str = ""
     """It determines the width. Without it, the column takes the remaining width."""
-    number_format: str = ""
+    number_format: str | Callable[[T], str] = ""
+    """A format specification for the value, or a function that formats the row. Numbers are right-aligned."""
     get_color: Callable[[T], str] | None = None
     """The color of a dot before the text."""
-    get_text: Callable[[T], str] | None = None
-    """The displayed text, if it is not the formatted value."""
-    is_number: bool = False
-    """Whether the text is right-aligned, as it also is with a `number_format`."""
-    get_font: Callable[[T], QFont | None] | None = None
+    is_bold: Callable[[T], bool] = lambda _: False
     tooltip: str = ""
     """The header's tooltip."""
 
-    @property
-    def is_right_aligned(self) -> bool:
-        return self.is_number or bool(self.number_format)
-
     def format_cell(self, row: T) -> str:
-        if self.get_text:
-            return self.get_text(row)
+        if callable(self.number_format):
+            return self.number_format(row)
         value = self.get_value(row)
         return "" if value is None else format(value, self.number_format)
 
@@ -70,6 +63,12 @@ def _create_dot(color: str) -> QPixmap:
     return pixmap
 
 
+def _create_bold_font() -> QFont:
+    font = QFont()
+    font.setBold(True)
+    return font
+
+
 class _RowModel(QAbstractTableModel):
     def __init__(self, columns: Sequence[Column[Any]]) -> None:
         super().__init__()
@@ -89,7 +88,7 @@ class _RowModel(QAbstractTableModel):
         if orientation != Qt.Orientation.Horizontal:
             return None
         column = self.columns[section]
-        if role == _ALIGNMENT_ROLE and column.is_right_aligned:
+        if role == _ALIGNMENT_ROLE and column.number_format:
             return _NUMBER_ALIGNMENT
         return {_DISPLAY_ROLE: column.title, _TOOLTIP_ROLE: column.tooltip}.get(role)
 
@@ -101,9 +100,9 @@ class _RowModel(QAbstractTableModel):
         if role == _DECORATION_ROLE:
             return _create_dot(column.get_color(row)) if column.get_color else None
         if role == _ALIGNMENT_ROLE:
-            return _NUMBER_ALIGNMENT if column.is_right_aligned else None
+            return _NUMBER_ALIGNMENT if column.number_format else None
         if role == _FONT_ROLE:
-            return column.get_font(row) if column.get_font else None
+            return _create_bold_font() if column.is_bold(row) else None
         text = column.format_cell(row)
         if role == _TOOLTIP_ROLE:
             return escape_tooltip(text) if text else None

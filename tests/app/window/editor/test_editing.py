@@ -197,7 +197,7 @@ def test_enter_in_the_search_field_does_not_finish_the_image(marked):
     marked.press("/")
     QTest.keyClicks(marked.window.focusWidget(), "a.p")
     marked.press("Return")
-    assert [record.image_path.name for record in marked.editor.image_list.model.items] == ["a.png"]
+    assert [record.image_path.name for record in marked.editor.image_list.view.items] == ["a.png"]
     assert (marked.annotation.status, marked.canvas.hasFocus()) == (Status.DRAFT, True)
 
 
@@ -264,7 +264,7 @@ def test_images_are_listed_in_natural_order(open_window, fakes, tmp_path):
         (tmp_path / "farm" / name).mkdir(parents=True)
         fakes.write_disc_image(tmp_path / "farm" / name / "a.png")
     driver = open_window(tmp_path / "farm")
-    assert list(map(driver.state.get_name, driver.editor.image_list.model.items)) == ["Block 2/a.png", "Block 10/a.png"]
+    assert list(map(driver.state.get_name, driver.editor.image_list.view.items)) == ["Block 2/a.png", "Block 10/a.png"]
 
 
 def test_check_queue_hides_the_rest_and_returns_after_its_last_image(driver):

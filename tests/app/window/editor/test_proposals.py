@@ -179,7 +179,7 @@ def test_list_is_ranked_by_what_is_worth_labelling(counted_driver, fakes, image_
     image_list.sort_box.setCurrentText(PRIORITY_ORDER)
     counted_driver.wait_until(lambda: "3 ranked" in image_list.progress_label.text())
     # The box in a.png settles one object, so fewer errors are expected there.
-    assert [record.image_path.name for record in image_list.model.items] == ["b.png", "c.png", "a.png"]
+    assert [record.image_path.name for record in image_list.view.items] == ["b.png", "c.png", "a.png"]
 
 
 def test_jobs_deliver_values_failures_and_nothing_after_cancel(driver, fakes):

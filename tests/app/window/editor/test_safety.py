@@ -96,7 +96,7 @@ def test_edits_follow_an_image_that_is_renamed_while_open(driver, image_director
     driver.state.flush_edits()
     driver.wait_until(lambda: driver.session.record.image_path.name == "row 1.png")
     assert driver.read_saved().counts == {"object": 2}
-    driver.wait_until(lambda: driver.session.record in driver.editor.image_list.model.items)
+    driver.wait_until(lambda: driver.session.record in driver.editor.image_list.view.items)
     driver.wait_until(lambda: not driver.window.notices.texts)
     driver.press("Ctrl+Z")
     assert driver.read_saved().counts == {"object": 1}

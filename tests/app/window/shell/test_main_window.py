@@ -71,10 +71,10 @@ def test_list_filters_and_sorts_and_names_stay_text(open_window, image_directory
     image_list = driver.editor.image_list
     driver.click((100, 100))
     image_list.sort_box.setCurrentText("By count")
-    assert image_list.model.items[0].image_path.name == "b.png"
-    assert "&lt;b&gt;c.png" in image_list.model.index(1).data(Qt.ItemDataRole.ToolTipRole)
+    assert image_list.view.items[0].image_path.name == "b.png"
+    assert "&lt;b&gt;c.png" in image_list.view.model().index(1).data(Qt.ItemDataRole.ToolTipRole)
     image_list.filter_box.setCurrentText("Draft")
-    assert [record.image_path.name for record in image_list.model.items] == ["b.png"]
+    assert [record.image_path.name for record in image_list.view.items] == ["b.png"]
     assert {label.textFormat() for label in driver.workspace.findChildren(QLabel)} == {Qt.TextFormat.PlainText}
 
 

@@ -85,7 +85,7 @@ def test_subdirectory_that_is_added_to_the_open_directory_is_listed(open_window,
     driver = open_window(tmp_path / "farm")
     added = write_image("row 2/a.png")
     QApplication.sendEvent(driver.window, QEvent(QEvent.Type.ActivationChange))
-    driver.wait_until(lambda: set(driver.editor.image_list.model.items) == {first, added})
+    driver.wait_until(lambda: set(driver.editor.image_list.view.items) == {first, added})
     driver.window.show_workspace("Counts")
     session = driver.window.workspaces["Counts"].session
     driver.wait_until(lambda: session.survey)

@@ -5,7 +5,7 @@ from PySide6.QtGui import QColor
 
 from maskcount.app.window.canvas.pyramid import view_qimage
 from maskcount.app.window.theme import apply_theme
-from maskcount.app.window.widgets.charts import Bar, BarChart, LineChart, ScatterChart, Series
+from maskcount.app.window.widgets.charts import Bar, BarChart, LineChart, MapChart, Series
 from maskcount.app.window.widgets.grid import ItemGrid
 from maskcount.app.window.widgets.table import Column, RowTable
 
@@ -70,7 +70,7 @@ def test_grid_paints_only_visible_items_and_activates_the_clicked_one(qtbot):
             lambda: LineChart("Date", "Count", has_dates=True),
             lambda chart: chart.set_series([Series("<b>", [1e9, 1.1e9], [1, 2], COLOR, [0, 1], [2, 3])]),
         ),
-        (lambda: ScatterChart(is_map=True), lambda chart: chart.set_points([(0, 0), (5, 2)], [COLOR] * 2)),
+        (MapChart, lambda chart: chart.set_points([(0, 0), (5, 2)], [COLOR] * 2, "ab")),
     ],
 )
 def test_chart_draws_its_data(qtbot, create_chart, fill_chart):
