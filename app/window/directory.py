@@ -89,6 +89,10 @@ class DirectoryState(QObject):
                 return self.index.get_project(record)
         return self.project
 
+    def get_assignee(self, record: ImageRecord) -> str | None:
+        summary = self.summaries.get(record)
+        return self.project.get_assignee(record, summary.image_digest if summary else "")
+
     def get_round_count(self, record: ImageRecord | None) -> int:
         return self.get_image_project(record).review_round_count
 

@@ -98,7 +98,7 @@ class ImageListPanel(QWidget):
         self._filters: dict[str, Callable[[ImageRecord], bool]] = {
             "All images": lambda record: True,
             "To do": lambda record: not self._is_done(record),
-            "Assigned to me": lambda record: session.project.get_assignee(record) == user_name,
+            "Assigned to me": lambda record: self._state.get_assignee(record) == user_name,
             **{title: partial(self._has_status, status) for status, title in STATUS_TITLES.items()},
         }
         self._sort_keys: dict[str, Callable[[ImageRecord], Any]] = {

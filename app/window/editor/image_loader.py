@@ -7,7 +7,7 @@ import numpy as np
 from PySide6.QtCore import QObject, Signal
 
 from ....annotation.dataset import ImageRecord
-from ....annotation.images import Pixels, Raster, read_image_header
+from ....annotation.images import Pixels, Raster, read_image_header, read_overview
 from ....annotation.model import Annotation
 from ....annotation.signatures import get_file_signature
 from ....annotation.tiff import TiffImage
@@ -28,7 +28,7 @@ _PLACEHOLDER = np.full((1, 1, 3), 48, np.uint8)
 def open_image(record: ImageRecord, annotation: Annotation) -> tuple[Raster, Pixels]:
     """Return the image, and the pixels that show all of it."""
     raster = record.open_raster(annotation)
-    return raster, raster if isinstance(raster, np.ndarray) else raster.read_overview()
+    return raster, read_overview(raster)
 
 
 class ImageLoader(QObject):

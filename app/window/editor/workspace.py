@@ -173,7 +173,7 @@ class AnnotateWorkspace(QWidget):
         if annotation.status in (Status.NEEDS_REWORK, Status.EXCLUDED) and annotation.events:
             event = annotation.events[-1]
             return f"{STATUS_TITLES[annotation.status]}: {event.reason or 'no reason given'} ({event.author})"
-        assignee = session.project.get_assignee(session.record) if session.record else None
+        assignee = self._state.get_assignee(session.record) if session.record else None
         return f"This image is assigned to {assignee}." if assignee and assignee != get_user_name() else ""
 
     def _show_notices(self) -> None:

@@ -126,7 +126,7 @@ class QueuePage(QWidget):
 
     def _get_annotator(self, record: ImageRecord) -> str | None:
         summary = self._state.summaries.get(record)
-        return self._state.project.get_assignee(record) or (get_annotator(summary) if summary else None) or None
+        return self._state.get_assignee(record) or (get_annotator(summary) if summary else None) or None
 
     def _list_annotators(self) -> list[str]:
         names = map(get_annotator, self._state.summaries.values())
@@ -189,9 +189,9 @@ class QueuePage(QWidget):
             self._actions.context.post_message("That was the last image in this list.")
 
     def _assign_selected_images(self) -> None:
-        if records := self.table.get_selected_rows():
-            prompt = f"Annotator of {len(records):,} selected images (empty for nobody):"
+        if summaries := list(filter(None, map(self._state.summaries.get, self.table.get_selected_rows()))):
+            prompt = f"Annotator of {len(summaries):,} selected images (empty for nobody):"
             name, is_accepted = QInputDialog.getItem(self, "Assign images", prompt, [*self._list_annotators(), ""])
             if is_accepted:
-                project, description = self._state.project, f"Assigned {len(records):,} images to {name or 'nobody'}"
-                self._actions.change_project(description, project, assign_images(project, records, name.strip()))
+                project, description = self._state.project, f"Assigned {len(summaries):,} images to {name or 'nobody'}"
+                self._actions.change_project(description, project, assign_images(project, summaries, name.strip()))

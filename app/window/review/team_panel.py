@@ -127,8 +127,8 @@ class TeamPanel(QWidget):
     def _distribute_images(self) -> None:
         state = self._state
         names = [name for part in self.annotators_field.text().split(",") if (name := part.strip())]
-        records = [item.record for item in list(state.summaries.values()) if item.status in (Status.NEW, Status.DRAFT)]
-        image_count = sum(state.project.get_assignee(record) is None for record in records)
+        summaries = [item for item in state.summaries.values() if item.status in (Status.NEW, Status.DRAFT)]
+        image_count = sum(state.get_assignee(item.record) is None for item in summaries)
         if not state.is_loaded:
             state.error_reported.emit("The directory is still being read.")
         elif not names or not image_count:
@@ -137,4 +137,4 @@ class TeamPanel(QWidget):
             )
         else:
             description = f"Distributed {image_count:,} images among {len(names)} annotators"
-            self._actions.change_project(description, state.project, distribute_images(state.project, records, names))
+            self._actions.change_project(description, state.project, distribute_images(state.project, summaries, names))
