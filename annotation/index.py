@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 import hashlib
 import threading
 from collections import Counter, defaultdict
@@ -10,7 +9,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import batched
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -25,7 +23,6 @@ from .model import Annotation, Status, StatusEvent
 from .platforms import count_usable_cpus
 from .project import Completeness, Project, read_project
 from .recovery import get_recovery_directory, get_recovery_path, read_latest_content
-from .serialization import decode_value, encode_value
 from .signatures import compute_content_digest, compute_image_digest, get_file_signature
 
 _BATCH_SIZE = 256
@@ -163,15 +160,11 @@ class DirectoryIndex:
         summaries = self.summaries
         selected = [summaries[record] for record in (summaries if records is None else records) if record in summaries]
         missing = {summary.image_digest: summary for summary in selected if summary.image_digest not in self._pictures}
-        for digest, value in _load_values("pictures-1", _encode_picture, missing, on_progress):
+        for digest, value in _load_values(ContentCache("pictures-2", Picture), _read_picture, missing, on_progress):
             if isinstance(value, FileError):
                 self._decoding_failures[digest] = value.cause
             else:
-                row_count, content = value["fingerprint"]
-                fingerprint = np.frombuffer(base64.b64decode(content), np.uint8).reshape(row_count, -1)
-                self._pictures[digest] = Picture(
-                    fingerprint, decode_value(CaptureMetadata, value["capture"], "capture")
-                )
+                self._pictures[digest] = value
         if missing:
             self._publish()
         pictures = ((summary.record, self._pictures.get(summary.image_digest)) for summary in selected)
@@ -189,7 +182,8 @@ class DirectoryIndex:
         similar_groups = group_duplicates([picture.fingerprint for picture in pictures.values()])
         candidates = [summaries[records[index]] for group in similar_groups for index in group]
         by_digest = {summary.image_digest: summary for summary in candidates}
-        pixel_digests = dict(_load_values("pixel-digests-1", _compute_pixel_digest, by_digest, on_progress))
+        digest_cache = ContentCache("pixel-digests-1", str)
+        pixel_digests = dict(_load_values(digest_cache, _compute_pixel_digest, by_digest, on_progress))
         originals: defaultdict[object, list[ImageSummary]] = defaultdict(list)
         duplicates = {}
         for summary in sorted(candidates, key=_get_originality_rank):
@@ -213,27 +207,21 @@ class DirectoryIndex:
             signatures = [get_file_signature(record.image_path), get_file_signature(record.annotation_path)]
             if has_deferred_writes and (signature := get_file_signature(get_recovery_path(record.annotation_path))):
                 signatures.append(signature)
-            key = (
-                f"{signatures} {project.external_files_complete} {project.review_round_count} {record.image_path.name}"
-            )
+            state = signatures, project.external_files_complete, project.review_round_count, record.image_path.name
+            key = compute_content_digest(ascii(state).encode())
             if self._entries.get(record, ("",))[0] != key:
                 stale[record] = key, project
-        summary_cache = ContentCache("summaries-1")
-        cached = summary_cache.read(compute_content_digest(ascii(key).encode()) for key, _ in stale.values())
-        new_values = {}
+        summary_cache = ContentCache("summaries-1", _ContentSummary)
+        cached, computed = summary_cache.read(key for key, _ in stale.values()), {}
         for record, (key, project) in stale.items():
-            cache_key = compute_content_digest(ascii(key).encode())
             try:
-                if cache_key in cached:
-                    content = decode_value(_ContentSummary, cached[cache_key], "summary")
-                else:
-                    content = _summarize_image(record, project)
-                    new_values[cache_key] = encode_value(content)
+                if (content := cached.get(key)) is None:
+                    content = computed[key] = _summarize_image(record, project)
                 self._entries[record] = key, ImageSummary(**vars(content), record=record, name=self.get_name(record))
             except FileError as error:
                 # A failure is read again each time: its cause, such as a permission, can end without a file change.
                 self._entries[record] = "", error
-        summary_cache.write(new_values)
+        summary_cache.write(computed)
 
     def _publish_edits(self, records: Sequence[ImageRecord]) -> list[ImageRecord] | None:
         """Do the work of `_publish` without visiting other records, or return None if a label or failure changed."""
@@ -320,14 +308,13 @@ def _summarize_annotation(annotation: Annotation, project: Project, image_digest
     )
 
 
-def _load_values(
-    namespace: str,
-    compute_value: Callable[[ImageRecord], Any],
+def _load_values[T](
+    value_cache: ContentCache[T],
+    compute_value: Callable[[ImageRecord], T],
     summaries: Mapping[str, ImageSummary],
     on_progress: ProgressCallback | None,
-) -> Iterator[tuple[str, Any]]:
-    """Yield each image digest of `summaries` with its cached or computed JSON value, or with a FileError."""
-    value_cache = ContentCache(namespace)
+) -> Iterator[tuple[str, T | FileError]]:
+    """Yield each image digest of `summaries` with its cached or computed value, or with a FileError."""
     cached = value_cache.read(summaries)
     yield from cached.items()
     missing_digests = [digest for digest in summaries if digest not in cached]
@@ -338,12 +325,8 @@ def _load_values(
         yield from batch
 
 
-def _encode_picture(record: ImageRecord) -> dict[str, Any]:
-    fingerprint = compute_image_fingerprint(record)
-    return {
-        "fingerprint": [len(fingerprint), base64.b64encode(fingerprint.tobytes()).decode()],
-        "capture": encode_value(read_capture_metadata(record.image_path)),
-    }
+def _read_picture(record: ImageRecord) -> Picture:
+    return Picture(compute_image_fingerprint(record), read_capture_metadata(record.image_path))
 
 
 def _compute_pixel_digest(record: ImageRecord) -> str:

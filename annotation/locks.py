@@ -24,6 +24,7 @@ from .dataset import ImageRecord
 from .errors import FileError, describe_os_error
 from .model import get_user_name
 from .platforms import is_process_running, remove_file
+from .serialization import decode_file_value
 
 LOCK_VERSION = 1
 REFRESH_INTERVAL_SECONDS = 20
@@ -167,13 +168,10 @@ class FileLock:
     def _read_content(self) -> _LockContent | None:
         try:
             with self.path.open("rb") as file:
-                values = json.loads(file.read(_MAX_LOCK_FILE_BYTES))
-            return _LockContent(
-                str(values["user"]), str(values["host"]), int(values["process_id"]), str(values["token"])
-            )
+                return decode_file_value(_LockContent, json.loads(file.read(_MAX_LOCK_FILE_BYTES)), "lock", self.path)
         except FileNotFoundError:
             return None
-        except (KeyError, OverflowError, PermissionError, RecursionError, TypeError, ValueError):
+        except (FileError, PermissionError, RecursionError, ValueError):
             return _LockContent()  # The holder has not finished writing, or crashed while writing.
 
     def _owns_file(self) -> bool:

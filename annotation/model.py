@@ -77,8 +77,6 @@ class Square:
     box: Box
     labels: tuple[str, ...] = ()
     """Empty for all labels."""
-    design: Mapping[str, Any] = field(default_factory=dict)
-    """JSON values that describe how the square was sampled."""
 
     def mask_points(self, points: FloatArray, labels: NDArray[np.object_]) -> BoolArray:
         """Return which of the (N, 2) `points` with the (N,) `labels` the square covers."""

@@ -23,7 +23,7 @@ from .locks import FileLock
 from .model import Annotation, Status
 from .proposal import EXEMPLAR_COUNT, Match, Proposal
 from .recovery import PROJECT_DATA_DIRECTORY_NAME, read_deferred_write, read_latest_content, replace_content
-from .serialization import decode_value, encode_value
+from .serialization import decode_file_value, encode_value
 from .signatures import compute_content_digest
 from .sizes import Scale, ScaleLine, SizeRange
 from .storage import parse_json, read_bytes, write_atomically
@@ -221,11 +221,8 @@ class ProjectSection[T]:
 
     def read(self, project: Project) -> T:
         """Raises FileError if the stored value is invalid."""
-        try:
-            value: T = decode_value(self.value_type, project.source.get(self.key, {}), self.key)
-        except ValueError as error:
-            raise FileError(project.directory / PROJECT_FILE_NAME, str(error)) from error
-        return value
+        path = project.directory / PROJECT_FILE_NAME
+        return decode_file_value(self.value_type, project.source.get(self.key, {}), self.key, path)
 
     def set(self, project: Project, value: T) -> Project:
         return replace(project, source={**project.source, self.key: encode_value(value)})
@@ -354,10 +351,7 @@ def _decode_project(content: bytes, path: Path) -> Project:
     if version != PROJECT_VERSION:
         raise FileError(path, f"`{_VERSION_KEY}` is {version!r}; this version of MaskCount reads {PROJECT_VERSION}")
     names = [name for name in _FIELD_NAMES if name in document]
-    try:
-        values = {name: decode_value(_FIELD_TYPES[name], document.pop(name), name) for name in names}
-    except ValueError as error:
-        raise FileError(path, str(error)) from error
+    values = {name: decode_file_value(_FIELD_TYPES[name], document.pop(name), name, path) for name in names}
     project = Project(path.parent, source=document, **values)
     if project.review_round_count not in (1, 2):
         raise FileError(path, f"`review_round_count` is {project.review_round_count}; expected 1 or 2")

@@ -8,10 +8,14 @@ from dataclasses import MISSING, fields, is_dataclass
 from datetime import date, datetime
 from enum import Enum
 from functools import cache
+from pathlib import Path
 from types import NoneType, UnionType
-from typing import Any, TypeAliasType, Union, get_args, get_origin, get_type_hints
+from typing import Any, TypeAliasType, Union, cast, get_args, get_origin, get_type_hints
 
 import numpy as np
+from numpy.typing import NDArray
+
+from .errors import FileError
 
 type _Decoder = Callable[[Any, str], Any]
 """Takes a JSON value and its name for error messages."""
@@ -19,26 +23,34 @@ type _Decoder = Callable[[Any, str], Any]
 _DESCRIPTIONS = {str: "a string", int: "an integer", float: "a finite number", bool: "true or false"}
 
 
-def encode_value(value: Any) -> Any:
+def encode_value(value: Any, *, keep_arrays: bool = False) -> Any:
     """Return the JSON value of dataclasses, enumerations, dates, mappings and sequences, nested in any way."""
     if isinstance(value, Enum):
         return value.value
-    if value is None or type(value) in _DESCRIPTIONS:
+    if value is None or type(value) in _DESCRIPTIONS or (keep_arrays and isinstance(value, np.ndarray)):
         return value
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist()
     if isinstance(value, date):
         return value.isoformat()
     if is_dataclass(value):
-        return {field.name: encode_value(getattr(value, field.name)) for field in fields(value)}
+        value = {field.name: getattr(value, field.name) for field in fields(value)}
     if isinstance(value, Mapping):
-        return {key: encode_value(item) for key, item in value.items()}
-    return [encode_value(item) for item in (sorted(value) if isinstance(value, frozenset) else value)]
+        return {key: encode_value(item, keep_arrays=keep_arrays) for key, item in value.items()}
+    return [encode_value(item, keep_arrays=keep_arrays) for item in value]
 
 
 def decode_value(value_type: Any, value: Any, name: str) -> Any:
     """Invert `encode_value`. Unknown keys are ignored. Raises ValueError, which names the invalid part of `name`."""
     return _create_decoder(value_type)(value, name)
+
+
+def decode_file_value[T](value_type: type[T], value: Any, name: str, path: Path) -> T:
+    """Like `decode_value`, but raise FileError for the file `path` that holds `value`."""
+    try:
+        return cast(T, decode_value(value_type, value, name))
+    except ValueError as error:
+        raise FileError(path, str(error)) from error
 
 
 def _create_error(name: str, value: object, expectation: str) -> ValueError:
@@ -50,7 +62,7 @@ def _create_decoder(value_type: Any) -> _Decoder:
     origin, arguments = get_origin(value_type), get_args(value_type)
     if isinstance(value_type, TypeAliasType):
         return _create_decoder(value_type.__value__)
-    if value_type is Any:
+    if value_type is Any or origin in (np.ndarray, NDArray):
         return lambda value, _: value
     if origin in (Union, UnionType):
         [decode] = [_create_decoder(argument) for argument in arguments if argument is not NoneType]

@@ -54,7 +54,6 @@ class _Plan:
     result: ImageResult
     """Still without proposals."""
     request: ProposalRequest | None
-    project: Project
 
 
 class Pipeline:
@@ -69,6 +68,7 @@ class Pipeline:
         self._use_cache = use_cache
         self._model_state: object = None
         self._key = ""
+        self._projects: dict[Path, Project] = {}
         self._models = LruCache[tuple[object, ...], DirectoryModel](4)
 
     @classmethod
@@ -97,7 +97,15 @@ class Pipeline:
         exemplars = () if self.settings.selects_exemplars else self.settings.exemplars
         return [self._images.labels.get_current_label(item.label) for item in exemplars if not item.is_negative]
 
-    def keeps_stored_count(self, annotation: Annotation, project: Project) -> bool:
+    def get_project(self, record: ImageRecord | None) -> Project:
+        """Return the project that is nearest to `record`, as of the last reload. Raises FileError."""
+        if record is None or self.settings.directory is None:
+            return Project(Path())
+        if (directory := record.annotation_path.parent) not in self._projects:
+            self._projects[directory] = read_project(directory, assume_finished=self.settings.assume_finished)
+        return self._projects[directory]
+
+    def keeps_stored_count(self, record: ImageRecord | None, annotation: Annotation) -> bool:
         """Return whether a file that `count` wrote is taken as it is, because nobody has asked for anything else.
 
         Counting it again would replace the model, match and exemplars of that run by the defaults.
@@ -105,7 +113,9 @@ class Pipeline:
         self._ensure_loaded()
         settings = self.settings
         has_choice = settings.exemplars or settings.model_path or settings.match or settings.background_words
-        return not (has_choice or project.size_ranges) and is_count_output(annotation) and not self._images.has_new_work
+        if has_choice or self.get_project(record).size_ranges:
+            return False
+        return is_count_output(annotation) and not self._images.has_new_work
 
     def _ensure_loaded(self) -> None:
         if not self._key:
@@ -122,6 +132,7 @@ class Pipeline:
         `records` restricts learning to those images, all of which count as complete if another tool annotated them.
         """
         self.settings = settings = settings or self.settings
+        self._projects = {}
         signature = get_file_signature(settings.model_path or SHIPPED_MODEL_PATH)
         model_state = settings.model_path, signature, settings.match, settings.background_words, settings.seed
         if model_state != self._model_state:
@@ -244,17 +255,14 @@ class Pipeline:
         if annotation is None:
             assert record is not None
             annotation = record.read_annotation()
-        project = Project(Path())
-        if record and self.settings.directory:
-            project = read_project(record.annotation_path.parent, assume_finished=self.settings.assume_finished)
-        completeness = project.get_completeness(annotation)
+        completeness = self.get_project(record).get_completeness(annotation)
         is_final = completeness is Completeness.EXCLUDED or completeness.is_complete
         labels = tuple(self.requested_labels or self._images.labels)
         stored = ImageResult(
             record, self._images.labels.respell(annotation), is_complete=is_final, default_labels=labels
         )
-        if self.keeps_stored_count(annotation, project):
-            return _Plan(stored, None, project)
+        if self.keeps_stored_count(record, annotation):
+            return _Plan(stored, None)
         annotation = remove_unconfirmed_objects(stored.annotation)
         objects = annotation.objects
         has_only_exemplars = objects.is_box.all() and 0 < len(objects) <= EXEMPLAR_COUNT * len(annotation.counts)
@@ -264,16 +272,16 @@ class Pipeline:
             if not annotation.is_finished or all(map(annotation.covers_label, self.requested_labels)):
                 result = stored
                 if not include_finished:
-                    return _Plan(result, None, project)
+                    return _Plan(result, None)
             annotation = replace(annotation, objects=select_exemplar_boxes(annotation))
         exemplars = self._exemplars.select_exemplars(self.settings, record, annotation)
         has_exemplars = annotation.objects.is_box.any() or not all(choice.exemplar.is_negative for choice in exemplars)
         if not has_exemplars and self._proposer.model_info.config.needs_exemplars:
             if is_final or annotation.status is Status.UNREVIEWED:
-                return _Plan(stored, None, project)
+                return _Plan(stored, None)
             raise ExemplarError("no exemplars: draw a rectangle around one to three objects, or pass --exemplars")
         request = ProposalRequest(record, annotation, [choice.exemplar for choice in exemplars], image)
-        return _Plan(replace(result, exemplars=tuple(exemplars)), request, project)
+        return _Plan(replace(result, exemplars=tuple(exemplars)), request)
 
     def _finish_count(self, plan: _Plan, original: Proposal) -> ImageResult:
         result = plan.result
@@ -284,7 +292,7 @@ class Pipeline:
             return DirectoryModel(list(filter(None, images)), original.labels, self._proposer.model_info)
 
         model = self._models.get_or_compute((original.labels, *(summary.record for summary in summaries)), fit_model)
-        held_out = plan.project.filter_proposal(model.correct_proposal(original), result.annotation)
+        held_out = self.get_project(result.record).filter_proposal(model.correct_proposal(original), result.annotation)
         is_match_chosen = self.settings.match is not None or model.has_complete_images
         warnings = describe_count_problems(held_out, result.annotation, is_match_chosen=is_match_chosen)
         return replace(result, original=original, held_out=replace(held_out, warnings=(*held_out.warnings, *warnings)))

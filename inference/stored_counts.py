@@ -6,10 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..annotation.errors import FileError
 from ..annotation.model import EXTENSION_KEY, Annotation, compute_json_hash
 from ..annotation.objects import Point
-from ..annotation.serialization import decode_value, encode_value
+from ..annotation.serialization import decode_file_value, encode_value
 from .uncertainty import CountEstimate
 
 
@@ -39,11 +38,7 @@ class StoredCount:
 
 def read_stored_count(annotation: Annotation, path: Path) -> StoredCount:
     """Raises FileError for `path` if a value is malformed."""
-    try:
-        stored: StoredCount = decode_value(StoredCount, annotation.source.get(EXTENSION_KEY, {}), EXTENSION_KEY)
-    except ValueError as error:
-        raise FileError(path, str(error)) from error
-    return stored
+    return decode_file_value(StoredCount, annotation.source.get(EXTENSION_KEY, {}), EXTENSION_KEY, path)
 
 
 def store_count(annotation: Annotation, stored: StoredCount) -> Annotation:

@@ -9,10 +9,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..errors import FileError
 from ..index import DirectoryIndex, ImageSummary
 from ..project import Project, read_project_data, update_project_data
-from ..serialization import decode_value, encode_value
+from ..serialization import decode_file_value, encode_value
 from ..storage import read_json
 from .options import SPLIT_NAMES, ExportOptions
 
@@ -27,6 +26,10 @@ class _History:
     """It enters the hash. Version 1 stored only a hash that includes the directory's path."""
     splits: Mapping[str, str] = field(default_factory=dict)
     """By image digest, which survives a rename, and by name, which survives an edit of the image file."""
+
+    def __post_init__(self) -> None:
+        if unknown := set(self.splits.values()) - {*SPLIT_NAMES}:
+            raise ValueError(f"{min(unknown)!r:.40} is not a split")
 
 
 def read_splits(index: DirectoryIndex, options: ExportOptions) -> dict[str, str]:
@@ -52,10 +55,7 @@ def write_splits(index: DirectoryIndex, options: ExportOptions, splits: Mapping[
 def import_split_history(index: DirectoryIndex, history_path: Path) -> None:
     """Copy a version 1 history of `index.directory` from the user's data directory."""
     document = read_json(history_path)
-    try:
-        history = decode_value(_History, {"salt": document["directory"], "splits": document["splits"]}, "history")
-    except (KeyError, TypeError, ValueError) as error:
-        raise FileError(history_path, f"not a split history of version 1: {error}") from error
+    history = decode_file_value(_History, document | {"salt": document["directory"]}, "history", history_path)
     _add_splits(index, history_path.stem, history.salt, history.splits)
 
 
@@ -63,7 +63,7 @@ def _add_splits(index: DirectoryIndex, key: str, salt: str, splits: Mapping[str,
     additions = {
         image_key: splits[summary.name]
         for summary in index.summaries.values()
-        if splits.get(summary.name) in SPLIT_NAMES
+        if summary.name in splits
         for image_key in _list_image_keys(index, summary)
     }
 
@@ -83,10 +83,4 @@ def _compute_key(salt: str, options: ExportOptions) -> str:
 
 
 def _decode_histories(project: Project, document: Any) -> Mapping[str, _History]:
-    try:
-        histories: Mapping[str, _History] = decode_value(Mapping[str, _History], document or {}, _DATA_NAME)
-        if unknown := {split for history in histories.values() for split in history.splits.values()} - {*SPLIT_NAMES}:
-            raise ValueError(f"{min(unknown)!r:.40} is not a split")
-    except ValueError as error:
-        raise FileError(project.directory, f"its stored splits are malformed: {error}") from error
-    return histories
+    return decode_file_value(dict[str, _History], document or {}, _DATA_NAME, project.directory)

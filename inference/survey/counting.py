@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 
+from ...annotation.content_cache import ContentCache
 from ...annotation.dataset import ImageRecord
 from ...annotation.errors import FileError
 from ...annotation.exemplars import Exemplar
 from ...annotation.labels import LabelSet
 from ...annotation.model import Annotation, compute_json_hash
-from ...annotation.project import Project, read_project
 from ..pipeline import MissingExemplarsError, Pipeline
 from .groups import interleave_groups
-from .measurement_cache import read_measurements, write_measurements
 from .measuring import measure_result
 from .model import ImageEntry, ImageState, Measurement
 from .snapshot import SurveySnapshot
@@ -28,7 +26,6 @@ _WRITE_BATCH_SIZE = 64
 class CountRequest:
     record: ImageRecord
     content_key: str
-    assume_finished: bool
     ignores_objects: bool = False
     """Count the image as if nobody had annotated it."""
 
@@ -61,52 +58,44 @@ def plan_counts(survey: SurveySnapshot, seed: int = 0, requested_labels: Sequenc
     complete.sort(key=lambda entry: entry.digest)
     lack_boxes = 2 * sum(not inventory.summaries[entry.record].exemplar_counts for entry in pending) > len(pending)
     return [
-        CountRequest(
-            entry.record,
-            inventory.summaries[entry.record].content_key,
-            inventory.assume_finished,
-            lack_boxes and not is_pending(entry),
-        )
+        CountRequest(entry.record, inventory.summaries[entry.record].content_key, lack_boxes and not is_pending(entry))
         for entry in (pending + complete[:MAX_COMPARED_IMAGE_COUNT] if pending else ())
     ]
 
 
 def run_counts(pipeline: Pipeline, requests: Sequence[CountRequest]) -> Iterator[CountOutcome]:
-    """Yield an outcome per request, those with a cached measurement first."""
-    get_project = cache(read_project)
-    projects = {
-        request: get_project(request.record.annotation_path.parent, assume_finished=request.assume_finished)
-        for request in requests
-    }
+    """Yield an outcome per request, those with a cached measurement first, whose proposals need not be read."""
     keys = {}
-    for request, project in projects.items():
+    for request in requests:
+        project = pipeline.get_project(request.record)
         project_state = repr([project.external_files_complete, project.scale_line, project.size_ranges])
         keys[request] = compute_json_hash([pipeline.key, request.content_key, request.ignores_objects, project_state])
-    cached = read_measurements(list(keys.values()))
+    measurement_cache = ContentCache("measurements-3", Measurement)
+    cached = measurement_cache.read(keys.values())
     # The first image is always counted, since its result names the exemplars.
     cached_requests = dict.fromkeys(request for request in requests[1:] if keys[request] in cached)
     for request in cached_requests:
         yield CountOutcome(request, pipeline.key, cached[keys[request]])
     unwritten: dict[str, Measurement] = {}
     try:
-        for outcome in _count_images(pipeline, {key: projects[key] for key in requests if key not in cached_requests}):
+        for outcome in _count_images(pipeline, [item for item in requests if item not in cached_requests]):
             if isinstance(outcome.value, Measurement):
                 unwritten[keys[outcome.request]] = outcome.value
             if len(unwritten) >= _WRITE_BATCH_SIZE:
-                write_measurements(unwritten)
+                measurement_cache.write(unwritten)
                 unwritten.clear()
             yield outcome
     finally:
-        write_measurements(unwritten)
+        measurement_cache.write(unwritten)
 
 
-def _count_images(pipeline: Pipeline, requests: Mapping[CountRequest, Project]) -> Iterator[CountOutcome]:
+def _count_images(pipeline: Pipeline, requests: Sequence[CountRequest]) -> Iterator[CountOutcome]:
     annotations: dict[ImageRecord, Annotation] = {}
-    blank_projects = {request.record: project for request, project in requests.items() if request.ignores_objects}
+    blank_records = {request.record for request in requests if request.ignores_objects}
 
     def read_annotation(record: ImageRecord) -> Annotation:
         annotation = record.read_annotation()
-        if record not in blank_projects or pipeline.keeps_stored_count(annotation, blank_projects[record]):
+        if record not in blank_records or pipeline.keeps_stored_count(record, annotation):
             return annotation
         annotations[record] = annotation
         return replace(Annotation(annotation.image_size), regions=annotation.regions, scale_line=annotation.scale_line)
@@ -122,7 +111,9 @@ def _count_images(pipeline: Pipeline, requests: Mapping[CountRequest, Project]) 
             result = replace(result, annotation=annotation, is_complete=True)
         exemplars = [] if has_exemplars else [choice.exemplar for choice in result.exemplars]
         has_exemplars |= bool(exemplars)
-        yield CountOutcome(request, pipeline.key, measure_result(result, requests[request]), exemplars)
+        yield CountOutcome(
+            request, pipeline.key, measure_result(result, pipeline.get_project(request.record)), exemplars
+        )
 
 
 def add_counts(survey: SurveySnapshot, outcomes: Iterable[CountOutcome]) -> SurveySnapshot:

@@ -119,7 +119,7 @@ def test_renamed_directory_is_not_read_again_and_a_copy_has_the_same_keys(tmp_pa
 
 
 def test_corrupt_cache_is_empty_and_recovers():
-    cache = ContentCache("values")
+    cache = ContentCache("values", list[int])
     cache.write({"a": [1]})
     cache.path.write_bytes(b"not a database" * 100)
     assert cache.read(["a"]) == {}

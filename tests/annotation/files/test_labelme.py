@@ -39,7 +39,7 @@ def create_full_annotation():
         checked_cells=((0.0, 0.0, 32.0, 32.0),),
         comments=(Comment((4.0, 5.0), "leaf?", "ana", "2026-07-01T00:00:00+00:00"),),
         editing_seconds=12.5,
-        squares=(Square((0.0, 0.0, 9.0, 9.0), ("a",), {"probability": 0.25}),),
+        squares=(Square((0.0, 0.0, 9.0, 9.0), ("a",)),),
         answers=(Answer((3.0, 3.0), "a", False, 0.5),),
         scale_line=ScaleLine((0.0, 0.0), (3.0, 4.0), 10.0),
     ).record_status(Status.APPROVED, finished_labels=["leaf"])
