@@ -15,11 +15,10 @@ from typing import Any
 
 import numpy as np
 from PIL import Image
-from scipy.spatial import KDTree
 
 from ..errors import FileError
 from ..images import encode_jpeg
-from ..objects import DEFAULT_LABEL, FloatArray, IntArray, Objects, compute_box_sides
+from ..objects import DEFAULT_LABEL, FloatArray, IntArray, Objects, build_point_tree, compute_box_sides
 from ..proposal import EXEMPLAR_COUNT
 from ..storage import read_json, read_text
 from .density import compute_density_map
@@ -111,8 +110,8 @@ class Fsc147Writer(DatasetWriter):
         exemplar_sizes: FloatArray = exemplars[:, 2:] - exemplars[:, :2]
         exemplar_size: FloatArray = exemplar_sizes.mean(axis=0)
         # FamNet's σ is a quarter of the mean distance to the nearest neighbor.
-        distances: FloatArray = np.array(KDTree(points).query(points, k=[2])[0]) if len(points) > 1 else exemplar_size
-        spacing = float(distances.mean())
+        distances: FloatArray = np.array(build_point_tree(points).query(points, k=[2])[0])
+        spacing = float((distances if len(points) > 1 else exemplar_size).mean())
         loca_scale: FloatArray = _LOCA_SIDE / lengths
         loca_points: FloatArray = points * loca_scale
         loca_size: FloatArray = exemplar_size * loca_scale

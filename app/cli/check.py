@@ -16,12 +16,14 @@ from ...inference.review.check import check_index
 from ...inference.review.comparison import SkippedImage
 from ...inference.review.statistics import compute_statistics, format_statistics
 from ..counting import create_pipeline
-from .downloads import show_downloads
-from .options import AssumeFinishedOption, DeviceOption, JsonOption, ModelOption, SeedOption
-from .output import ResultPrinter, print_note, show_progress
+from .options import AssumeFinishedOption
+from .output import print_note, show_progress
+from .shared import SharedOptions, add_shared_options
 
 
+@add_shared_options
 def run_command(
+    shared: SharedOptions,
     directory: Annotated[Path, typer.Argument(help="Images and their LabelMe files.")],
     no_model: Annotated[
         bool, typer.Option("--no-model", help="Skip the checks for missing, spurious and misplaced points.")
@@ -29,10 +31,6 @@ def run_command(
     limit: Annotated[int | None, typer.Option("--limit", min=1, help="Print only this many findings.")] = None,
     statistics: Annotated[bool, typer.Option("--statistics", help="Print dataset statistics instead.")] = False,
     assume_finished: AssumeFinishedOption = False,
-    model: ModelOption = None,
-    device: DeviceOption = "auto",
-    seed: SeedOption = 0,
-    as_json: JsonOption = False,
 ) -> None:
     """List probable annotation errors, most probable first."""
     with show_progress("reading") as on_progress:
@@ -40,15 +38,15 @@ def run_command(
     if not index.records:
         raise FileError(directory, "it has no images")
     if statistics:
-        _print_statistics(index, as_json)
+        _print_statistics(index, shared)
         return
-    with show_downloads() as on_download, show_progress("checking") as on_progress:
-        pipeline = None
-        if not no_model:
-            settings = read_count_settings(directory, model_path=model, seed=seed, assume_finished=assume_finished)
-            pipeline = create_pipeline(settings, device, on_download)
+    settings = read_count_settings(
+        directory, model_path=shared.model, seed=shared.seed, assume_finished=assume_finished
+    )
+    pipeline = None if no_model else create_pipeline(settings, shared.device, shared.on_download)
+    with show_progress("checking") as on_progress:
         report = check_index(index, pipeline, on_progress)
-    with ResultPrinter(("score", "kind", "image", "point", "message"), as_json=as_json) as printer:
+    with shared.open_printer("score", "kind", "image", "point", "message") as printer:
         for failure in report.failures:
             printer.print_failure(failure)
         print_skipped_images(report.skipped, "not checked against the model")
@@ -75,12 +73,12 @@ def print_skipped_images(skipped: Sequence[SkippedImage], description: str) -> N
         print_note(f"{description}: {examples[reason]}: {reason}{others}")
 
 
-def _print_statistics(index: DirectoryIndex, as_json: bool) -> None:
-    with ResultPrinter(("statistic", "value"), as_json=as_json) as printer:
+def _print_statistics(index: DirectoryIndex, shared: SharedOptions) -> None:
+    with shared.open_printer("statistic", "value") as printer:
         for failure in index.failures.values():
             printer.print_failure(failure)
         statistics = compute_statistics(list(index.summaries.values()), index.project)
-        if as_json:
+        if shared.as_json:
             printer.print_row({"directory": str(index.directory), **asdict(statistics)})
             return
         rows = {

@@ -20,14 +20,16 @@ from ...inference.review.comparison import (
 from ...inference.review.model_runs import compare_with_model
 from ..counting import create_pipeline
 from .check import print_skipped_images
-from .downloads import show_downloads
-from .options import AssumeFinishedOption, DeviceOption, JsonOption, ModelOption, SeedOption
-from .output import ResultPrinter, print_note
+from .options import AssumeFinishedOption
+from .output import print_note
+from .shared import SharedOptions, add_shared_options
 
 _COLUMNS = ("image", "count_a", "count_b", "count_difference", "precision", "recall", "f1")
 
 
+@add_shared_options
 def run_command(
+    shared: SharedOptions,
     directory_a: Annotated[Path, typer.Argument(help="The reference annotations.")],
     directory_b: Annotated[Path | None, typer.Argument(help="The other annotations. Default: the model.")] = None,
     ignore_labels: Annotated[bool, typer.Option("--ignore-labels", help="Match objects by position alone.")] = False,
@@ -35,10 +37,6 @@ def run_command(
         Path | None, typer.Option("--output-directory", help="Receives an overlay of the disagreements per image.")
     ] = None,
     assume_finished: AssumeFinishedOption = False,
-    model: ModelOption = None,
-    device: DeviceOption = "auto",
-    seed: SeedOption = 0,
-    as_json: JsonOption = False,
 ) -> None:
     """Measure the agreement between two annotators, or between an annotator and the model."""
     for directory in filter(None, (directory_a, directory_b)):
@@ -47,12 +45,14 @@ def run_command(
         if output_directory and output_directory.resolve().is_relative_to(directory.resolve()):
             raise typer.BadParameter(f"it is inside {directory}", param_hint="--output-directory")
     comparisons, skipped = [], []
-    with ResultPrinter(_COLUMNS, as_json=as_json) as printer, show_downloads() as on_download:
+    with shared.open_printer(*_COLUMNS) as printer:
         results: Iterator[Comparison | SkippedImage | FileError]
         if directory_b is None:
             index = open_directory(directory_a, assume_finished=assume_finished)
-            settings = read_count_settings(directory_a, model_path=model, seed=seed, assume_finished=assume_finished)
-            pipeline, summaries = create_pipeline(settings, device, on_download), index.summaries.values()
+            settings = read_count_settings(
+                directory_a, model_path=shared.model, seed=shared.seed, assume_finished=assume_finished
+            )
+            pipeline, summaries = create_pipeline(settings, shared.device, shared.on_download), index.summaries.values()
             results = chain(index.failures.values(), compare_with_model(pipeline, summaries, ignore_labels))
         else:
             results = compare_directories(directory_a, directory_b, ignore_labels=ignore_labels)

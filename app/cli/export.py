@@ -1,24 +1,25 @@
 """`maskcount export`."""
 
-from __future__ import annotations
-
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from ...annotation.formats.options import MIN_TILE_SIZE, ExportFormat, ExportOptions
-from .downloads import show_downloads
-from .options import AssumeFinishedOption, DeviceOption, JsonOption, ModelOption, SeedOption
+from ...annotation.formats.preview import ExportPreview, draw_contact_sheet
+from ...annotation.formats.transfer import TransferResult
+from ...annotation.images import encode_png
+from ...annotation.storage import write_atomically
+from ..exporting import create_box_fitter, export_dataset, preview_export
+from .options import AssumeFinishedOption
 from .output import ResultPrinter, print_note, show_progress
-from .transfer_output import print_remarks, print_transfer_result
-
-if TYPE_CHECKING:
-    from ...annotation.formats.preview import ExportPreview
+from .shared import SharedOptions, add_shared_options
 
 
+@add_shared_options
 def run_command(
+    shared: SharedOptions,
     directory: Annotated[Path, typer.Argument(help="Images with LabelMe files.")],
     dataset_format: Annotated[ExportFormat, typer.Option("--format", case_sensitive=False, help="Dataset format.")],
     output: Annotated[
@@ -40,14 +41,8 @@ def run_command(
     tile_size: Annotated[
         int | None, typer.Option(min=MIN_TILE_SIZE, help="fsc147: cut images into tiles of at most this side.")
     ] = None,
-    model: ModelOption = None,
-    device: DeviceOption = "auto",
-    seed: SeedOption = 0,
-    as_json: JsonOption = False,
 ) -> None:
     """Export the finished images of a directory as a dataset."""
-    from ..exporting import create_box_fitter, export_dataset, preview_export
-
     if tile_size is not None and dataset_format is not ExportFormat.FSC147:
         raise typer.BadParameter("only the fsc147 format has tiles", param_hint="--tile-size")
     if preview_image is not None and (preview_image.suffix.lower() != ".png" or preview_image.exists()):
@@ -57,7 +52,7 @@ def run_command(
             approved_only=approved_only,
             assume_finished=assume_finished,
             split_weights=tuple(map(float, split.split(","))),
-            seed=seed,
+            seed=shared.seed,
             tile_size=tile_size,
         )
     except ValueError as error:
@@ -65,29 +60,40 @@ def run_command(
     is_preview = preview or preview_image is not None
     if output is None and not is_preview:
         raise typer.BadParameter("it is required, except with --preview", param_hint="--output")
-    with show_downloads() as on_download:
-        fitter = create_box_fitter(directory, model, device, on_download) if fit_boxes else None
-        if output is None or is_preview:
-            with show_progress("Previewing") as on_progress:
-                outcome = preview_export(directory, dataset_format, options, fit_boxes=fitter, on_progress=on_progress)
-            _print_preview(outcome, preview_image, as_json=as_json)
-        else:
-            with show_progress("Exporting") as on_progress:
-                result = export_dataset(
-                    directory, dataset_format, output, options, fit_boxes=fitter, on_progress=on_progress
-                )
-            print_transfer_result(result, dataset_format, as_json=as_json)
+    fitter = create_box_fitter(directory, shared.model, shared.device, shared.on_download) if fit_boxes else None
+    if output is None or is_preview:
+        with show_progress("Previewing") as on_progress:
+            outcome = preview_export(directory, dataset_format, options, fit_boxes=fitter, on_progress=on_progress)
+        _print_preview(outcome, preview_image, shared)
+    else:
+        with show_progress("Exporting") as on_progress:
+            result = export_dataset(
+                directory, dataset_format, output, options, fit_boxes=fitter, on_progress=on_progress
+            )
+        print_transfer_result(result, dataset_format, shared)
 
 
-def _print_preview(preview: ExportPreview, image_path: Path | None, *, as_json: bool) -> None:
-    from ...annotation.formats.preview import draw_contact_sheet
-    from ...annotation.images import encode_png
-    from ...annotation.storage import write_atomically
+def print_transfer_result(result: TransferResult, dataset_format: str, shared: SharedOptions) -> None:
+    amounts = {"image_count": result.image_count, "object_count": result.object_count, **result.split_counts}
+    row = {"output": str(result.output), "format": dataset_format, **amounts}
+    with shared.open_printer(*row) as printer:
+        _print_remarks(result, printer)
+        if result.image_count or not result.failures:
+            printer.print_row(row | {"omissions": list(map(asdict, result.omissions)), "notes": result.notes})
 
+
+def _print_remarks(result: TransferResult, printer: ResultPrinter) -> None:
+    for sentence in [*result.describe_omissions(), *result.notes]:
+        print_note(sentence)
+    for failure in result.failures:
+        printer.print_failure(failure)
+
+
+def _print_preview(preview: ExportPreview, image_path: Path | None, shared: SharedOptions) -> None:
     if preview.result.image_count:
         print_note(f"Would export {preview.result.describe_amounts()}.")
-    with ResultPrinter(["split", "label", "image_count", "object_count"], as_json=as_json) as printer:
-        print_remarks(preview.result, printer)
+    with shared.open_printer("split", "label", "image_count", "object_count") as printer:
+        _print_remarks(preview.result, printer)
         for total in preview.totals:
             printer.print_row(asdict(total))
         if image_path is not None and preview.crops:

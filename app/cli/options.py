@@ -1,18 +1,12 @@
 """Options that several subcommands share."""
 
 import re
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-
-class MatchName(StrEnum):
-    """The values of `annotation.proposal.Match`, whose module imports too much for `--help`."""
-
-    KIND = "kind"
-    APPEARANCE = "appearance"
+from ...annotation.proposal import Match
 
 
 def _check_device(name: str) -> str:
@@ -32,7 +26,7 @@ ExemplarsOption = Annotated[
     Path | None, typer.Option("--exemplars", help="A reference image's LabelMe file, or a saved exemplar set.")
 ]
 MatchOption = Annotated[
-    MatchName | None,
+    Match | None,
     typer.Option(
         "--match",
         help="Count every object of the exemplars' kind, or only those of their appearance. "

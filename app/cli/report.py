@@ -23,21 +23,20 @@ from ..reports.report import WRITERS_BY_SUFFIX, count_pending_images, read_snaps
 from ..reports.rows import encode_summary, write_geojson, write_group_csv
 from .options import (
     AssumeFinishedOption,
-    DeviceOption,
     ExemplarsOption,
-    JsonOption,
     MatchOption,
-    ModelOption,
     NoLearningOption,
-    SeedOption,
 )
-from .output import ResultPrinter, print_note, show_progress
+from .output import print_note, show_progress
+from .shared import SharedOptions, add_shared_options
 
 _COLUMNS = ("group", "visit", "label", "total", "uncorrected", "mean", "images", "checked")
 _YIELD_COLUMNS = ("yield", "kg", "basis")
 
 
+@add_shared_options
 def run_command(
+    shared: SharedOptions,
     directory: Annotated[Path, typer.Argument(help="Directory of images, searched recursively.")],
     output: Annotated[Path, typer.Option(help="Report file: .html, or .csv with one row per image and label.")],
     exemplars: ExemplarsOption = None,
@@ -59,10 +58,6 @@ def run_command(
     match: MatchOption = None,
     no_learning: NoLearningOption = False,
     assume_finished: AssumeFinishedOption = False,
-    model: ModelOption = None,
-    device: DeviceOption = "auto",
-    seed: SeedOption = 0,
-    as_json: JsonOption = False,
 ) -> None:
     """Write a report of the counts per group, visit and image. Options apply to this run only."""
     if output.suffix.lower() not in WRITERS_BY_SUFFIX:
@@ -77,14 +72,19 @@ def run_command(
     _prepare_outputs({"--output": output, "--group-csv": group_csv, "--geojson": geojson}, survey, exemplars)
     survey = _override_settings(survey, group_by, gap_minutes, planting, farm=farm, variety=variety, notes=notes)
     settings = read_count_settings(
-        survey.directory, model_path=model, exemplars=exemplars, match=match, use_learning=not no_learning, seed=seed
+        survey.directory,
+        model_path=shared.model,
+        exemplars=exemplars,
+        match=match,
+        use_learning=not no_learning,
+        seed=shared.seed,
     )
-    with ResultPrinter(_COLUMNS + (_YIELD_COLUMNS if survey.settings.plantings else ()), as_json=as_json) as printer:
+    with shared.open_printer(*_COLUMNS, *(_YIELD_COLUMNS if survey.settings.plantings else ())) as printer:
         try:
             with show_progress("Counting") as on_progress:
-                survey = count_pending_images(survey, settings, device, on_progress)
+                survey = count_pending_images(survey, settings, shared.device, on_progress)
         except MaskCountError as error:
-            if exemplars or model:
+            if exemplars or shared.model:
                 raise
             printer.print_failure(error)  # Counting was not asked for, so the annotations' counts are still reported.
         WRITERS_BY_SUFFIX[output.suffix.lower()](survey, output)
@@ -93,7 +93,7 @@ def run_command(
         if geojson:
             write_geojson(survey, geojson)
         for summary in survey.summaries:
-            printer.print_row(encode_summary(summary) if as_json else _format_row(summary))
+            printer.print_row(encode_summary(summary) if shared.as_json else _format_row(summary))
         for entry in survey.entries:
             if entry.state is ImageState.FAILED:
                 printer.print_failure(FileError(entry.record.image_path, entry.note))
