@@ -121,7 +121,7 @@ class Project:
         moved_names = [other for other in names if other.rpartition("/")[2] == record.image_path.name]
         return next(chain(moved_names, (other for other in names if not (self.directory / other).exists())), name)
 
-    def get_assignee(self, record: ImageRecord, image_digest: str = "") -> str | None:
+    def get_assignee(self, record: ImageRecord, image_digest: str) -> str | None:
         return self.assignments.get(self.find_assigned_name(record, image_digest)) if self.assignments else None
 
     @cached_property

@@ -45,7 +45,7 @@ _BOX_FITTING_ROUND_COUNT = 3
 _HINTS_NOTE = f"The model's points are added, since {HINTS_MESSAGE}."
 
 
-class MissingExemplarsError(FileError):
+class MissingExemplarsError(FileError, ExemplarError):
     """Neither the image nor its directory says what to count."""
 
 
@@ -174,7 +174,7 @@ class Pipeline:
         """Count one image. `annotation` defaults to the stored one, and `image` saves decoding the file.
 
         A complete or excluded image gets no proposal, unless `include_finished` asks for one to compare with.
-        Raises ExemplarError if there are no exemplars, and OperationCancelledError once `is_cancelled` returns true.
+        Raises MissingExemplarsError, and OperationCancelledError once `is_cancelled` returns true.
         """
         self._ensure_loaded()
         self._images.is_cancelled = is_cancelled
@@ -199,8 +199,6 @@ class Pipeline:
         def plan_count(record: ImageRecord) -> _Plan | FileError:
             try:
                 return self._plan_count(record, read_annotation(record), None, include_finished)
-            except ExemplarError as error:
-                return MissingExemplarsError(record.image_path, str(error))
             except FileError as error:
                 return error
 
@@ -279,7 +277,8 @@ class Pipeline:
         if not has_exemplars and self._proposer.model_info.config.needs_exemplars:
             if is_final or annotation.status is Status.UNREVIEWED:
                 return _Plan(stored, None)
-            raise ExemplarError("no exemplars: draw a rectangle around one to three objects, or pass --exemplars")
+            cause = "no exemplars: draw a rectangle around one to three objects, or pass --exemplars"
+            raise MissingExemplarsError(record.image_path, cause) if record else ExemplarError(cause)
         request = ProposalRequest(record, annotation, [choice.exemplar for choice in exemplars], image)
         return _Plan(replace(result, exemplars=tuple(exemplars)), request)
 

@@ -15,11 +15,10 @@ def assign_images(project: Project, summaries: Iterable[ImageSummary], annotator
     """Assign the images of `summaries` to `annotator`, or to nobody."""
     assignments, digests = dict(project.assignments), dict(project.assigned_digests)
     for summary in summaries:
-        record, digest = getattr(summary, "record", summary), getattr(summary, "image_digest", "")
-        name = project.find_assigned_name(record, digest)
-        assignments[name], digests[name] = annotator or "", digest
+        name = project.find_assigned_name(summary.record, summary.image_digest)
+        assignments[name], digests[name] = annotator or "", summary.image_digest
     assignments = {name: assignee for name, assignee in assignments.items() if assignee}
-    digests = {name: digest for name, digest in digests.items() if name in assignments and digest}
+    digests = {name: digest for name, digest in digests.items() if name in assignments}
     return replace(project, assignments=assignments, assigned_digests=digests)
 
 
@@ -30,7 +29,7 @@ def distribute_images(project: Project, summaries: Sequence[ImageSummary], annot
     """
     if not annotators:
         raise EditError("distributing images requires at least one annotator")
-    assignees = [project.get_assignee(getattr(s, "record", s), getattr(s, "image_digest", "")) for s in summaries]
+    assignees = [project.get_assignee(summary.record, summary.image_digest) for summary in summaries]
     loads = Counter(assignees)
     unassigned = [summary for summary, assignee in zip(summaries, assignees, strict=True) if assignee is None]
     shares = dict.fromkeys(annotators, 0)

@@ -8,7 +8,6 @@ import pytest
 
 from maskcount.annotation.concurrency import map_ahead
 from maskcount.annotation.edits import add_box
-from maskcount.annotation.errors import ExemplarError
 from maskcount.annotation.model import Annotation, Status
 from maskcount.annotation.objects import ExtentOrigin, Objects, make_square_boxes
 from maskcount.annotation.project import update_project
@@ -34,7 +33,7 @@ def test_one_finished_image_counts_the_others(create_disc_pipeline, write_discs,
     result = create_disc_pipeline(tmp_path).count(record)
     assert (result.original.scores >= result.original.threshold).sum() == 5 + 3
     np.testing.assert_allclose(result.get_points("berry"), np.vstack([centers["red"], centers["pink"]]))
-    with pytest.raises(ExemplarError):
+    with pytest.raises(MissingExemplarsError):
         create_disc_pipeline(tmp_path, use_learning=False).count(record)
     [outcome] = create_disc_pipeline(tmp_path, use_learning=False).count_all([record])
     assert isinstance(outcome, MissingExemplarsError)
