@@ -20,6 +20,8 @@ from ....inference.survey.snapshot import SurveySnapshot
 from ...reports.messages import format_quantity
 from .. import library
 from ..context import WindowContext
+from ..editor.match_panel import create_match_box
+from ..editor.snapshot import is_match_warning
 from ..theme import create_label, escape_mnemonics, escape_tooltip
 from ..widgets.controls import MessageLabel, ProgressRow, create_button
 from ..widgets.layout import create_column, create_panel, create_row, set_panel_layout
@@ -34,6 +36,10 @@ from .settings_dialogs import DetailsDialog, PlantingDialog
 from .spot_check_dialog import SpotCheckDialog
 
 _MAX_TITLE_LENGTH = 32
+_MATCH_QUESTION = (
+    "Many of the counted objects look unlike your boxes, as unripe fruit would. "
+    "Choose above whether to count every object of this kind, or only those that look alike."
+)
 _STEPS = (
     "1.  Choose the directory of your images. One subdirectory per block or row works best.",
     "2.  Draw a box around three of the objects, and press Count.",
@@ -51,6 +57,8 @@ class CountsWorkspace(QWidget):
         self.library_button = QPushButton("Saved examples")
         self.library_menu = QMenu(self)
         self.library_button.setMenu(self.library_menu)
+        self.match_box = create_match_box(context.directory_state)
+        self.match_label = MessageLabel()
         self.count_button = create_button("Count", self._start_counting, is_primary=True)
         self.cancel_button = create_button("Cancel", self.session.cancel_counting)
         self._groups_button = create_button("Groups…", partial(self.edit_settings, GroupsDialog))
@@ -96,9 +104,10 @@ class CountsWorkspace(QWidget):
             self.spot_check_button,
             self.report_button,
         )
-        buttons = self.draw_button, self.library_button, self.count_button, self.cancel_button
+        buttons = self.draw_button, self.library_button, self.match_box, self.count_button, self.cancel_button
         layout = create_column(title_row, create_row(*buttons, 8, self.progress_row, stretched=self.progress_row))
         layout.addWidget(self.error_label)
+        layout.addWidget(self.match_label)
         layout.addWidget(self.results_view, 1)
         layout.addWidget(self._introduction, 1)
         layout.addStretch()
@@ -207,7 +216,7 @@ class CountsWorkspace(QWidget):
         title = directory.name or str(directory) if directory else "Counts"
         self._title_label.setText(title if len(title) <= _MAX_TITLE_LENGTH else title[:_MAX_TITLE_LENGTH] + "…")
         self._title_label.setToolTip(escape_tooltip(str(directory or "")))
-        for button in (self.draw_button, self.library_button, self.count_button):
+        for button in (self.draw_button, self.library_button, self.match_box, self.count_button):
             button.setEnabled(not all(entry.state.is_left_out for entry in entries))
         self.count_button.setText("Resume" if session.is_cancelled else "Count")
         self.count_button.setVisible(not session.is_counting)
@@ -220,6 +229,7 @@ class CountsWorkspace(QWidget):
         self.report_button.setEnabled(
             (session.is_counting or not session.is_busy) and any(entry.state.is_counted for entry in entries)
         )
+        self.match_label.show_text(_MATCH_QUESTION if any(is_match_warning(entry.note) for entry in entries) else "")
         self.results_view.setVisible(bool(entries))
         self._introduction.setVisible(not entries and not session.is_busy)
         if survey:

@@ -17,7 +17,7 @@ from ..tasks import WindowTimer
 from ..worker.client import WorkerTask
 from ..worker.process import Priority, count_image, prefetch_image
 from .session import EditorSession
-from .snapshot import Snapshot
+from .snapshot import Snapshot, is_match_warning
 
 
 class Proposer(QObject):
@@ -161,7 +161,9 @@ class Proposer(QObject):
         # What a box changes is highlighted once the user has begun to correct; the first boxes change everything.
         is_highlighted = previous and previous.inputs not in (None, inputs) and session.has_corrections
         baseline = previous.proposal if previous and is_highlighted else None
-        other_points = result.proposal.points[find_other_match_candidates(session.annotation, result.proposal)]
+        is_asked = any(map(is_match_warning, result.warnings))
+        other_rows = find_other_match_candidates(session.annotation, result.proposal) if is_asked else slice(0)
+        other_points = result.proposal.points[other_rows]
         session.set_snapshot(
             Snapshot(result.proposal, result, inputs, baseline=baseline, other_match_points=other_points)
         )

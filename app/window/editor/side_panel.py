@@ -27,6 +27,7 @@ from .match_panel import MatchPanel
 from .region_tool import replace_region
 from .session import Tool
 from .size_dialogs import SizeDialog, format_size, get_scale, measure_sizes
+from .snapshot import is_match_warning
 from .threshold_slider import ThresholdSlider
 
 type _Row = tuple[str, dict[str, Callable[[], object]]]
@@ -170,7 +171,7 @@ class SidePanel(QWidget):
             self.threshold_slider.set_scores(proposal.scores, proposal.threshold)
         self._threshold_label.setText("" if proposal is None else f"{proposal.threshold:.2f}")
         warnings = proposal.warnings if proposal is not None and not session.annotation.is_finished else ()
-        warnings = tuple(text for text in warnings if "--match" not in text)  # The match panel asks instead.
+        warnings = tuple(text for text in warnings if not is_match_warning(text))
         self.warning_label.show_text("\n".join(warnings))
         word = proposal.background_word if proposal is not None else ""
         self.word_label.setText(f"Background word: {word or 'automatic'}")

@@ -20,6 +20,11 @@ def get_count_inputs(annotation: Annotation) -> tuple[Objects, Objects, object]:
     )
 
 
+def is_match_warning(text: str) -> bool:
+    """Return whether `text` has the pipeline's advice to choose a match, in place of which the window asks."""
+    return "--match" in text
+
+
 def _create_empty_points() -> FloatArray:
     return np.zeros((0, 2))
 

@@ -150,6 +150,19 @@ def test_quick_check_answers_are_stored_and_can_be_undone(qtbot, workspace, wait
     assert 56 <= read_totals(workspace)[0][1] < 64
 
 
+def test_quick_check_grid_answers_several_images_in_one_step(qtbot, workspace, context):
+    dialog, records = workspace.open_quick_check(), context.directory_state.records
+    for key, expected_counts in (
+        (Qt.Key.Key_G, [0] * 4),
+        (Qt.Key.Key_Return, [4] * 4),
+        (Qt.Key.Key_Backspace, [0] * 4),
+    ):
+        qtbot.waitUntil(lambda: not dialog.task.is_running, timeout=TIMEOUT)
+        qtbot.keyClick(dialog.view, key)
+        assert [len(record.read_annotation().answers) for record in records] == expected_counts
+    dialog.accept()
+
+
 def test_answer_in_a_file_of_count_leaves_no_second_point(qtbot, open_workspace, directory, fakes):
     path = directory / "row 3/0.jpg"
     objects = Objects.from_points(fakes.write_image(path, 9, 5, datetime(2026, 7, 8)), "berry", Origin.MODEL)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 from PySide6.QtCore import QPoint, Qt
+from PySide6.QtGui import QColor
 from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QToolButton
 
@@ -15,6 +16,7 @@ from maskcount.annotation.model import Annotation, Status
 from maskcount.annotation.objects import Objects, Origin, make_square_boxes
 from maskcount.annotation.project import read_project
 from maskcount.annotation.proposal import Match
+from maskcount.app.window.canvas.pyramid import view_qimage
 from maskcount.inference.count_settings import read_count_settings
 from maskcount.inference.result import ImageResult
 
@@ -109,6 +111,7 @@ def test_warning_shows_when_the_exemplars_find_nothing(counted_driver, fakes, im
     driver.press("Return")
     driver.wait_for_proposal()
     driver.wait_until(driver.workspace.side_panel.warning_label.isVisible)
+    assert "find almost nothing" in driver.workspace.side_panel.warning_label.text()
     assert driver.displayed_counts == {"object": 0}
 
 
@@ -172,6 +175,7 @@ def test_quick_check_by_key_and_as_a_grid(counted_driver):
 
     driver.press("V")
     accepted, rejected = answer("Y"), answer("N")
+    assert not view.stop_label.isVisible()
     answer("Backspace")
     assert answer("N") == rejected
     saved = driver.read_saved()
@@ -187,6 +191,7 @@ def test_quick_check_by_key_and_as_a_grid(counted_driver):
     expected = [question.is_proposed != (index == 0) for index, question in enumerate(questions)]
     assert [item.is_object for item in driver.annotation.answers[2:]] == expected
     assert not driver.annotation.is_finished
+    driver.wait_until(view.stop_label.isVisible)
     driver.press("Esc")
     driver.press("Ctrl+Z")
     assert (len(driver.annotation.answers), driver.canvas.isVisible()) == (2, True)
@@ -206,3 +211,55 @@ def test_other_match_is_shown_and_asked_once_per_directory(driver, fakes, contro
     driver.wait_for_proposal()
     driver.workspace.side_panel.refresh()
     assert (driver.displayed_counts, panel.question.isVisible()) == ({"object": 18}, False)
+
+
+def test_finishing_an_image_settles_the_match_question(driver, fakes, control_path):
+    control_path.write_text("kind")
+    driver.draw_box(fakes.RED_CENTERS[0])
+    driver.wait_for_proposal()
+    assert "pink ring" in driver.hint
+    driver.press("Return")
+    driver.wait_for_proposal()
+    assert (driver.displayed_counts, len(driver.session.other_match_points)) == ({"object": 24}, 0)
+
+
+def test_labels_that_change_elsewhere_are_highlighted_and_undone_after_finishing(driver, fakes, monkeypatch):
+    def relabel_all(result, annotation):
+        return SimpleNamespace(proposal=replace(result.proposal, label_indices=np.ones(len(result.proposal), int)))
+
+    for name, center in (("ripe", fakes.RED_CENTERS[0]), ("unripe", fakes.BLUE_CENTERS[0])):
+        driver.press("Ctrl+L")
+        driver.answer(name)
+        driver.draw_box(center)
+    driver.wait_for_proposal()
+    monkeypatch.setattr(ImageResult, "update", relabel_all)
+    driver.hover(fakes.RED_CENTERS[1])
+    driver.press("2")
+    driver.wait_for_proposal()
+    assert get_changes(driver, "relabelled") == set(fakes.RED_CENTERS[2:])
+    for keys in ("Return", "A", "Ctrl+Z"):
+        driver.press(keys)
+    assert driver.displayed_counts == {"ripe": 1, "unripe": 23}
+    driver.press("Ctrl+Z")
+    driver.wait_for_proposal()
+    assert driver.displayed_counts == {"ripe": 18, "unripe": 6}
+
+    view = driver.editor.checker.view
+    driver.press("V")
+    driver.wait_until(lambda: view.questions)
+    question = view.questions[0]
+    driver.press("2" if question.label == "ripe" else "1")
+    assert {question.label, driver.annotation.objects.labels[-1]} == {"ripe", "unripe"}
+
+
+def test_marker_colors_the_share_of_its_line_that_is_its_score(counted_driver, fakes):
+    driver, snapshot = counted_driver, counted_driver.session.snapshot
+    driver.canvas.center_on(fakes.RED_CENTERS[8], 3)
+    color = QColor(driver.session.get_color("object"))
+
+    def count_colored_pixels(score):
+        driver.session.set_snapshot(replace(snapshot, proposal=replace(snapshot.proposal, scores=np.full(24, score))))
+        image = driver.canvas.grab(driver.canvas.viewport.map_box((240, 140, 280, 180)).toRect()).toImage()
+        return (np.abs(view_qimage(image)[..., 2::-1] - np.array(color.getRgb()[:3])).max(axis=2) < 30).sum()
+
+    assert count_colored_pixels(0.6) / count_colored_pixels(1.0) == pytest.approx(0.6, abs=0.1)

@@ -1,3 +1,4 @@
+import json
 import re
 from dataclasses import replace
 
@@ -171,3 +172,19 @@ def test_long_file_name_is_shortened_in_its_middle(workspace, directory, fakes, 
     title.grab()
     assert re.fullmatch(r"north .*….*0042\.png", title.visible_text)
     assert record.image_path.name in title.toolTip()
+
+
+def test_truncated_file_and_wrong_size_are_named_in_the_queue_and_findings(workspace, directory, fakes, open_directory):
+    (directory / "labels").mkdir(parents=True)
+    for name in "abc":
+        record = fakes.write_image(directory / "images", name, fakes.create_annotation())
+        document = json.loads(record.annotation_path.read_text()) | {"imagePath": f"../images/{name}.png"}
+        text = json.dumps(document | {"imageWidth": 999} if name == "c" else document)
+        (directory / "labels" / f"{name}.json").write_text(text[:40] if name == "b" else text)
+        record.annotation_path.unlink()
+    open_directory()
+    table = workspace.queue_page.table
+    assert [table.model().index(row, 1).data() for row in range(3)] == ["Finished", "Unreadable", "Unreadable"]
+    workspace.show_page(workspace.findings_page)
+    messages = sorted(row.message for row in workspace.findings_page.table.rows if row.kind == "unreadable")
+    assert [name in message for name, message in zip(("b.json", "c.json"), messages, strict=True)] == [True, True]

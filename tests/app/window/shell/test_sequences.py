@@ -50,6 +50,10 @@ def show_counts(driver):
     return workspace
 
 
+def list_counts(workspace):
+    return [entry.counts["object"].estimate.count for entry in workspace.survey.entries]
+
+
 def test_point_that_a_reviewer_deletes_stays_deleted_after_rework(counted_driver, fakes):
     driver, record = counted_driver, counted_driver.session.record
     driver.press("Return")
@@ -89,3 +93,16 @@ def test_counts_uses_the_background_words_that_the_editor_stores(counted_driver)
     workspace = show_counts(driver)
     results = [workspace.session.read_result(record) for record in driver.state.records]
     assert [result.proposal.background_word for result in results] == ["straw"] * 3
+
+
+def test_counts_asks_for_the_match_and_the_editor_follows_the_answer(driver, fakes, control_path):
+    control_path.write_text("kind")
+    driver.draw_box(fakes.RED_CENTERS[0])
+    workspace = show_counts(driver)
+    assert (list_counts(workspace), workspace.match_label.isVisible()) == ([24] * 3, True)
+    QTest.keyClick(workspace.match_box, Qt.Key.Key_Down)
+    driver.wait_until(lambda: not workspace.session.is_busy)
+    assert (list_counts(workspace), workspace.match_label.isVisible()) == ([18] * 3, False)
+    show_in_editor(driver, driver.session.record)
+    assert driver.displayed_counts == {"object": 18}
+    assert driver.workspace.side_panel.match_panel.match_box.currentText() == workspace.match_box.currentText()
