@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -164,8 +165,9 @@ def _list_world_file_suffixes(path: Path) -> list[str]:
 
 
 def _read_sidecar(path: Path, suffixes: Iterable[str]) -> str | None:
+    stem = os.path.splitext(path)[0]  # noqa: PTH122 (every image is probed, and strings are faster)
     for suffix in suffixes:
-        for sidecar_path in (path.with_suffix(suffix.lower()), path.with_suffix(suffix.upper())):
-            if sidecar_path.exists():
-                return read_text(sidecar_path, _MAX_SIDECAR_BYTES)
+        for name in (stem + suffix.lower(), stem + suffix.upper()):
+            if os.access(name, os.F_OK):
+                return read_text(Path(name), _MAX_SIDECAR_BYTES)
     return None

@@ -132,11 +132,15 @@ class DirectoryIndex:
         return self.get_project(record).resolve_status(annotation) if annotation.is_finished else annotation
 
     def refresh(
-        self, records: Iterable[ImageRecord] | None = None, on_progress: ProgressCallback | None = None
+        self,
+        records: Iterable[ImageRecord] | None = None,
+        on_progress: ProgressCallback | None = None,
+        on_decoded: Callable[[ImageRecord, Annotation], object] | None = None,
     ) -> list[ImageRecord]:
         """Read the project and what changed of `records`; by default, list the directory again and take all.
 
-        Returns the records whose summary or failure is new, different or gone.
+        Returns the records whose summary or failure is new, different or gone. `on_decoded` receives each annotation
+        whose summary was not cached, without its `image_scale`, so that the caller need not decode it again.
         """
         if records is None and self._is_listing_used and not self._has_fixed_records:
             self.records = find_image_records(self.directory)
@@ -148,7 +152,7 @@ class DirectoryIndex:
         try:
             for batch in _batch_with_progress(selected, on_progress):
                 with self._mutex:
-                    self._read_batch(batch)
+                    self._read_batch(batch, on_decoded)
         finally:
             changed_records = self._publish(None if records is None or self.project != old_project else selected)
         return changed_records
@@ -195,7 +199,7 @@ class DirectoryIndex:
                 kept.append(summary)
         return duplicates
 
-    def _read_batch(self, records: Sequence[ImageRecord]) -> None:
+    def _read_batch(self, records: Sequence[ImageRecord], on_decoded: Callable[..., object] | None) -> None:
         has_deferred_writes = any(get_recovery_directory().glob("*.json"))
         stale: dict[ImageRecord, tuple[str, Project]] = {}
         for record in records:
@@ -216,7 +220,7 @@ class DirectoryIndex:
         for record, (key, project) in stale.items():
             try:
                 if (content := cached.get(key)) is None:
-                    content = computed[key] = _summarize_image(record, project)
+                    content = computed[key] = _summarize_image(record, project, on_decoded)
                 self._entries[record] = key, ImageSummary(**vars(content), record=record, name=self.get_name(record))
             except FileError as error:
                 # A failure is read again each time: its cause, such as a permission, can end without a file change.
@@ -277,11 +281,15 @@ def _batch_with_progress[T](items: Sequence[T], on_progress: ProgressCallback | 
             on_progress(batch_index * _BATCH_SIZE + len(batch), len(items))
 
 
-def _summarize_image(record: ImageRecord, project: Project) -> _ContentSummary:
+def _summarize_image(
+    record: ImageRecord, project: Project, on_decoded: Callable[..., object] | None
+) -> _ContentSummary:
     content = read_latest_content(record.annotation_path)
     annotation = record.decode_annotation(content, with_scale=False)
     embedded_image = record.get_image_source(annotation)[1]
     image_digest = compute_content_digest(embedded_image) or compute_image_digest(record.image_path)
+    if on_decoded:
+        on_decoded(record, annotation)
     return _summarize_annotation(annotation, project, image_digest, compute_content_digest(content))
 
 

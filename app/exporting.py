@@ -14,7 +14,7 @@ from ..annotation.formats.options import ExportFormat, ExportOptions
 from ..annotation.formats.preview import ExportPreview, create_preview
 from ..annotation.formats.transfer import TransferResult, add_cancellation
 from ..annotation.index import DirectoryIndex
-from ..inference.migration import open_directory
+from ..inference.migration import migrate_directory
 from ..inference.pretrained import DownloadCallback
 
 
@@ -37,7 +37,7 @@ def export_dataset(
         result = export_dataset("orchard", "yolo", "orchard-yolo", fit_boxes=create_box_fitter("orchard"))
     """
     options, on_progress = options or ExportOptions(), add_cancellation(on_progress, is_cancelled)
-    index = _open_index(directory, options, on_progress)
+    index = _create_index(directory, options)
     return write_export(index, ExportFormat(dataset_format), Path(output), options, on_progress, fit_boxes)
 
 
@@ -52,7 +52,7 @@ def preview_export(
 ) -> ExportPreview:
     """Return what `export_dataset` would write with the same arguments."""
     options, on_progress = options or ExportOptions(), add_cancellation(on_progress, is_cancelled)
-    index = _open_index(directory, options, on_progress)
+    index = _create_index(directory, options)
     return create_preview(index, ExportFormat(dataset_format), options, on_progress, fit_boxes)
 
 
@@ -71,7 +71,9 @@ def create_box_fitter(
     return partial(fit_boxes, create_pipeline(settings, device, on_download))
 
 
-def _open_index(directory: Path | str, options: ExportOptions, on_progress: ProgressCallback) -> DirectoryIndex:
+def _create_index(directory: Path | str, options: ExportOptions) -> DirectoryIndex:
     path = Path(directory)
     root, records = (path, None) if path.is_dir() else (path.parent, [get_image_record(path)])
-    return open_directory(root, records, assume_finished=options.assume_finished, on_progress=on_progress)
+    index = DirectoryIndex(root, records, assume_finished=options.assume_finished)
+    migrate_directory(index)
+    return index

@@ -23,7 +23,7 @@ from .geojson import GeojsonWriter
 from .labelme_dataset import LabelmeWriter
 from .object_table import CsvWriter
 from .options import SPLIT_NAMES, ExportFormat, ExportOptions
-from .samples import Sample, select_objects
+from .samples import Sample, remove_sources, select_objects
 from .split_history import read_splits
 from .splits import assign_splits
 from .transfer import Omission, TransferResult, map_items
@@ -112,7 +112,7 @@ class ExportPlan:
         if unfitted_count and not awaits_fitting:
             amount = format_quantity(unfitted_count, "point")
             notes.append(f"{amount} without a measured size: let the model fit their boxes (--fit-boxes).")
-        has_sizes = self.dataset_format in (ExportFormat.CSV, ExportFormat.GEOJSON)
+        has_sizes = WRITERS[self.dataset_format].has_sizes
         if has_sizes and any(sample.scale not in (None, sample.annotation.image_scale) for sample in self.samples):
             notes.append(SCALE_CAVEAT)
         return notes
@@ -121,9 +121,16 @@ class ExportPlan:
 def plan_export(
     index: DirectoryIndex, dataset_format: ExportFormat, options: ExportOptions, on_progress: ProgressCallback
 ) -> ExportPlan:
-    """Select and split the images of the refreshed `index`."""
+    """Refresh `index`, and select and split its images."""
     plan = ExportPlan(index.directory, dataset_format, options)
     writer_class = WRITERS[dataset_format]
+    decoded: dict[ImageRecord, Annotation] = {}
+
+    def keep_annotation(record: ImageRecord, annotation: Annotation) -> None:
+        if not (writer_class.is_lossless or writer_class.has_sizes or annotation.source.get("imageData")):
+            decoded[record] = remove_sources(annotation)
+
+    index.refresh(on_progress=on_progress, on_decoded=keep_annotation)
     records = []
     for record, summary in index.summaries.items():
         if reason := _explain_omission(summary, options, writer_class):
@@ -133,7 +140,9 @@ def plan_export(
     pictures = index.load_pictures(records, on_progress) if writer_class.is_training_data else {}
     plan.failures = list(index.failures.values())
     records = [record for record in records if record not in index.failures]
-    for outcome in map_items(lambda record: _read_sample(index, record, writer_class), records, on_progress):
+    for outcome in map_items(
+        lambda record: _read_sample(index, record, writer_class, decoded.pop(record, None)), records, on_progress
+    ):
         if isinstance(outcome, FileError):
             plan.failures.append(outcome)
         elif isinstance(outcome, Omission):
@@ -169,11 +178,11 @@ def _explain_omission(summary: ImageSummary, options: ExportOptions, writer_clas
 
 
 def _read_sample(
-    index: DirectoryIndex, record: ImageRecord, writer_class: type[DatasetWriter]
+    index: DirectoryIndex, record: ImageRecord, writer_class: type[DatasetWriter], decoded: Annotation | None
 ) -> tuple[Sample, list[Omission]] | Omission | FileError:
     name = index.get_name(record)
     try:
-        annotation = index.read_annotation(record)
+        annotation = index.labels.respell(decoded) if decoded else index.read_annotation(record)
         path, content = record.get_image_source(annotation)
         header = read_image_header(path, content)
     except FileError as error:

@@ -33,7 +33,7 @@ def write_export(
     on_progress: ProgressCallback,
     fit_boxes: BoxFitter | None = None,
 ) -> TransferResult:
-    """Export the refreshed `index`. `fit_boxes` gives a box to each point that has none.
+    """Export the images of `index`. `fit_boxes` gives a box to each point that has none.
 
     Raises FileError if the output cannot be written, and OperationCancelledError; neither leaves any output.
     """

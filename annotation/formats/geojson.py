@@ -13,6 +13,7 @@ class GeojsonWriter(DatasetWriter):
     """It writes no images, and names the source images."""
 
     file_suffix = ".geojson"
+    has_sizes = True
     is_training_data = False
     needs_unique_stems = False
 

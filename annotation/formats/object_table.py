@@ -57,6 +57,7 @@ class CsvWriter(DatasetWriter):
     """A table that is written as a single file has no images, and names the source images."""
 
     file_suffix = ".csv"
+    has_sizes = True
     needs_unique_stems = False
 
     def write_index(self, samples: Sequence[Sample]) -> list[str]:

@@ -65,7 +65,7 @@ class Sample:
 def select_objects(annotation: Annotation, *, is_lossless: bool) -> tuple[Annotation, dict[str, int]]:
     """Return `annotation` with only the objects to export, and the number of shapes left out per reason.
 
-    `is_lossless` says that the format holds every LabelMe shape. Otherwise other tools' keys go, to save memory.
+    `is_lossless` says that the format holds every LabelMe shape.
     """
     objects = annotation.objects
     is_included = mask_included_points(objects.centers, annotation.regions)
@@ -77,5 +77,11 @@ def select_objects(annotation: Annotation, *, is_lossless: bool) -> tuple[Annota
     omitted_counts["a point that repeats a rectangle"] = int((is_included & ~annotation.is_counted).sum())
     omitted_counts["outside the image"] = int((annotation.is_counted & ~is_inside).sum())
     omitted_counts["not an object of a counted label"] = len(annotation.other_shapes)
-    objects = replace(objects, sources=np.empty(len(objects), object))[annotation.is_counted & is_inside]
-    return replace(annotation, objects=objects, other_shapes=(), source={}), omitted_counts
+    selection = replace(annotation, objects=objects[annotation.is_counted & is_inside], other_shapes=())
+    return remove_sources(selection), omitted_counts
+
+
+def remove_sources(annotation: Annotation) -> Annotation:
+    """Return `annotation` without other tools' keys, which take most of its memory."""
+    objects = replace(annotation.objects, sources=np.empty(len(annotation.objects), object))
+    return replace(annotation, objects=objects, source={})

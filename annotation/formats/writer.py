@@ -36,6 +36,8 @@ class DatasetWriter:
     """An output path with this suffix is the annotation file instead of a directory."""
     is_lossless: ClassVar[bool] = False
     """The format holds every LabelMe shape."""
+    has_sizes: ClassVar[bool] = False
+    """The format holds physical sizes."""
     is_training_data: ClassVar[bool] = True
     """The export has splits, and holds only complete images."""
     needs_unique_stems: ClassVar[bool] = True
