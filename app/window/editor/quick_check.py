@@ -7,7 +7,7 @@ from typing import cast, override
 
 import cv2
 import numpy as np
-from PySide6.QtCore import QEvent, QRect, QSize, Qt, Signal
+from PySide6.QtCore import QEvent, QObject, QRect, QSize, Qt, Signal
 from PySide6.QtGui import QColor, QImage, QKeyEvent, QKeySequence, QPainter, QPen
 from PySide6.QtWidgets import QPushButton, QStackedWidget, QStyleOptionViewItem, QWidget
 
@@ -132,6 +132,7 @@ class QuickCheck(QWidget):
         self._pages = QStackedWidget()
         self._pages.addWidget(self.canvas)
         self._pages.addWidget(self.grid)
+        self._pages.installEventFilter(self)
         self.prompt_label = create_label(role="heading", is_wrapped=True)
         self.status_label = create_label(is_wrapped=True)
         self.stop_label = MessageLabel()
@@ -189,7 +190,9 @@ class QuickCheck(QWidget):
         for button in (*self._single_buttons, self._grid_button):
             button.setVisible(is_grid == (button is self._grid_button))
             button.setEnabled(bool(self.questions))
-        self.grid.set_items(self.questions[:QUESTION_COUNT] if is_grid else [])
+        # Enter answers every cell, so none may be scrolled out of view.
+        cell_count = min(QUESTION_COUNT, self.grid.count_fitting_cells(_CELL_SIZE, self._pages.size()))
+        self.grid.set_items(self.questions[:cell_count] if is_grid else [])
         if not self.questions:
             self.prompt_label.setText("There is nothing to ask.")
             self.canvas.set_image(None)
@@ -249,7 +252,7 @@ class QuickCheck(QWidget):
 
     def _accept(self) -> None:
         if self.is_grid_shown:
-            shown = self.questions[:QUESTION_COUNT]
+            shown = self.questions[: len(self.grid.items)]
             self._send_answers([(question, self._get_grid_answer(question)) for question in shown])
         elif self.questions:
             self._choose_label(self.questions[0].label)
@@ -266,6 +269,12 @@ class QuickCheck(QWidget):
     def _undo(self) -> None:
         self.questions = []
         self.undo_requested.emit()
+
+    @override
+    def eventFilter(self, watched: QObject, event: QEvent) -> bool:
+        if event.type() == QEvent.Type.Resize and self.is_grid_shown and self.questions:
+            self._show_questions()
+        return False
 
     @override
     def event(self, event: QEvent) -> bool:

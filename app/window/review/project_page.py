@@ -15,7 +15,7 @@ from ..widgets.layout import create_column, create_form, create_row, set_panel_l
 from .actions import ReviewActions
 from .team_panel import TeamPanel
 
-_COMPLETENESS_ITEMS = ("Complete if they have more points than boxes", None), ("Complete", True), ("Incomplete", False)
+_COMPLETENESS_ITEMS = ("Complete if points outnumber boxes", None), ("Complete", True), ("Incomplete", False)
 
 
 class ProjectPage(QWidget):

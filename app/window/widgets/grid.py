@@ -144,6 +144,12 @@ class ItemGrid[T](QListView):
         model_index = self._model.index(min(max(index, 0), len(self.items) - 1))
         self.selectionModel().setCurrentIndex(model_index, self.selectionModel().SelectionFlag.ClearAndSelect)
 
+    def count_fitting_cells(self, cell_size: QSize, view_size: QSize) -> int:
+        """Return how many cells need no scrolling, but at least one."""
+        width = view_size.width() - self.verticalScrollBar().sizeHint().width() - self.spacing()
+        column_count = width // (cell_size.width() + 2 * self.spacing())
+        return max(column_count * (view_size.height() // (cell_size.height() + 2 * self.spacing())), 1)
+
     def repaint_items(self) -> None:
         self.viewport().update()
 

@@ -151,6 +151,7 @@ def test_quick_check_answers_are_stored_and_can_be_undone(qtbot, workspace, wait
 
 
 def test_quick_check_grid_answers_several_images_in_one_step(qtbot, workspace, context):
+    workspace.resize(1400, 1000)  # The 16 questions must fit.
     dialog, records = workspace.open_quick_check(), context.directory_state.records
     for key, expected_counts in (
         (Qt.Key.Key_G, [0] * 4),

@@ -186,6 +186,8 @@ def test_quick_check_by_key_and_as_a_grid(counted_driver):
 
     answer("G")
     questions = list(view.grid.items)
+    last_cell = view.grid.visualRect(view.grid.model().index(len(questions) - 1))
+    assert len(questions) >= 12 and view.grid.viewport().rect().contains(last_cell)
     QTest.mouseClick(view.grid.viewport(), Qt.MouseButton.LeftButton, pos=QPoint(40, 40))
     answer("Return")
     expected = [question.is_proposed != (index == 0) for index, question in enumerate(questions)]
@@ -263,3 +265,11 @@ def test_marker_colors_the_share_of_its_line_that_is_its_score(counted_driver, f
         return (np.abs(view_qimage(image)[..., 2::-1] - np.array(color.getRgb()[:3])).max(axis=2) < 30).sum()
 
     assert count_colored_pixels(0.6) / count_colored_pixels(1.0) == pytest.approx(0.6, abs=0.1)
+
+
+def test_undoing_the_only_box_reports_no_failure(counted_driver):
+    driver = counted_driver
+    driver.press("Ctrl+Z")
+    driver.press("F5")
+    driver.wait_for_proposal()
+    assert (driver.displayed_counts, driver.editor.proposer.is_interrupted) == ({"object": 0}, False)
