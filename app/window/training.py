@@ -4,7 +4,7 @@ import json
 import math
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from enum import Enum, auto
 from functools import partial
@@ -151,14 +151,14 @@ class Trainer(QObject):
 
     def start_fine_tuning(self) -> None:
         run, state = self._create_run(TrainingKind.FINE_TUNING, ""), self._state
-        run.finished.connect(partial(self._finish_fine_tuning, run, state.project, self.count_finished_images()))
-        self._start_run(run, ["--model", str(state.model_path)] if state.model_path else [])
+        finish = partial(self._finish_fine_tuning, run, state.project, self.count_finished_images())
+        self._start_run(run, finish, ["--model", str(state.model_path)] if state.model_path else [])
 
     def start_light_model(self, max_minutes: int) -> None:
         run = self._create_run(TrainingKind.LIGHT_MODEL, " light")
         record = max(self._state.summaries.values(), key=lambda summary: summary.total_count).record
-        run.finished.connect(partial(self._finish_light_model, run, record))
-        self._start_run(run, [*_LIGHT_MODEL_ARGUMENTS, "--max-minutes", str(max_minutes)])
+        finish = partial(self._finish_light_model, run, record)
+        self._start_run(run, finish, [*_LIGHT_MODEL_ARGUMENTS, "--max-minutes", str(max_minutes)])
 
     def use_light_model(self) -> None:
         assert self.run is not None
@@ -176,10 +176,11 @@ class Trainer(QObject):
         directory = self._state.project.directory
         return TrainingRun(kind, directory, library.create_model_path(directory.name + name_suffix))
 
-    def _start_run(self, run: TrainingRun, arguments: list[str]) -> None:
+    def _start_run(self, run: TrainingRun, finish: Callable[[], str], arguments: list[str]) -> None:
         self.run = run
         self.outcome = ""
         run.progressed.connect(self.changed)
+        run.finished.connect(partial(self._end_run, run, finish))
         run.start([*arguments, "--device", self._context.device, "--seed", str(self._context.seed)])
         self.changed.emit()
 
@@ -207,44 +208,30 @@ class Trainer(QObject):
             if is_tunable and is_fine_tuning_due(state.project.directory, self.count_finished_images()):
                 self.start_fine_tuning()
 
-    def _finish_fine_tuning(self, run: TrainingRun, project: Project, finished_count: int) -> None:
-        """`project` is that of the run's directory when it started."""
-        try:
-            record_fine_tuning(run.directory, finished_count)
-            if run.result is None:
-                self.outcome = f"The model was not changed. {run.failure}"
-            elif not run.result["is_better"]:
-                self.outcome = f"The current model stays in use. {run.result['summary']}"
-            else:
-                self._save_model(run)
-                self._adopt_model(run, project, run.result["summary"])
-        except FileError as error:
-            self.outcome = f"The model was not changed. {error}"
-        self._end_run(run)
-
-    def _adopt_model(self, run: TrainingRun, project: Project, summary: str) -> None:
-        if read_project(run.directory).model != project.model:
-            self.outcome = f"Another model was chosen meanwhile; the new one is in the Model menu. {summary}"
-            return
-        self._state.set_model_path(run.model_path, run.directory)
-        self.outcome = f"“{run.directory.name}” has a new model. {summary}"
-        self.model_improved.emit(self.outcome, partial(self._state.set_model_path, project.model_path, run.directory))
-
-    def _finish_light_model(self, run: TrainingRun, record: ImageRecord) -> None:
-        """The speeds are measured on the image of `record`."""
+    def _finish_fine_tuning(self, run: TrainingRun, project: Project, finished_count: int) -> str:
+        """Return the outcome. `project` is that of the run's directory when it started."""
+        record_fine_tuning(run.directory, finished_count)
         if run.result is None:
-            self.outcome = f"No model was trained. {run.failure}"
-        else:
-            try:
-                self._save_model(run)
-                self.outcome = _describe_light_model(read_model_info(run.model_path).labels, run.result["after"])
-            except FileError as error:
-                self.outcome = f"No model was saved. {error}"
-            else:
-                report_speeds = partial(self._report_speeds, run, record)
-                task = WorkerTask(self._context.worker, report_speeds, self._context.post_message)
-                task.start(process.measure_speeds, record, [run.model_path, None])
-        self._end_run(run)
+            return f"The model was not changed. {run.failure}"
+        summary = run.result["summary"]
+        if not run.result["is_better"]:
+            return f"The current model stays in use. {summary}"
+        self._save_model(run)
+        if read_project(run.directory).model != project.model:
+            return f"Another model was chosen meanwhile; the new one is in the Model menu. {summary}"
+        self._state.set_model_path(run.model_path, run.directory)
+        outcome = f"“{run.directory.name}” has a new model. {summary}"
+        self.model_improved.emit(outcome, partial(self._state.set_model_path, project.model_path, run.directory))
+        return outcome
+
+    def _finish_light_model(self, run: TrainingRun, record: ImageRecord) -> str:
+        """Return the outcome. The speeds are measured on the image of `record`."""
+        if run.result is None:
+            return f"No model was trained. {run.failure}"
+        self._save_model(run)
+        task = WorkerTask(self._context.worker, partial(self._report_speeds, run, record), self._context.post_message)
+        task.start(process.measure_speeds, record, [run.model_path, None])
+        return _describe_light_model(read_model_info(run.model_path).labels, run.result["after"])
 
     def _report_speeds(self, run: TrainingRun, record: ImageRecord, seconds: list[float]) -> None:
         if run is self.run:
@@ -257,7 +244,11 @@ class Trainer(QObject):
     def _save_model(self, run: TrainingRun) -> None:
         write_atomically(run.model_path, read_bytes(run.output_path), create_parents=True)
 
-    def _end_run(self, run: TrainingRun) -> None:
+    def _end_run(self, run: TrainingRun, finish: Callable[[], str]) -> None:
+        try:
+            self.outcome = finish()
+        except FileError as error:
+            self.outcome = f"The model was not changed. {error}"
         if run.result and run.failure:
             self.outcome += f"\n\nLeft out: {run.failure}"
         run.discard()

@@ -174,7 +174,7 @@ class EditorCommands:
             Command("Toggle &Background Mask", toggles["background"].toggle, ("Shift+G",)),
             Command("Toggle &Uncertainty", toggles["uncertainty"].toggle, ("Shift+U",)),
             Command("&Magnifier", canvas.set_magnifier_enabled, ("M",), "magnifier", is_checked=False),
-            Command("Toggle Mi&nimap", lambda: canvas.set_minimap_enabled(not canvas.minimap.is_enabled), ("Shift+M",)),
+            Command("Toggle Mi&nimap", canvas.toggle_minimap, ("Shift+M",)),
         ]
 
     def _show_state(self) -> None:

@@ -84,8 +84,8 @@ class EditorCanvas(ImageCanvas):
         self._is_magnifier_enabled = is_enabled
         self.update()
 
-    def set_minimap_enabled(self, is_enabled: bool) -> None:
-        self.minimap.is_enabled = is_enabled
+    def toggle_minimap(self) -> None:
+        self.minimap.is_enabled = not self.minimap.is_enabled
         self.update()
 
     def set_legends(self, legends: list[decorations.Legend]) -> None:
@@ -153,12 +153,8 @@ class EditorCanvas(ImageCanvas):
 
     def _update_hover(self) -> None:
         point, tool, shape = self.cursor_point, self.session.tool, Qt.CursorShape.CrossCursor
-        if (
-            point is None
-            or self.pyramid is None
-            or tool.draws_regions
-            or tool in (Tool.ERASE, Tool.COMMENT, Tool.SCALE)
-        ):
+        has_hits = not tool.draws_regions and tool not in (Tool.ERASE, Tool.COMMENT, Tool.SCALE)
+        if point is None or self.pyramid is None or not has_hits:
             self._show_preview(self.region_tool.get_preview(point))
         else:
             hit = self._find_hit(point)

@@ -1,7 +1,7 @@
 """The image list, with search, filter and sort."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, override
 
@@ -208,24 +208,18 @@ class ImageListPanel(QWidget):
         """The row follows the screen, whose edits may not be saved yet and whose proposed points never are."""
         session, annotation = self._session, self._session.annotation
         if session.record is not None and session.record not in self._state.failures:
-            completeness = session.image_project.get_completeness(annotation)
-            state = RowState(
-                session.image_project.get_status(annotation),
-                completeness,
-                sum(annotation.counts.values()),
+            project, confirmed_count = session.image_project, sum(annotation.counts.values())
+            self._visited[session.record] = RowState(
+                project.get_status(annotation),
+                project.get_completeness(annotation),
+                confirmed_count,
                 len(session.proposed),
             )
-            self._visited[session.record] = state
             self._refresh_timer.schedule()
 
     def _adopt_summaries(self, records: list[ImageRecord]) -> None:
         for record in (self._visited.keys() & records) - {self._session.record}:
-            stored, shown = self._get_stored_state(record), self._visited[record]
-            if (stored.status, stored.completeness, stored.count) != (
-                shown.status,
-                shown.completeness,
-                shown.confirmed_count,
-            ):
+            if self._get_stored_state(record) != replace(self._visited[record], proposed_count=0):
                 del self._visited[record]
         self._refresh_timer.schedule()
 

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from PySide6.QtWidgets import QCheckBox, QFileDialog, QWidget
 
-from ....annotation.dataset import ImageRecord
 from ....annotation.errors import FileError
 from ....inference.review.comparison import Comparison, SkippedImage, compare_directories, describe_agreement
 from ....inference.review.model_runs import compare_with_model
@@ -27,10 +26,8 @@ class ComparePage(QWidget):
         super().__init__()
         self._context = actions.context
         self._state = actions.state
-        self._comparisons: list[Comparison] = []
+        self._results: list[Comparison | SkippedImage | FileError] = []
         """As they were before any merge, so that the agreement stays that of the two annotators."""
-        self._skipped: list[SkippedImage] = []
-        self._failures: list[FileError] = []
         self._names = "", ""
         self._model_task = WorkerTask(
             actions.context.worker,
@@ -70,7 +67,7 @@ class ComparePage(QWidget):
         self.table.current_changed.connect(self._show_current_comparison)
         self.merge_view.disagreements_changed.connect(self.table.viewport().update)
         self.merge_view.image_merged.connect(self._select_next_open_image)
-        actions.record_reverted.connect(self._select_record)
+        actions.record_reverted.connect(lambda record: self.table.select_first(lambda row: row.record == record))
         self._state.replaced.connect(lambda: self.show_comparisons([], "", ""))
         self.show_comparisons([], "", "")
 
@@ -81,9 +78,7 @@ class ComparePage(QWidget):
     def show_comparisons(self, comparisons: Sequence[Comparison], name_a: str, name_b: str, note: str = "") -> None:
         self._note_label.show_text(note)
         self.table.set_rows([])
-        self._comparisons = list(comparisons)
-        self._skipped = []
-        self._failures = []
+        self._results = list(comparisons)
         self._names = name_a, name_b
         self.merge_view.reset(name_a, name_b)
         self._stop_comparison()
@@ -109,13 +104,7 @@ class ComparePage(QWidget):
             self.compare_with_directory(Path(name))
 
     def _store_results(self, results: Sequence[Comparison | SkippedImage | FileError]) -> None:
-        for result in results:
-            if isinstance(result, FileError):
-                self._failures.append(result)
-            elif isinstance(result, SkippedImage):
-                self._skipped.append(result)
-            else:
-                self._comparisons.append(result)
+        self._results += results
         self._update_timer.schedule()
 
     def _report_failure(self, message: str) -> None:
@@ -130,19 +119,17 @@ class ComparePage(QWidget):
     def _update_rows(self) -> None:
         self._update_timer.stop()
         lines = ["A: {}.  B: {}.".format(*self._names)] if self._names[0] else []
-        if self._comparisons:
-            lines.append(describe_agreement(self._comparisons))
-        if self._skipped:
-            example = self._skipped[0]
-            lines.append(
-                f"{len(self._skipped):,} not compared, such as {example.record.image_path.name}: {example.reason}"
-            )
-        if self._failures:
-            lines.append(f"{len(self._failures):,} unreadable, such as {self._failures[0]}")
+        if comparisons := [item for item in self._results if isinstance(item, Comparison)]:
+            lines.append(describe_agreement(comparisons))
+        if skipped := [item for item in self._results if isinstance(item, SkippedImage)]:
+            name, reason = skipped[0].record.image_path.name, skipped[0].reason
+            lines.append(f"{len(skipped):,} not compared, such as {name}: {reason}")
+        if failures := [item for item in self._results if isinstance(item, FileError)]:
+            lines.append(f"{len(failures):,} unreadable, such as {failures[0]}")
         self.summary_label.setText("\n".join([*lines, "Comparing…"] if self.is_running else lines))
         self._stop_button.setVisible(self.is_running)
-        self.table.set_rows(sorted(self._comparisons, key=lambda item: item.counts.f1))
-        if not self._comparisons:
+        self.table.set_rows(sorted(comparisons, key=lambda item: item.counts.f1))
+        if not comparisons:
             self.merge_view.view.show_placeholder("" if self._names[0] else _INTRODUCTION)
         elif self.isVisible() and not self.is_running:
             self.table.setFocus()
@@ -151,10 +138,6 @@ class ComparePage(QWidget):
         if comparison := self.table.get_current_row():
             following = self.table.get_next_row()
             self.merge_view.show_comparison(comparison, following.record if following else None)
-
-    def _select_record(self, record: ImageRecord) -> None:
-        if record in (records := [row.record for row in self.table.rows]):
-            self.table.select_index(records.index(record))
 
     def _select_next_open_image(self) -> None:
         rows, start = self.table.rows, self.table.currentIndex().row()

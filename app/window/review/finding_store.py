@@ -23,6 +23,13 @@ type _VersionedCheck = tuple[ImageRecord, Hashable, ImageCheck]
 _UPDATE_DELAY_MILLISECONDS = 300
 
 
+def group_findings(findings: Iterable[Finding]) -> dict[ImageRecord, list[Finding]]:
+    groups: dict[ImageRecord, list[Finding]] = {}
+    for finding in findings:
+        groups.setdefault(finding.record, []).append(finding)
+    return groups
+
+
 class FindingStore(QObject):
     """It reads files only while it is active, so that it costs the editor nothing."""
 
@@ -82,9 +89,7 @@ class FindingStore(QObject):
         checks_by_record = {record: check for record, _, check in self._checks.values()}
         findings = [Finding(record, FindingKind.UNREADABLE, 1, str(error)) for record, error in state.failures.items()]
         findings += rank_findings(state.summaries, checks_by_record, self._groups or (), state.project)
-        self.findings = {}
-        for finding in findings:
-            self.findings.setdefault(finding.record, []).append(finding)
+        self.findings = group_findings(findings)
         self.changed.emit()
 
     def list_unchecked_summaries(self) -> list[ImageSummary]:

@@ -19,7 +19,7 @@ from ..widgets.controls import ENTER_KEYS, create_button, create_combo_box, fill
 from ..widgets.layout import create_column, create_row, set_split_layout
 from ..widgets.table import Column, RowTable
 from .actions import ReviewActions
-from .finding_store import FindingStore
+from .finding_store import FindingStore, group_findings
 from .image_view import ImageView
 
 type _Resolve = Callable[[Annotation, Finding], Annotation]
@@ -98,7 +98,7 @@ class FindingsPage(QWidget):
             for box in (self.kind_box, self.label_box, self.score_box):
                 box.setCurrentIndex(0)
             self.name_field.clear()
-        self.table.select_index([row.record for row in self.table.rows].index(record))
+        self.table.select_first(lambda row: row.record == record)
 
     @override
     def showEvent(self, event: QShowEvent) -> None:
@@ -147,12 +147,10 @@ class FindingsPage(QWidget):
     def _arrange_findings(self, findings: list[Finding]) -> list[Finding]:
         """Order `findings`, and name the image in the first row of each group."""
         is_grouped, ranks = self.group_box.isChecked(), self._image_ranks
-        groups: dict[ImageRecord, list[Finding]] = {}
-        for finding in findings:
-            groups.setdefault(finding.record, []).append(finding)
-            ranks[finding.record] = max(ranks.get(finding.record, 0), finding.score)
+        groups = group_findings(findings)
         self._group_titles = {}
         for record, group in groups.items():
+            ranks[record] = max(ranks.get(record, 0), *(finding.score for finding in group))
             name = self._state.get_name(record)
             title = f"{name} ({len(group):,})" if len(group) > 1 else name
             self._group_titles |= {group[0]: title} if is_grouped else dict.fromkeys(group, name)
@@ -216,9 +214,7 @@ class FindingsPage(QWidget):
         if not findings:
             return
         first_index = self.table.rows.index(findings[0])
-        groups: dict[ImageRecord, list[Finding]] = {}
-        for finding in findings:
-            groups.setdefault(finding.record, []).append(finding)
+        groups = group_findings(findings)
         subject = f"“{_get_kind_title(findings[0].kind)}” in {findings[0].record.image_path.name}"
         subject = subject if len(findings) == 1 else f"{len(findings):,} findings"
         edits = {record: partial(_resolve_findings, resolve, group) for record, group in groups.items()}
@@ -230,5 +226,4 @@ class FindingsPage(QWidget):
         if self.isVisible():
             previous_rows = set(self.table.rows)
             self.store.update_findings()
-            if indices := [index for index, row in enumerate(self.table.rows) if row not in previous_rows]:
-                self.table.select_index(indices[0])
+            self.table.select_first(lambda row: row not in previous_rows)

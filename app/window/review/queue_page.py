@@ -109,8 +109,7 @@ class QueuePage(QWidget):
         self._update_rows()
 
     def select_record(self, record: ImageRecord) -> None:
-        if record in self.table.rows:
-            self.table.select_index(self.table.rows.index(record))
+        self.table.select_first(lambda row: row == record)
 
     def _describe_status(self, record: ImageRecord) -> str:
         summary = self._state.summaries.get(record)

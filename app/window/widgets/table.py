@@ -140,7 +140,7 @@ class RowTable[T](QTableView):
             else:
                 header.setSectionResizeMode(index, QHeaderView.ResizeMode.Stretch)
         self.selectionModel().currentRowChanged.connect(self._announce_current_row)
-        self.clicked.connect(self._announce_clicked_row)
+        self.clicked.connect(lambda index: self.row_clicked.emit(self.rows[index.row()]))
         if has_shortcuts:
             add_shortcut(self, ("A", "Up"), lambda: self.move_selection(-1))
             add_shortcut(self, ("D", "Down"), lambda: self.move_selection(1))
@@ -186,6 +186,11 @@ class RowTable[T](QTableView):
             model_index = self._model.index(min(max(index, 0), len(self.rows) - 1), 0)
             self.selectionModel().setCurrentIndex(model_index, flags.ClearAndSelect | flags.Rows)
 
+    def select_first(self, matches: Callable[[T], bool]) -> None:
+        """Select the first row that `matches`, if there is one."""
+        if (index := next((index for index, row in enumerate(self.rows) if matches(row)), None)) is not None:
+            self.select_index(index)
+
     def move_selection(self, offset: int) -> None:
         self.select_index(self.currentIndex().row() + offset)
 
@@ -197,9 +202,6 @@ class RowTable[T](QTableView):
         """Fix the height to that of the rows. Half a further row shows that there are more than `max_row_count`."""
         rows_height = min(len(self.rows), max_row_count + 0.5) * self.verticalHeader().defaultSectionSize()
         self.setFixedHeight(self.horizontalHeader().sizeHint().height() + round(rows_height) + 2 * self.frameWidth())
-
-    def _announce_clicked_row(self, index: QModelIndex) -> None:
-        self.row_clicked.emit(self.rows[index.row()])
 
     def _announce_current_row(self) -> None:
         if not self._is_replacing_rows:
