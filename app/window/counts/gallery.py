@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from PySide6.QtCore import QRect, QSize, Qt
-from PySide6.QtGui import QColor, QFont, QPainter, QPixmap
+from PySide6.QtGui import QColor, QFont, QFontMetrics, QPainter, QPixmap
 from PySide6.QtWidgets import QApplication, QStyle, QStyleOptionViewItem
 
 from ....annotation.cache import LruCache
@@ -25,7 +25,9 @@ _WARNING_COLOR = STATUS_COLORS[Status.NEEDS_REWORK]
 
 class Gallery(ItemGrid[ImageEntry]):
     def __init__(self, thumbnails: ThumbnailLoader) -> None:
-        super().__init__(self._paint_card, _get_card_size, get_text=_describe_entry)
+        text_height = 3 * (QFontMetrics(QApplication.font()).height() + 2)
+        card_size = _PICTURE_SIZE + QSize(2 * _MARGIN, 3 * _MARGIN + text_height)
+        super().__init__(self._paint_card, card_size, get_text=_describe_entry)
         self._thumbnails = thumbnails
         self._labels: tuple[str, ...] = ()
         self._marked_pictures = LruCache[object, QPixmap](_CACHED_PICTURE_COUNT)
@@ -83,10 +85,6 @@ class Gallery(ItemGrid[ImageEntry]):
         painter.setOpacity(0.35 if entry.state.is_left_out else 1)
         painter.drawPixmap(target, picture)
         painter.setOpacity(1)
-
-
-def _get_card_size(option: QStyleOptionViewItem) -> QSize:
-    return _PICTURE_SIZE + QSize(2 * _MARGIN, 3 * _MARGIN + 3 * (option.fontMetrics.height() + 2))
 
 
 def _describe_entry(entry: ImageEntry) -> str:

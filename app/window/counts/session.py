@@ -32,7 +32,6 @@ class SurveySession(QObject):
     """`survey` or `is_busy` changed."""
     progressed = Signal(str, int, int)
     """A description, the completed steps and all steps; 0 steps if their number is unknown."""
-    failed = Signal(str)
 
     def __init__(self, context: WindowContext, parent: QObject) -> None:
         super().__init__(parent)
@@ -221,5 +220,5 @@ class SurveySession(QObject):
 
     def _fail(self, message: str) -> None:
         self.cancel_counting()
-        self.failed.emit(message)
+        self.state.error_reported.emit(message)
         self.changed.emit()

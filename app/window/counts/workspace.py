@@ -51,6 +51,7 @@ class CountsWorkspace(QWidget):
     def __init__(self, context: WindowContext) -> None:
         super().__init__()
         self._context = context
+        self._state = context.directory_state
         self.session = SurveySession(context, self)
         self._title_label = create_label(role="title")
         self.draw_button = create_button("Draw three boxes…", self.draw_exemplars)
@@ -70,19 +71,15 @@ class CountsWorkspace(QWidget):
         )
         self.report_button = ReportButton(partial(self.edit_settings, DetailsDialog))
         self.progress_row = ProgressRow()
-        self.error_label = MessageLabel()
-        self.error_label.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
         self.results_view = ResultsView(context.thumbnails)
         self._create_layout()
 
         self.session.changed.connect(self._refresh)
         self.session.progressed.connect(self.progress_row.show_progress)
-        self.session.failed.connect(self.error_label.show_text)
         self.library_menu.aboutToShow.connect(self._list_exemplar_sets)
         self.results_view.entry_opened.connect(self._open_entry)
         self.results_view.plantings_requested.connect(partial(self.edit_settings, PlantingDialog))
         self.results_view.gallery.customContextMenuRequested.connect(self._show_image_menu)
-        context.directory_state.replaced.connect(self.error_label.hide)
         self._refresh()
 
     @property
@@ -105,9 +102,8 @@ class CountsWorkspace(QWidget):
             self.report_button,
         )
         buttons = self.draw_button, self.library_button, self.match_box, self.count_button, self.cancel_button
-        layout = create_column(title_row, create_row(*buttons, 8, self.progress_row, stretched=self.progress_row))
-        layout.addWidget(self.error_label)
-        layout.addWidget(self.match_label)
+        count_row = create_row(*buttons, 8, self.progress_row, stretched=self.progress_row)
+        layout = create_column(title_row, count_row, self.match_label)
         layout.addWidget(self.results_view, 1)
         layout.addWidget(self._introduction, 1)
         layout.addStretch()
@@ -116,7 +112,7 @@ class CountsWorkspace(QWidget):
     @override
     def showEvent(self, event: QShowEvent) -> None:
         if not event.spontaneous():
-            self._context.directory_state.flush_edits()
+            self._state.flush_edits()
             self.session.invalidate()  # The editor may have pinned exemplars.
             self.session.set_active(True)
 
@@ -181,14 +177,13 @@ class CountsWorkspace(QWidget):
     def _count_with_exemplars(self, exemplars: Sequence[Exemplar]) -> None:
         assert self.survey is not None
         pin_exemplars(self.survey.directory, exemplars, replace_all=True)
-        state = self._context.directory_state
-        if not len(state.labels):  # This fixes their order, and so their colors and keys.
+        if not len(self._state.labels):  # This fixes their order, and so their colors and keys.
             labels = tuple(dict.fromkeys(exemplar.label for exemplar in exemplars if not exemplar.is_negative))
-            state.update_project(lambda project: replace(project, labels=project.labels or labels))
+            self._state.update_project(lambda project: replace(project, labels=project.labels or labels))
         self.session.start_counting()
 
     def _start_counting(self) -> None:
-        self.error_label.hide()
+        self._state.error_reported.emit("")
         if self.session.lacks_exemplars:
             self.draw_exemplars()
         else:
@@ -197,21 +192,21 @@ class CountsWorkspace(QWidget):
     def _open_entry(self, entry: ImageEntry) -> None:
         """Checking goes on with the unchecked images that follow in the gallery."""
         if entry.state is ImageState.FAILED:
-            self.error_label.show_text(f"{entry.name}: {entry.note}")
+            self._state.error_reported.emit(f"{entry.name}: {entry.note}")
             return
         entries = self.results_view.gallery.items
         following = entries[entries.index(entry) + 1 :] if entry in entries else []
         self._context.check_requested.emit([entry.record, *(other.record for other in following if other.is_open)])
 
     def _run_action(self, action: Callable[[], object]) -> None:
-        self.error_label.hide()
+        self._state.error_reported.emit("")
         try:
             action()
         except MaskCountError as error:
-            self.error_label.show_text(str(error))
+            self._state.error_reported.emit(str(error))
 
     def _refresh(self) -> None:
-        survey, directory, session = self.survey, self._context.directory_state.path, self.session
+        survey, directory, session = self.survey, self._state.path, self.session
         entries = survey.entries if survey else []
         title = directory.name or str(directory) if directory else "Counts"
         self._title_label.setText(title if len(title) <= _MAX_TITLE_LENGTH else title[:_MAX_TITLE_LENGTH] + "…")

@@ -47,8 +47,6 @@ def _find_renamed_record(directory: Path, identity: object) -> ImageRecord | Non
 
 
 class FileController(QObject):
-    conflict_found = Signal(str)
-    """A sentence that names both versions."""
     image_renamed = Signal(object)
     """The ImageRecord under which the current image must be opened again."""
 
@@ -202,5 +200,7 @@ class FileController(QObject):
             if self._has_own_edits:
                 path = write_conflict_copy(record.annotation_path, record.encode_annotation(self._session.annotation))
                 text = f"Another program or person changed {record.annotation_path.name}. Their version is shown; "
-                self.conflict_found.emit(f"{text}yours is one undo away, and is kept as {path.name}.")
+                self._state.notice_changed.emit(
+                    "conflict", f"{text}yours is one undo away, and is kept as {path.name}."
+                )
             self._state.announce_annotations([record])

@@ -62,10 +62,6 @@ def rank_images(pipeline: Pipeline, records: Sequence[ImageRecord]) -> Iterator[
             yield {result.record: estimate_expected_errors(result.annotation, result.proposal)}
 
 
-def _get_row_size(option: QStyleOptionViewItem) -> QSize:
-    return QSize(100, max(_THUMBNAIL_SIZE.height(), 2 * option.fontMetrics.height()) + 10)
-
-
 class _SearchField(QLineEdit):
     """Enter and Escape leave the field instead of triggering the editor's shortcuts."""
 
@@ -111,7 +107,8 @@ class ImageListPanel(QWidget):
         self.search_field.setFocusPolicy(Qt.FocusPolicy.ClickFocus)
         self.filter_box = self._create_choice_box("Filter", self._filters)
         self.sort_box = self._create_choice_box("Order", self._sort_keys)
-        self.view = ItemGrid(self._paint_row, _get_row_size, get_text=self._describe_record, is_list=True)
+        row_size = QSize(100, max(_THUMBNAIL_SIZE.height(), 2 * self.fontMetrics().height()) + 10)
+        self.view = ItemGrid(self._paint_row, row_size, get_text=self._describe_record, is_list=True)
         self.view.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         self.progress_label = create_label(role="muted")
         choices = create_row(self.filter_box, self.sort_box)

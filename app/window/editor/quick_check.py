@@ -191,7 +191,7 @@ class QuickCheck(QWidget):
             button.setVisible(is_grid == (button is self._grid_button))
             button.setEnabled(bool(self.questions))
         # Enter answers every cell, so none may be scrolled out of view.
-        cell_count = min(QUESTION_COUNT, self.grid.count_fitting_cells(_CELL_SIZE, self._pages.size()))
+        cell_count = min(QUESTION_COUNT, self.grid.count_fitting_cells(self._pages.size()))
         self.grid.set_items(self.questions[:cell_count] if is_grid else [])
         if not self.questions:
             self.prompt_label.setText("There is nothing to ask.")

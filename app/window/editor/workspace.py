@@ -67,7 +67,6 @@ class AnnotateWorkspace(QWidget):
             signal.connect(state.postpone_scan)
         canvas.line_drawn.connect(lambda start, end: ScaleDialog(self._session, (start, end), self).open())
         self.editor.checker.toggled.connect(self._show_quick_check)
-        self.editor.files.conflict_found.connect(partial(self.notices.set_notice, "conflict"))
         self.editor.labels.rewrite_started.connect(self._suspend_for_rewrite)
         self.editor.labels.rewrite_ended.connect(self._resume_after_rewrite)
         self.editor.image_list.search_field.left.connect(canvas.setFocus)

@@ -44,20 +44,14 @@ class _ItemModel[T](QAbstractListModel):
 
 
 class _PaintDelegate(QStyledItemDelegate):
-    """Paints a cell with `paint_row(painter, option, row_index)`. The caller must keep a reference to it."""
-
-    def __init__(
-        self,
-        paint_row: Callable[[QPainter, QStyleOptionViewItem, int], object],
-        get_size: Callable[[QStyleOptionViewItem], QSize],
-    ) -> None:
+    def __init__(self, paint_row: Callable[[QPainter, QStyleOptionViewItem, int], object], cell_size: QSize) -> None:
         super().__init__()
         self._paint_row = paint_row
-        self._get_size = get_size
+        self.cell_size = cell_size
 
     @override
     def sizeHint(self, option: QStyleOptionViewItem, index: _Index) -> QSize:
-        return self._get_size(option)
+        return self.cell_size
 
     @override
     def paint(self, painter: QPainter, option: QStyleOptionViewItem, index: _Index) -> None:
@@ -86,7 +80,7 @@ class ItemGrid[T](QListView):
     def __init__(
         self,
         paint_item: Callable[[QPainter, QStyleOptionViewItem, T], object],
-        cell_size: QSize | Callable[[QStyleOptionViewItem], QSize],
+        cell_size: QSize,
         *,
         get_text: Callable[[T], str] | None = None,
         follows_pointer: bool = False,
@@ -96,8 +90,7 @@ class ItemGrid[T](QListView):
         super().__init__()
         self._model = _ItemModel(get_text)
         self._delegate = _PaintDelegate(
-            lambda painter, option, row_index: paint_item(painter, option, self.items[row_index]),
-            cell_size if callable(cell_size) else lambda _: cell_size,
+            lambda painter, option, row: paint_item(painter, option, self.items[row]), cell_size
         )
         self._pressed_index = -1
         self._press_position = QPointF()
@@ -144,11 +137,11 @@ class ItemGrid[T](QListView):
         model_index = self._model.index(min(max(index, 0), len(self.items) - 1))
         self.selectionModel().setCurrentIndex(model_index, self.selectionModel().SelectionFlag.ClearAndSelect)
 
-    def count_fitting_cells(self, cell_size: QSize, view_size: QSize) -> int:
+    def count_fitting_cells(self, view_size: QSize) -> int:
         """Return how many cells need no scrolling, but at least one."""
         width = view_size.width() - self.verticalScrollBar().sizeHint().width() - self.spacing()
-        column_count = width // (cell_size.width() + 2 * self.spacing())
-        return max(column_count * (view_size.height() // (cell_size.height() + 2 * self.spacing())), 1)
+        pitch = self._delegate.cell_size + 2 * QSize(self.spacing(), self.spacing())
+        return max((width // pitch.width()) * (view_size.height() // pitch.height()), 1)
 
     def repaint_items(self) -> None:
         self.viewport().update()

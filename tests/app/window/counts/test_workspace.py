@@ -219,12 +219,12 @@ def test_charts_show_each_visit_position_and_size(open_workspace, directory, fak
     assert read_table(view.chart_pages["Sizes"].table, (3,))[0] == ("12.0 px",)
 
 
-def test_deleted_exemplar_set_gives_a_message(workspace, context, fakes):
+def test_deleted_exemplar_set_gives_a_message(qtbot, workspace, context, fakes):
     path = library.save_exemplar_set("berries", fakes.create_exemplars())
     workspace.library_menu.aboutToShow.emit()
     path.unlink()
-    workspace.library_menu.actions()[0].trigger()
-    assert workspace.error_label.isVisible() and "berries.json" in workspace.error_label.text()
+    with qtbot.waitSignal(context.directory_state.error_reported, check_params_cb=lambda text: "berries.json" in text):
+        workspace.library_menu.actions()[0].trigger()
 
 
 def test_text_is_plain_and_free_of_jargon(qtbot, workspace, context):

@@ -134,7 +134,7 @@ def test_change_by_another_program_keeps_both_versions(driver, image_directory):
     driver.wait_until(lambda: "theirs" in driver.annotation.counts)
     [copy_path] = image_directory.glob("*.conflict-*")
     assert read_labelme_annotation(copy_path).counts == {"object": 1}
-    assert copy_path.name in driver.workspace.notices.texts["conflict"]
+    assert copy_path.name in driver.window.notices.texts["conflict"]
     driver.press("Ctrl+Z")
     assert driver.read_saved().counts == {"object": 1}
 
