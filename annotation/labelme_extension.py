@@ -6,7 +6,6 @@ Shapes are identified by position, because labelme's Duplicate command would cop
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cache
 from typing import Any, get_type_hints
 
 import numpy as np
@@ -34,6 +33,7 @@ _FIELD_NAMES = (
     "scale_line",
     "is_imported_complete",
 )
+_FIELD_TYPES = get_type_hints(Annotation)
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ def decode_extension(extension: Any, annotation: Annotation) -> Annotation:
         return decode_value(value_type, extension.get(key, default), f"{EXTENSION_KEY}.{key}")
 
     names = [name for name in _FIELD_NAMES if name in extension]
-    annotation = replace(annotation, **{name: decode_key(name, _get_field_types()[name]) for name in names})
+    annotation = replace(annotation, **{name: decode_key(name, _FIELD_TYPES[name]) for name in names})
     decode_key(OUTLINE_LABELS_KEY, list[str], [])
     shapes = decode_key("rejected", list[_RejectedShape], [])
     boxes = _decode_rows([(*shape.points[0], *shape.points[-1]) for shape in shapes], 4, "rejected")
@@ -96,11 +96,6 @@ def decode_extension(extension: Any, annotation: Annotation) -> Annotation:
         rejected=rejected.assign(is_point, is_box=False, extent_origins=ExtentOrigin.ASSUMED),
         status=Status.DRAFT if annotation.status is Status.NEW else annotation.status,
     )
-
-
-@cache
-def _get_field_types() -> dict[str, Any]:
-    return get_type_hints(Annotation)
 
 
 def _group_by_extent_origin(objects: Objects, is_included: BoolArray, rows: FloatArray) -> dict[str, list[list[float]]]:

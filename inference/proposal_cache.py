@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import os
 from contextlib import suppress
-from dataclasses import asdict, fields
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +12,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from ..annotation.errors import FileError
-from ..annotation.proposal import Calibration, Match, Proposal
+from ..annotation.proposal import Proposal
+from ..annotation.serialization import decode_file_value, encode_value
 from ..annotation.storage import get_cache_directory, write_atomically
 
 MAX_CACHE_BYTES = 4 * 1024**3
@@ -33,21 +33,18 @@ class ProposalCache:
         try:
             with safe_open(self._get_path(key), "np") as file:
                 values = json.loads(file.metadata()[_METADATA_KEY])
-                values = {name: tuple(value) if isinstance(value, list) else value for name, value in values.items()}
                 values |= {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a mapping)
             with suppress(OSError):
                 os.utime(self._get_path(key))
-            values |= {"calibration": Calibration(**values["calibration"]), "match": Match(values["match"])}
-            return Proposal(**values)
-        except (KeyError, OSError, SafetensorError, TypeError, ValueError):
+            return decode_file_value(Proposal, values, "proposal", self._get_path(key))
+        except (FileError, KeyError, OSError, SafetensorError, TypeError, ValueError):
             return None
 
     def write_proposal(self, key: str, proposal: Proposal) -> None:
-        values = {column.name: getattr(proposal, column.name) for column in fields(proposal)}
+        values = encode_value(proposal, keep_arrays=True)
         arrays = {name: np.ascontiguousarray(value) for name, value in values.items() if isinstance(value, np.ndarray)}
         header = {name: value for name, value in values.items() if name not in arrays}
-        header["calibration"] = asdict(proposal.calibration)
-        content = save(arrays, {_METADATA_KEY: json.dumps(header, default=np.generic.item)})
+        content = save(arrays, {_METADATA_KEY: json.dumps(header)})
         with suppress(FileError, OSError):
             write_atomically(self._get_path(key), content, create_parents=True)
             self._free_bytes -= len(content)

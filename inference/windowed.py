@@ -79,7 +79,7 @@ def propose_in_blocks(
         x1, y1, x2, y2 = block.window.ravel().tolist()
         pixels = image.read_window((x1, y1, x2, y2), scale)
         if np.array_equal(pixels[1:], pixels[:-1]) and (pixels[0] == pixels[0, 0]).all():
-            merger.skip_block()
+            merger.completed_count += 1
             continue
         proposal = counter.propose(
             pixels,
@@ -92,9 +92,9 @@ def propose_in_blocks(
             **options,
         )
         merger.add_block(block, proposal)
-    if merger.is_empty:
+    if not merger.parts:
         raise FileError(image.path, "the image has no data: all of its pixels have one value")
-    return merger.build_proposal()
+    return merger.merge_parts(merger.parts)
 
 
 def _divide_into_blocks(image_size: tuple[int, int], block_side: float, margin: float) -> list[_Block]:
@@ -123,32 +123,22 @@ class _BlockMerger:
         self._block_count = block_count
         self._on_progress = on_progress
         self._map_size = np.ceil(np.multiply(image_size, min(_MAX_MAP_SIDE / max(image_size), 1))).astype(int)
-        self._parts: list[tuple[_Block, Proposal]] = []
-        self._completed_count = 0
+        self.parts: list[tuple[_Block, Proposal]] = []
+        self.completed_count = 0
         self._report_time = 0.0
 
-    @property
-    def is_empty(self) -> bool:
-        return not self._parts
-
-    def skip_block(self) -> None:
-        self._completed_count += 1
-
     def add_block(self, block: _Block, proposal: Proposal) -> None:
-        if self._completed_count + 1 < self._block_count:
+        if self.completed_count + 1 < self._block_count:
             self.report_progress(block, proposal)
-        self._parts.append((block, self._crop_proposal(block, proposal)))
-        self._completed_count += 1
+        self.parts.append((block, self._crop_proposal(block, proposal)))
+        self.completed_count += 1
 
     def report_progress(self, block: _Block, proposal: Proposal) -> None:
         """Report the completed blocks and `proposal`, which may be partial, at most 5% of the time."""
         if self._on_progress and (start_time := time.monotonic()) >= self._report_time:
-            merged = self._merge_parts([*self._parts, (block, self._crop_proposal(block, proposal))])
-            self._on_progress(replace(merged, progress=(self._completed_count + proposal.progress) / self._block_count))
+            merged = self.merge_parts([*self.parts, (block, self._crop_proposal(block, proposal))])
+            self._on_progress(replace(merged, progress=(self.completed_count + proposal.progress) / self._block_count))
             self._report_time = start_time + _PROGRESS_COST_RATIO * (time.monotonic() - start_time)
-
-    def build_proposal(self) -> Proposal:
-        return self._merge_parts(self._parts)
 
     def _crop_proposal(self, block: _Block, proposal: Proposal) -> Proposal:
         """Return the candidates and maps of the block's core, in pixels of the image."""
@@ -189,7 +179,7 @@ class _BlockMerger:
         resized = np.asarray(cv2.resize(core, size.tolist(), interpolation=cv2.INTER_AREA), np.float32)
         return resized * np.float32(core.sum() / resized.sum()) if is_density and resized.sum() else resized
 
-    def _merge_parts(self, parts: Sequence[tuple[_Block, Proposal]]) -> Proposal:
+    def merge_parts(self, parts: Sequence[tuple[_Block, Proposal]]) -> Proposal:
         proposals = [proposal for _, proposal in parts]
         first = proposals[0]
         weights = [1e-6 + np.count_nonzero(proposal.scores >= proposal.threshold) for proposal in proposals]
