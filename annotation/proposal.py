@@ -51,6 +51,8 @@ class Calibration:
     """Conformal factor on the raw standard deviation."""
     shared_bias: float = 0.1
     """Standard deviation of the relative error that images of one kind have in common."""
+    score_bias: float = 0.0
+    """Standard deviation of the error in log odds that their candidates have in common."""
 
 
 @dataclass(frozen=True, eq=False)

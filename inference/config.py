@@ -37,6 +37,7 @@ VERSION_1_SETTINGS: Mapping[str, Any] = {
     "max_scale": 1000.0,
     "min_working_side": 22.0,
     "pads_border": True,
+    "score_bias": 0.0,
 }
 """The values, in a model file of format version 1, of the settings that it does not store."""
 
@@ -87,7 +88,8 @@ class ModelConfig:
     # Set by calibration.
     threshold: float = 0.5
     interval_scale: float = 1.0
-    shared_bias: float = 0.1
+    shared_bias: float = 0.02
+    score_bias: float = 1.0
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -96,7 +98,7 @@ class ModelConfig:
                 raise ValueError(f"{field.name} is {value!r}; expected {expected_type.__name__}")
             if field.name in _CHOICES and value not in _CHOICES[field.name]:
                 raise ValueError(f"{field.name} is {value!r}; expected one of {_CHOICES[field.name]}")
-            if isinstance(field.default, float) and not 0 < getattr(self, field.name) < 1e6:
+            if isinstance(field.default, float) and not (0 < value < 1e6 or (field.name, value) == ("score_bias", 0)):
                 raise ValueError(f"{field.name} is {value!r}; expected a positive number")
         if 2 * self.tile_padding >= self.max_tile_size:
             raise ValueError(f"padding {self.padding} leaves nothing of max_tile_size {self.max_tile_size}")

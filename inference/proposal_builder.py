@@ -99,7 +99,7 @@ class ProposalBuilder:
             threshold=self._config.threshold,
             background_mask=self._combine_masks(maps),
             background_word=self._word,
-            calibration=Calibration(self._config.interval_scale, self._config.shared_bias),
+            calibration=Calibration(self._config.interval_scale, self._config.shared_bias, self._config.score_bias),
             warnings=self._warnings,
             progress=self.progress,
             match=self._match,

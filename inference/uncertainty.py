@@ -51,16 +51,20 @@ def estimate_count(annotation: Annotation, proposal: Proposal | None, label: str
     rows = mask_open_candidates(annotation, proposal) & (proposal.label_indices == label_index)
     scores = proposal.scores[rows]
     proposed_count, expected_count = int((scores >= proposal.threshold).sum()), float(scores.sum())
+    # Also the change of the expected count per unit of log odds.
+    doubt = float((scores * (1 - scores)).sum())
     # Each draw is summed before the variance is taken: the paper's eq. 9 would drop the covariances.
     sample_counts = (proposal.score_samples[rows] >= proposal.threshold).sum(axis=0)
     variance = (
         (float(sample_counts.var()) if sample_counts.size else 0.0)
-        + float((scores * (1 - scores)).sum())
+        + doubt
         + float(_compute_unexplained_density(annotation, proposal, [label_index]).sum())
         + (expected_count - proposed_count) ** 2
     )
     calibration = proposal.calibration
-    bias_deviation = calibration.scale * calibration.shared_bias * expected_count
+    bias_deviation = calibration.scale * math.hypot(
+        calibration.shared_bias * expected_count, calibration.score_bias * doubt
+    )
     return _make_estimate(
         confirmed_count + proposed_count, confirmed_count, calibration.scale**2 * variance, bias_deviation
     )

@@ -25,6 +25,12 @@ def test_variance_sums_each_draw_first(make_proposal):
     assert (estimate.count, estimate.low, estimate.high) == (10, 0, 10 + round(1.645 * estimate.deviation))
 
 
+def test_score_bias_widens_the_interval_only_for_doubtful_candidates(make_proposal):
+    proposals = [make_proposal([score] * 50, calibration=Calibration(2.0, 0.0, 0.5)) for score in (0.99, 0.7)]
+    deviations = [estimate_count(Annotation(item.image_size), item, "berry").bias_deviation for item in proposals]
+    assert deviations == pytest.approx([50 * 0.99 * 0.01, 50 * 0.7 * 0.3], rel=1e-4)
+
+
 def test_interval_narrows_with_checking_and_collapses_when_finished(make_proposal):
     proposal = make_proposal([0.6, 0.4] * 30, density_maps=np.full((1, 10, 600), 0.02, np.float32))
     annotation = Annotation(proposal.image_size)
