@@ -18,10 +18,12 @@ from .sprites import SPRITE_RADIUS, SPRITE_SIZE, Material, add_shadow, generate_
 
 
 def list_pictures(directory: Path) -> list[Path]:
-    """Return the PNG and WebP files under `directory`."""
+    """Return the PNG and WebP files under `directory`. An unreadable one is refused before training starts."""
     paths = sorted(path for path in directory.rglob("*") if path.suffix.lower() in (".png", ".webp"))
     if not paths:
         raise FileError(directory, "it holds no PNG or WebP picture")
+    for path in paths:
+        _read_picture(path)
     return paths
 
 
