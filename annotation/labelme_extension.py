@@ -12,8 +12,9 @@ import numpy as np
 
 from .labelme_shapes import OUTLINE_LABELS_KEY
 from .limits import MAX_COORDINATE
+from .matching import match_points
 from .model import EXTENSION_KEY, Annotation, Status
-from .objects import BoolArray, ExtentOrigin, FloatArray, IntArray, Objects, Origin, Point
+from .objects import DEFAULT_LABEL, BoolArray, ExtentOrigin, FloatArray, IntArray, Objects, Origin, Point
 from .serialization import decode_value, encode_value
 
 FORMAT_VERSION = 1
@@ -85,17 +86,32 @@ def decode_extension(extension: Any, annotation: Annotation) -> Annotation:
     rejected = Objects.from_boxes(boxes, [shape.label for shape in shapes])
     is_point = np.array([len(shape.points) == 1 for shape in shapes], bool)
     _check_geometry(annotation)
-    return replace(
-        annotation,
-        objects=_decode_provenance(
-            annotation.objects,
-            _decode_rows(extension.get("model_positions", []), 2, "model_positions"),
-            decode_key(EXTENTS_KEY, dict[str, Any], {}),
-            decode_key(_GENERATED_BOXES_KEY, dict[str, Any] | None),
-        ),
-        rejected=rejected.assign(is_point, is_box=False, extent_origins=ExtentOrigin.ASSUMED),
-        status=Status.DRAFT if annotation.status is Status.NEW else annotation.status,
+    model_positions = _decode_rows(extension.get("model_positions", []), 2, "model_positions")
+    objects = _decode_provenance(
+        annotation.objects,
+        model_positions,
+        decode_key(EXTENTS_KEY, dict[str, Any], {}),
+        decode_key(_GENERATED_BOXES_KEY, dict[str, Any] | None),
     )
+    rejected = rejected.assign(is_point, is_box=False, extent_origins=ExtentOrigin.ASSUMED)
+    status = Status.DRAFT if annotation.status is Status.NEW else annotation.status
+    return _reject_deleted_points(
+        replace(annotation, objects=objects, rejected=rejected, status=status), model_positions
+    )
+
+
+def _reject_deleted_points(annotation: Annotation, model_positions: FloatArray) -> Annotation:
+    """Reject each of the model's (N, 2) points that another tool has deleted, or the next count would restore it."""
+    objects = annotation.objects
+    if annotation.status is Status.EXTERNAL or (objects.origins == Origin.MODEL).sum() >= len(model_positions):
+        return annotation
+    label = next(iter(annotation.counts), DEFAULT_LABEL)
+    vacated = model_positions[_find_rows(model_positions, objects.centers) < 0]
+    # A point that was moved by less than half an object side is still on its object.
+    user_centers = objects.centers[objects.origins == Origin.USER]
+    moved_rows = match_points(vacated, user_centers, annotation.get_object_side(label) / 2)[0]
+    deleted = Objects.from_points(np.delete(vacated, moved_rows, axis=0), label)
+    return replace(annotation, rejected=annotation.rejected.append(deleted))
 
 
 def _group_by_extent_origin(objects: Objects, is_included: BoolArray, rows: FloatArray) -> dict[str, list[list[float]]]:
