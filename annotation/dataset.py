@@ -12,12 +12,13 @@ from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from itertools import chain, count
 from pathlib import Path, PureWindowsPath
+from typing import Any
 
 from .errors import FileError, translate_os_errors
 from .georeference import read_georeference
 from .images import IMAGE_SUFFIXES, Pixels, Raster, open_raster, read_image, read_image_header
 from .labelme import decode_labelme_annotation, encode_labelme_annotation, read_labelme_annotation
-from .model import Annotation
+from .model import EXTENSION_KEY, Annotation
 from .orientation import align_annotation
 from .picture_binding import SUPERSEDED_KEY, bind_to_picture, is_bound_to_other_picture
 from .platforms import make_relative_path
@@ -52,9 +53,10 @@ class ImageRecord:
         """
 
         def align_to_image(annotation: Annotation) -> Annotation:
+            header = read_image_header(*self.get_image_source(annotation))
             if is_bound_to_other_picture(annotation, self.image_path):
-                return Annotation(read_image_header(self.image_path).size).set_extension(SUPERSEDED_KEY, document)
-            return align_annotation(annotation, read_image_header(*self.get_image_source(annotation)))
+                return Annotation(header.size).set_extension(SUPERSEDED_KEY, document)
+            return align_annotation(annotation, header)
 
         if content is None:
             annotation = Annotation(read_image_header(self.image_path).size)
@@ -281,7 +283,8 @@ def _attach_annotations(records: list[ImageRecord], annotation_paths: list[Path]
         try:
             document = parse_json(content := read_bytes(path), path)
             # Directories also hold other JSON files, and annotations of deleted images.
-            if not (keys and isinstance(document, dict) and "shapes" in document):
+            is_annotation = isinstance(document, dict) and "shapes" in document
+            if not (is_annotation and (keys or _lacks_image_directory(document, path))):
                 continue
         except FileError:
             if len(keys) == 1:
@@ -290,6 +293,14 @@ def _attach_annotations(records: list[ImageRecord], annotation_paths: list[Path]
                 continue
         records_by_image[str(path)] = ImageRecord(path, path)
     return list(records_by_image.values())
+
+
+def _lacks_image_directory(document: dict[str, Any], annotation_path: Path) -> bool:
+    """Return whether MaskCount wrote the file for an image in a directory that has since been renamed or unmounted."""
+    declared_path = PureWindowsPath(str(document.get("imagePath")))
+    if EXTENSION_KEY not in document or declared_path.as_posix().startswith("//"):
+        return False
+    return not os.path.isdir(os.path.normpath(annotation_path.parent / declared_path.parent.as_posix()))  # noqa: PTH112
 
 
 def _follow_image_path(annotation_path: Path) -> ImageRecord:

@@ -179,16 +179,20 @@ def count_paths(
         groups.setdefault(scopes[record], []).append(record)
     completed_count, total_count = 0, sum(map(len, groups.values()))
     for scope, records in groups.items():
-        settings = read_count_settings(
-            scope,
-            model_path=model_path and Path(model_path),
-            exemplars=carried,
-            match=match,
-            background_words=background_words,
-            use_learning=use_learning,
-            seed=seed,
-            assume_finished=assume_finished,
-        )
+        try:
+            settings = read_count_settings(
+                scope,
+                model_path=model_path and Path(model_path),
+                exemplars=carried,
+                match=match,
+                background_words=background_words,
+                use_learning=use_learning,
+                seed=seed,
+                assume_finished=assume_finished,
+            )
+        except FileError as error:
+            yield error
+            continue
         pipeline = create_pipeline(settings, device, on_download)
         for rows in _count_records(pipeline, records, outputs, on_note):
             yield from [rows] if isinstance(rows, FileError) else rows

@@ -152,6 +152,29 @@ def test_output_directory_keeps_its_counts_until_an_image_is_finished(output_dir
     assert read_intervals(output_directory)["c.png", "pear"][0] == 4
 
 
+def test_point_that_another_tool_deletes_stays_deleted(output_directory, read_intervals):
+    document = json.loads((output_directory / "c.json").read_text())
+    del document["shapes"][:2]
+    document["shapes"][0]["points"][0][0] += 2
+    (output_directory / "c.json").write_text(json.dumps(document))
+    assert read_intervals(output_directory, "--match", "kind")["c.png", "pear"][0] == 7
+
+
+@pytest.mark.parametrize("command", ["count", "report"])
+def test_output_whose_images_were_moved_is_named(tmp_path, output_directory, run_maskcount, command):
+    (tmp_path / "farm").rename(tmp_path / "orchard")
+    options = ("--output", tmp_path / "report.csv") if command == "report" else ()
+    status, _, errors = run_maskcount(command, output_directory, *options)
+    assert (status, "its image '../farm/c.png' does not exist" in errors) == (1, True)
+
+
+def test_broken_project_fails_only_its_directory(tmp_path, write_foreign_image, run_maskcount):
+    paths = [write_foreign_image(f"{name}/a.png", 3, 0).parent for name in ("east", "west")]
+    (paths[0] / "maskcount-project.json").write_text("{")
+    status, rows, errors = run_maskcount("count", *paths)
+    assert (status, [row["count"] for row in rows], "invalid JSON" in errors) == (1, [17], True)
+
+
 def test_stored_count_follows_a_new_spelling_or_name(output_directory, read_intervals):
     expected = read_intervals(output_directory)["c.png", "pear"]
     update_project(output_directory, lambda project: replace(project, labels=("Pear",)))
