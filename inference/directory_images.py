@@ -104,11 +104,9 @@ class DirectoryImages:
     @cached_property
     def has_new_work(self) -> bool:
         """Whether an image to learn from was drafted or finished in this directory, rather than copied by `count`."""
-        for summary in self.summaries:
+        for record in (summary.record for summary in self.summaries if summary.status is not Status.UNREVIEWED):
             with suppress(FileError):
-                if summary.status is not Status.UNREVIEWED and not is_count_output(
-                    self.read_annotation(summary.record)
-                ):
+                if not is_count_output(self.read_annotation(record)):
                     return True
         return False
 

@@ -105,17 +105,20 @@ class Pipeline:
             self._projects[directory] = read_project(directory, assume_finished=self.settings.assume_finished)
         return self._projects[directory]
 
-    def keeps_stored_count(self, record: ImageRecord | None, annotation: Annotation) -> bool:
-        """Return whether a file that `count` wrote is taken as it is, because nobody has asked for anything else.
+    @property
+    def keeps_stored_counts(self) -> bool:
+        """Whether nobody has asked for anything but what `count` wrote: no setting is chosen and no image worked on.
 
-        Counting it again would replace the model, match and exemplars of that run by the defaults.
+        Counting again would replace the model, match and exemplars of that run by the defaults.
         """
         self._ensure_loaded()
         settings = self.settings
         has_choice = settings.exemplars or settings.model_path or settings.match or settings.background_words
-        if has_choice or self.get_project(record).size_ranges:
-            return False
-        return is_count_output(annotation) and not self._images.has_new_work
+        return not has_choice and not self._images.has_new_work
+
+    def is_count_stored(self, record: ImageRecord | None, annotation: Annotation) -> bool:
+        """Return whether `annotation` is a file that `count` wrote, and is taken as it is."""
+        return is_count_output(annotation) and self.keeps_stored_counts and not self.get_project(record).size_ranges
 
     def _ensure_loaded(self) -> None:
         if not self._key:
@@ -259,7 +262,7 @@ class Pipeline:
         stored = ImageResult(
             record, self._images.labels.respell(annotation), is_complete=is_final, default_labels=labels
         )
-        if self.keeps_stored_count(record, annotation):
+        if self.is_count_stored(record, annotation):
             return _Plan(stored, None)
         annotation = remove_unconfirmed_objects(stored.annotation)
         objects = annotation.objects

@@ -10,8 +10,8 @@ from weakref import WeakSet
 from PySide6.QtCore import QObject, Qt, QTimer, Signal
 from shiboken6 import isValid
 
+from ...annotation.concurrency import ProgressCallback
 from ...annotation.errors import MaskCountError, OperationCancelledError
-from ...annotation.index import ProgressCallback
 
 type ErrorCallback = Callable[[str], object]
 

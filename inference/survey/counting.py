@@ -69,7 +69,8 @@ def run_counts(pipeline: Pipeline, requests: Sequence[CountRequest]) -> Iterator
     for request in requests:
         project = pipeline.get_project(request.record)
         project_state = repr([project.external_files_complete, project.scale_line, project.size_ranges])
-        keys[request] = compute_json_hash([pipeline.key, request.content_key, request.ignores_objects, project_state])
+        pipeline_state = pipeline.key, pipeline.keeps_stored_counts
+        keys[request] = compute_json_hash([pipeline_state, request.content_key, request.ignores_objects, project_state])
     measurement_cache = ContentCache("measurements-3", Measurement)
     cached = measurement_cache.read(keys.values())
     # The first image is always counted, since its result names the exemplars.
@@ -95,7 +96,7 @@ def _count_images(pipeline: Pipeline, requests: Sequence[CountRequest]) -> Itera
 
     def read_annotation(record: ImageRecord) -> Annotation:
         annotation = record.read_annotation()
-        if record not in blank_records or pipeline.keeps_stored_count(record, annotation):
+        if record not in blank_records or pipeline.is_count_stored(record, annotation):
             return annotation
         annotations[record] = annotation
         return replace(Annotation(annotation.image_size), regions=annotation.regions, scale_line=annotation.scale_line)

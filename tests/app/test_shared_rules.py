@@ -152,6 +152,17 @@ def test_output_directory_keeps_its_counts_until_an_image_is_finished(output_dir
     assert read_intervals(output_directory)["c.png", "pear"][0] == 4
 
 
+@pytest.mark.usefixtures("halve_counts")
+def test_output_inside_its_input_is_counted_again_only_with_the_input(tmp_path, count_fakes, read_table, run_maskcount):
+    directory = tmp_path / "farm"
+    count_fakes.write_annotation(directory / "a.png", count_fakes.write_image(directory / "a.png", 8, seed=0))
+    for name in "bc":
+        count_fakes.write_image(directory / f"{name}.png", 8, seed=ord(name))
+    run_maskcount("count", directory, "--match", "appearance", "--output-directory", directory / "out")
+    for path, expected in {directory / "out": ["8", "8", "8"], directory: ["8", "4", "4"]}.items():
+        assert [row["count"] for row in read_table("report", path)] == expected
+
+
 def test_point_that_another_tool_deletes_stays_deleted(output_directory, read_intervals):
     document = json.loads((output_directory / "c.json").read_text())
     del document["shapes"][:2]
