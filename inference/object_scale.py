@@ -15,9 +15,11 @@ from .network.model import CountingNetwork
 from .source_image import SourceImage
 from .tiling import compute_scaled_size, resize_pixels
 
-# Scale augmentation covers this ratio between the assumed and the true side.
+# Up to this ratio to the training images' size, an image is taken to have their resolution.
 _TOLERATED_RATIO = 1.2
-_PROBE_SIZE = 320
+_PROBE_SIZE = 448
+# The probe's error is about as large as the spread of the sides between images, so its estimate is shrunk.
+_PROBE_WEIGHT = 0.75
 
 
 def select_object_side(
@@ -26,17 +28,20 @@ def select_object_side(
     """Return the side in pixels of `image`. `exemplars` are the boxes in it, if any.
 
     An image of another size than the training images shows either the same field of view at another resolution, as
-    the Bayesian counting paper assumes, or another extent at the same resolution. The scale probe decides which.
+    the Bayesian counting paper assumes, or another extent at the same resolution. The scale probe decides which,
+    and corrects that side, since the count grows with the objects' area if they are not at the working side.
     """
     if not config.working_side:
         return config.object_side
     if sides := [exemplar.source_side for exemplar in exemplars if not exemplar.is_negative]:
         return median(sides)
     size_ratio = math.sqrt(math.prod(image.size)) / config.image_side
-    if 1 / _TOLERATED_RATIO < size_ratio < _TOLERATED_RATIO:
-        return config.object_side
-    candidate_sides = config.object_side, config.object_side * size_ratio
-    return min(candidate_sides, key=lambda side: abs(_probe_log_zoom(network, image, config.working_side / side)))
+    sides = [config.object_side]
+    if not 1 / _TOLERATED_RATIO < size_ratio < _TOLERATED_RATIO:
+        sides.append(config.object_side * size_ratio)
+    log_zooms = {side: _probe_log_zoom(network, image, config.working_side / side) for side in sides}
+    side = min(sides, key=lambda side: abs(log_zooms[side]))
+    return side * math.exp(_PROBE_WEIGHT * log_zooms[side])
 
 
 @torch.no_grad()

@@ -15,7 +15,7 @@ from .backbone import Backbone, Features
 from .decoder import DecoderOutput
 from .density_peaks import decode_peaks
 from .head import PrototypeHead, Reference
-from .layers import resize_map
+from .layers import NormalizedConvolution, resize_map
 from .mask import MaskProjection
 from .prototypes import compute_response_map
 from .transformer import ClipEncoder
@@ -64,25 +64,31 @@ class MaskedBackbone(Backbone):
         return features | dict(zip(_LEVEL_WIDTHS, self.resnet(images), strict=True)) | {"mask": F.avg_pool2d(mask, 8)}
 
 
-def _make_density_decoder(width: int) -> nn.Sequential:
+def _make_density_decoder(width: int, *, is_normalized: bool) -> nn.Sequential:
+    def make_layers(inputs: int, outputs: int) -> list[nn.Module]:
+        if is_normalized:
+            return [NormalizedConvolution(inputs, outputs)]
+        return [nn.Conv2d(inputs, outputs, 3, padding=1), nn.LeakyReLU()]
+
     output = nn.Conv2d(32, 1, 1)
     nn.init.normal_(output.weight, std=0.01)
     nn.init.zeros_(output.get_parameter("bias"))
-    layers = [nn.Conv2d(width, 128, 3, padding=1), nn.LeakyReLU(), nn.Conv2d(128, 64, 3, padding=1), nn.LeakyReLU()]
-    layers += [nn.Upsample(scale_factor=2, mode="bilinear"), nn.Conv2d(64, 32, 3, padding=1), nn.LeakyReLU(), output]
-    return nn.Sequential(*layers, nn.LeakyReLU())
+    layers = [*make_layers(width, 128), *make_layers(128, 64), nn.Upsample(scale_factor=2, mode="bilinear")]
+    return nn.Sequential(*layers, *make_layers(64, 32), output, nn.LeakyReLU())
 
 
 class PaperHead(PrototypeHead):
     def __init__(self, width: int, *, extracts_in_rounds: bool) -> None:
+        """`extracts_in_rounds` is false for a model file without a working side, whose decoder is not normalized."""
         super().__init__(_LEVEL_WIDTHS, width, starts_from_appearance=False)
         self._extracts_in_rounds = extracts_in_rounds
-        self.decoders = nn.ModuleList(_make_density_decoder(width) for _ in self.prototype_extractor.blocks)
+        self.decoders = nn.ModuleList(
+            _make_density_decoder(width, is_normalized=extracts_in_rounds) for _ in self.prototype_extractor.blocks
+        )
 
-    def decode_density(self, embedding: Tensor, reference: Reference, block_index: int) -> Tensor:
-        """Return the density (B, H / 4, W / 4) from the prototypes of one cross-attention block."""
-        response = compute_response_map(embedding, reference.prototypes[block_index])
-        density: Tensor = self.decoders[block_index](response)[:, 0].float() / 10
+    def decode_density(self, embedding: Tensor, prototypes: Tensor, block_index: int) -> Tensor:
+        """Return the density (B, H / 4, W / 4) from the `prototypes` of one cross-attention block."""
+        density: Tensor = self.decoders[block_index](compute_response_map(embedding, prototypes))[:, 0].float() / 10
         return density
 
     def forward(
@@ -90,5 +96,5 @@ class PaperHead(PrototypeHead):
     ) -> DecoderOutput:
         assert reference is not None
         object_side = NOMINAL_OBJECT_SIDE * reference.condition[0, :2].mean().exp().item()
-        density = self.decode_density(embedding, reference, -1)
+        density = self.decode_density(embedding, reference.prototypes[-1], -1)
         return decode_peaks(density, object_side, embedding, in_rounds=self._extracts_in_rounds)

@@ -1,4 +1,4 @@
-"""Training of the `bayesian` preset, in which no layer is frozen."""
+"""Training of the `bayesian` preset."""
 
 from __future__ import annotations
 
@@ -13,16 +13,18 @@ from ...inference.config import ModelConfig
 from ...inference.network.bayesian_preset import BayesianBackbone, BayesianHead
 from ...inference.ranks import get_rank
 from .losses import compute_bayesian_loss, compute_density_loss, compute_density_target
+from .normalization import schedule_batch_statistics
 from .settings import PresetSettings
 from .views import Truth, ViewSampler
 
 _DIVERGENCE_WEIGHT = 0.02
 # Brings the squared error of an empty prediction to about 1, where the Bayesian loss is.
 _EUCLIDEAN_WEIGHT = 10.0
-_MAX_PROBE_VIEW_COUNT = 150
-_MAX_PROBE_VIEW_SIZE = 192
-_MAX_PROBE_LOG_ZOOM = 1.1
-_PROBE_PENALTY = 0.01
+_MAX_PROBE_VIEW_COUNT = 250
+_MAX_PROBE_VIEW_SIZE = 160
+_MAX_PROBE_LOG_ZOOM = 0.9
+_PROBE_PENALTY = 0.0015
+"""Per view."""
 
 
 class BayesianObjective(nn.Module):
@@ -35,6 +37,7 @@ class BayesianObjective(nn.Module):
         self._config = config
 
     def forward(self, batch: tuple[Tensor, Truth], progress: float) -> Tensor:
+        schedule_batch_statistics(self, progress)
         pixels, truth = batch
         with torch.autocast("cuda", torch.bfloat16, enabled=pixels.is_cuda):
             embedding = self.head.embed_features(self.backbone(pixels))
@@ -70,5 +73,5 @@ def fit_scale_probe(backbone: BayesianBackbone, head: BayesianHead, sampler: Vie
         pixels = torch.from_numpy(sampler.make_view(rng, size, np.exp(log_zoom)).pixels)[None]
         rows.append(head.pool_object_features(head.embed_features(backbone(pixels.to(backbone.mean.device)))))
     features = torch.cat(rows).cpu().double()
-    gram = features.T @ features + _PROBE_PENALTY * torch.eye(features.shape[1])
+    gram = features.T @ features + _PROBE_PENALTY * len(features) * torch.eye(features.shape[1])
     head.scale_probe.copy_(torch.linalg.solve(gram, features.T @ torch.from_numpy(log_zooms)))

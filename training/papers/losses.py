@@ -11,7 +11,7 @@ from ...inference.network.mask import TEMPERATURE
 from .views import Truth
 
 # In object sides.
-DENSITY_SIGMA = 1 / 6
+DENSITY_SIGMA = 1 / 4
 POSTERIOR_SIGMA = 1 / 4
 BACKGROUND_MARGIN = 1.5
 

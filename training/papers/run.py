@@ -27,7 +27,8 @@ from ..loop import optimize
 from ..progress import ProgressCallback
 from ..samples import Sample
 from .bayesian import BayesianObjective, fit_scale_probe, load_view_batches
-from .paper import PaperObjective, load_replayed_batches, train_mask
+from .feature_cache import FeatureCache
+from .paper import PaperObjective, train_mask
 from .settings import PresetSettings
 from .views import LabelledImage, ViewSampler
 
@@ -72,14 +73,16 @@ def train_paper_preset(
     if isinstance(backbone, MaskedBackbone):
         assert isinstance(head, PaperHead)
         words = _load_or_train_mask(network, sampler, config, settings, work_directory / "mask.pt", report)
+        cache = FeatureCache(sampler, backbone, words, settings)
+        cache.move_window(0, report)  # Otherwise this time would count as progress of the learning rate schedule.
         completed_count = run_optimization(
-            PaperObjective(head, config).train(),
-            [(head.parameters(), settings.learning_rate)],
-            partial(load_replayed_batches, sampler, backbone, words, settings),
+            PaperObjective(head, config).train(), [(head.parameters(), settings.learning_rate)], cache.load_batches
         )
     else:
         assert isinstance(backbone, BayesianBackbone) and isinstance(head, BayesianHead)
         backbone.resnet.load_pretrained(fetch_pretrained_file(RESNET18))
+        for module in backbone.resnet.entry, backbone.resnet.stages[0]:
+            module.requires_grad_(not settings.freezes_first_stage)
         completed_count = run_optimization(
             BayesianObjective(backbone, head, config).train(),
             [

@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 
 from ..loop import Schedule
 
-# The rest of `max_minutes` is for the mask projection and for validation.
-_OPTIMIZATION_TIME_FRACTION = 0.8
+_DEFAULT_STEP_COUNT = 2000
 _UNLIMITED_STEP_COUNT = 1_000_000
+_MAX_CACHED_TILE_COUNT = 256
+_MAX_MASK_TILE_COUNT = 100
 
 
 @dataclass(frozen=True)
@@ -21,13 +22,19 @@ class PresetSettings:
     """Per process."""
     crop_size: int
     """The side in pixels of the windows that the loss sees. A multiple of 32."""
-    learning_rate: float = 1e-3
-    backbone_learning_rate: float = 3e-4
-    """Of the `bayesian` preset's pretrained layers."""
-    replay_factor: int = 1
-    """The number of crops that the `paper` preset takes, on average, from each encoded tile."""
+    learning_rate: float = 3e-3
+
+    # The `bayesian` preset.
+    backbone_learning_rate: float = 1e-3
+    freezes_first_stage: bool = False
+
+    # The `paper` preset.
     mask_tile_count: int = 0
-    """The number of tiles in the `paper` preset's first stage."""
+    """The number of tiles on which the mask projection is trained."""
+    cached_tile_count: int = 0
+    """The number of encoded tiles from which crops are drawn."""
+    replay_factor: int = 1
+    """The number of crops after which a new tile replaces the oldest."""
 
     @classmethod
     def for_device(
@@ -35,15 +42,18 @@ class PresetSettings:
     ) -> PresetSettings:
         """With only `max_minutes`, the time alone ends the run."""
         is_cpu = device_type == "cpu"
-        step_count = step_count or (_UNLIMITED_STEP_COUNT if max_minutes else 2000)
-        max_seconds = max_minutes and 60 * max_minutes * _OPTIMIZATION_TIME_FRACTION
-        schedule = Schedule(step_count, max_seconds, seed, weight_decay=1e-4)
-        if is_cpu:
-            settings = cls(schedule, working_side=24, batch_size=4, crop_size=128)
-        else:
-            settings = cls(schedule, working_side=32, batch_size=16, crop_size=256)
+        step_count = step_count or (_UNLIMITED_STEP_COUNT if max_minutes else _DEFAULT_STEP_COUNT)
+        # The rest of `max_minutes` is for validation, and for the scale probe or the mask and the first tiles.
+        time_fraction = 0.5 if is_cpu and preset == "paper" else 0.8
+        schedule = Schedule(step_count, max_minutes and 60 * max_minutes * time_fraction, seed, weight_decay=1e-4)
         if preset == "bayesian":
-            return settings
-        # CLIP takes about a second per tile on a CPU, so a short run affords few.
-        tile_count = int(min(step_count / 40, 2 * (max_minutes or math.inf), 50)) + 1 if is_cpu else 100
-        return replace(settings, replay_factor=24 if is_cpu else 6, mask_tile_count=tile_count)
+            if is_cpu:
+                return cls(schedule, working_side=32, batch_size=4, crop_size=128, freezes_first_stage=True)
+            return cls(schedule, working_side=36, batch_size=16, crop_size=256)
+        if is_cpu:
+            # Encoding a tile takes about a second, so a short run affords few.
+            tile_count = int(min(step_count / 5, 12 * (max_minutes or math.inf), _MAX_CACHED_TILE_COUNT - 1)) + 1
+            settings = cls(schedule, working_side=24, batch_size=8, crop_size=96, replay_factor=128)
+            return replace(settings, mask_tile_count=math.ceil(tile_count / 8), cached_tile_count=tile_count)
+        settings = cls(schedule, working_side=40, batch_size=32, crop_size=192, replay_factor=12)
+        return replace(settings, mask_tile_count=_MAX_MASK_TILE_COUNT, cached_tile_count=_MAX_CACHED_TILE_COUNT)

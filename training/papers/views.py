@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -23,7 +24,6 @@ from ..samples import Sample
 
 VIEW_MULTIPLE = 32
 """The stride of ResNet-50's last stage."""
-_EXEMPLAR_COUNT = 3
 _MAX_SCALE_JITTER = 1.3
 _CACHE_BYTES = 1 << 30
 _PADDING_COORDINATE = -1e4
@@ -45,6 +45,11 @@ class LabelledImage:
         boxes, is_drawn = sample.get_boxes(label)
         side = float(np.median(compute_box_sides(boxes[is_drawn]))) if is_drawn.any() else default_side
         return cls(sample, label, compute_box_centers(boxes), boxes[is_drawn], side)
+
+    @cached_property
+    def kind(self) -> tuple[Path, str]:
+        """Images of one directory and label can share their exemplars, as they do in counting."""
+        return self.sample.group, self.label
 
     def compute_scale(self, config: ModelConfig) -> float:
         if config.crop_mode == "resize":
@@ -86,7 +91,7 @@ class View:
     pixels: Pixels
     truth: Truth
     exemplar_crops: Pixels
-    """(K, EXEMPLAR_CROP_SIZE, EXEMPLAR_CROP_SIZE, 3). K is 0 if the preset needs no exemplars."""
+    """(K, EXEMPLAR_CROP_SIZE, EXEMPLAR_CROP_SIZE, 3). K is 1, or 0 if the preset needs no exemplars."""
     exemplar_sizes: FloatArray
     """(K, 2)."""
 
@@ -144,7 +149,7 @@ class ViewSampler:
 
         boxes = np.zeros((0, 4))
         if self._config.needs_exemplars:
-            boxes = rng.choice(image.exemplar_boxes, _EXEMPLAR_COUNT, len(image.exemplar_boxes) < _EXEMPLAR_COUNT)
+            boxes = rng.choice(image.exemplar_boxes, 1)
         crop_starts: FloatArray = compute_box_centers(boxes) @ linear.T - EXEMPLAR_CROP_SIZE / 2
         windows = [self._crop_window(image, linear, start, size)]
         windows += [self._crop_window(image, linear, crop_start, EXEMPLAR_CROP_SIZE) for crop_start in crop_starts]

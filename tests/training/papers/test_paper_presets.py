@@ -43,7 +43,8 @@ def bayesian_counter(dataset, tmp_path_factory):
 def test_bayesian_model_counts_other_extents_and_resolutions(bayesian_counter, write_discs, tmp_path, size, resolution):
     pixels, objects = write_discs(tmp_path / "new.png", 10, size)
     proposal = bayesian_counter.propose(cv2.resize(pixels, None, fx=resolution, fy=resolution), ())
-    assert (proposal.labels, proposal.object_sides) == (("disc",), (16 * resolution,))
+    assert proposal.labels == ("disc",)
+    assert proposal.object_sides[0] == pytest.approx(16 * resolution, rel=0.15)
     assert count_points(proposal) == pytest.approx(len(objects), rel=0.15)
 
 

@@ -39,7 +39,7 @@ def test_truth_and_exemplars_follow_the_pixels(make_views, working_side, use_aug
         border = view.pixels.copy()
         border[top:bottom, left:right] = 0
         assert border.mean() < 4 < view.pixels.mean() / 4
-    assert len(colors) > 120
+    assert len(colors) > 60
     assert all(map(is_yellow, colors))
 
 
