@@ -71,9 +71,11 @@ class Fsc147Writer(DatasetWriter):
         objects, image_size = sample.annotation.objects, sample.annotation.image_size
         tiles = _list_tiles(image_size, self.options.tile_size)
         image = Image.fromarray(read_blanked_pixels(sample, min_side=None if len(tiles) > 1 else 2 * IMAGE_HEIGHT))
-        decoding_scale = np.tile(np.divide(image.size, image_size), 2)
+        size_ratio: FloatArray = np.divide(image.size, image_size)
+        decoding_scale: FloatArray = np.tile(size_ratio, 2)
         boxes = sample.annotation.extents
-        positions = np.minimum(objects.centers, np.subtract(image_size, 0.5))
+        max_position: FloatArray = np.subtract(image_size, 0.5)
+        positions: FloatArray = np.minimum(objects.centers, max_position)
         items, empty_tile_count = [], 0
         for tile in tiles:
             is_inside = ((positions >= tile[:2]) & (positions < tile[2:])).all(axis=1)
@@ -81,7 +83,8 @@ class Fsc147Writer(DatasetWriter):
                 empty_tile_count += 1
                 continue
             size = max(round((tile[2] - tile[0]) * IMAGE_HEIGHT / (tile[3] - tile[1])), 1), IMAGE_HEIGHT
-            x1, y1, x2, y2 = np.minimum(tile * decoding_scale, image.size * 2).tolist()
+            decoded_tile: FloatArray = decoding_scale * tile
+            x1, y1, x2, y2 = np.minimum(decoded_tile, image.size * 2).tolist()
             pixels = np.asarray(image.resize(size, Image.Resampling.BILINEAR, (x1, y1, x2, y2)))
             content = encode_jpeg(pixels, JPEG_QUALITY)
             for label in objects[is_inside].label_names:
