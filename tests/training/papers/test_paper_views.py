@@ -24,7 +24,8 @@ def is_yellow(color):
 
 @pytest.mark.parametrize("working_side", [12, 32])
 @pytest.mark.parametrize("use_augmentation", [True, False])
-def test_truth_and_exemplars_follow_the_pixels(make_views, working_side, use_augmentation):
+def test_truth_and_exemplars_follow_the_pixels(make_views, monkeypatch, working_side, use_augmentation):
+    monkeypatch.setattr("maskcount.training.papers.views.jitter_appearance", lambda pixels, rng: pixels)
     colors = []
     for view in make_views(working_side=working_side, use_augmentation=use_augmentation):
         centers = view.truth.centers[0].numpy()
