@@ -20,7 +20,8 @@ from .targets import make_targets
 
 type Batch = dict[str, np.ndarray]
 
-_VIEW_SIZES = ((448, 448), (512, 384), (384, 512), (352, 352), (480, 416), (384, 320))
+# Packed objects often fill a small view entirely, as they fill the inner tiles of a large image.
+_VIEW_SIZES = ((448, 448), (512, 384), (384, 512), (352, 352), (480, 416), (320, 288), (256, 240))
 _EXEMPLAR_COUNTS = (1, 2, 3, 3, 3, 3, 3, 5)
 _NEGATIVE_COUNTS = (1, 1, 1, 3)
 _MIN_SIDE, _MAX_SIDE = 15.0, 48.0
