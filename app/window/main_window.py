@@ -205,6 +205,7 @@ class MainWindow(QMainWindow):
         self.context.directory_requested.connect(self._choose_directory)
         self._state.replaced.connect(self._show_current_page)
         self._state.model_changed.connect(self._show_model_name)
+        self._state.model_changed.connect(partial(self.notices.set_notice, "model", ""))
         self.model_menu.trainer.changed.connect(self._show_training_progress)
         self.model_menu.trainer.model_improved.connect(self._show_improvement)
         self._state.notice_changed.connect(self.notices.set_notice)

@@ -54,9 +54,14 @@ class ModelMenu(QMenu):
         fill_menu(self, commands)
 
     def improve_model(self) -> None:
-        if self._can_start_training():
+        if not self._can_start_training():
+            return
+        if self.trainer.has_tunable_model:
             self.trainer.start_fine_tuning()
             self.show_training_dialog()
+        else:
+            text = "This model cannot be improved. Train a new light model, or choose another under Model ▸ Use Model."
+            show_message(self._window, "Improve Model", text)
 
     def train_light_model(self) -> None:
         if not self._can_start_training():

@@ -143,6 +143,11 @@ class Trainer(QObject):
     def is_automatic(self) -> bool:
         return bool(self._context.settings.value(_AUTOMATIC_SETTING, True, bool))
 
+    @property
+    def has_tunable_model(self) -> bool:
+        """Whether the directory's model can be fine-tuned. Raises FileError."""
+        return read_model_info(self._state.model_path).preset == "default"
+
     def set_automatic(self, is_automatic: bool) -> None:
         self._context.settings.setValue(_AUTOMATIC_SETTING, is_automatic)
 
@@ -204,8 +209,7 @@ class Trainer(QObject):
         if not self.is_automatic or self.is_running or state.model_override:
             return
         with suppress(FileError):  # Counting reports an unreadable model or project.
-            is_tunable = read_model_info(state.model_path).preset == "default"
-            if is_tunable and is_fine_tuning_due(state.project.directory, self.count_finished_images()):
+            if self.has_tunable_model and is_fine_tuning_due(state.project.directory, self.count_finished_images()):
                 self.start_fine_tuning()
 
     def _finish_fine_tuning(self, run: TrainingRun, project: Project, finished_count: int) -> str:

@@ -7,13 +7,15 @@ import pytest
 from PySide6.QtCore import Qt
 from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QInputDialog, QPushButton
+from safetensors.numpy import save_file
 
 from maskcount.annotation.dataset import find_image_records
 from maskcount.annotation.model import Annotation, Status
 from maskcount.annotation.objects import Objects, make_square_boxes
 from maskcount.annotation.project import read_project
 from maskcount.app.window import library, training
-from maskcount.inference.model_info import SHIPPED_MODEL_PATH
+from maskcount.inference.config import ModelConfig
+from maskcount.inference.model_info import SHIPPED_MODEL_PATH, ModelInfo
 
 # Follows the protocol of `maskcount train --json --progress-json`. It waits while `pause_path` exists.
 TRAIN_SCRIPT = """
@@ -131,6 +133,8 @@ def test_finishing_an_image_starts_fine_tuning_once(open_window, finished_direct
     set_status(Status.DRAFT)
     set_status(Status.FINISHED)
     assert trainer.run is run
+    driver.state.set_model_path(None)
+    assert "model" not in driver.window.notices.texts
 
 
 def test_light_model_is_timed_and_used_only_on_request(open_window, finished_directory, set_result, monkeypatch):
@@ -147,6 +151,15 @@ def test_light_model_is_timed_and_used_only_on_request(open_window, finished_dir
     assert driver.state.model_path is None
     menu.training_dialog.use_button.click()
     assert driver.state.model_path.name == menu.trainer.run.model_path.name
+
+
+def test_light_model_is_not_fine_tuned(driver, image_directory):
+    path = image_directory / "light.safetensors"
+    save_file({}, path, ModelInfo(ModelConfig.from_preset("bayesian")).encode_metadata())
+    driver.window.model_menu.use_model(path)
+    improve_model(driver)
+    assert "cannot be improved" in driver.dialog.text()
+    assert driver.window.model_menu.trainer.run is None
 
 
 def test_preferences_of_version_1_move_into_the_project(driver, open_window, image_directory):
