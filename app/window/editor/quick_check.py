@@ -100,7 +100,7 @@ def apply_answers(annotation: Annotation, answers: Answers) -> Annotation:
 def _crop_candidate(pixels: Raster, box: FloatArray, points: FloatArray) -> tuple[Pixels, Box, FloatArray]:
     """Return the surroundings of `box`, and in their coordinates `box` and the other (N, 2) `points` there."""
     corners = box.reshape(2, 2)
-    center, radius = corners.mean(axis=0), _CROP_SIDES / 2 * max(np.ptp(corners, axis=0).max(), 4)
+    center, radius = corners.mean(axis=0), _CROP_SIDES / 2 * max(float(np.ptp(corners, axis=0).max()), 4)
     start, stop = (center + np.array([[-radius], [radius]])).round().clip(0, pixels.shape[1::-1]).astype(int)
     offsets: FloatArray = points - center
     distances = np.abs(offsets).max(axis=1)

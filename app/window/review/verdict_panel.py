@@ -91,7 +91,7 @@ class VerdictPanel(QWidget):
 
     def _get_next_round(self, record: ImageRecord) -> int | None:
         summary = self._state.summaries.get(record)
-        return summary and workflow.get_next_round(summary, self._state.get_round_count(record))
+        return workflow.get_next_round(summary, self._state.get_round_count(record)) if summary else None
 
     def _record_verdict(
         self, template: str, edits: Mapping[ImageRecord, Edit], displayed: Mapping[ImageRecord, Annotation]

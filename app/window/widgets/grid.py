@@ -140,7 +140,7 @@ class ItemGrid[T](QListView):
     def count_fitting_cells(self, view_size: QSize) -> int:
         """Return how many cells need no scrolling, but at least one."""
         width = view_size.width() - self.verticalScrollBar().sizeHint().width() - self.spacing()
-        pitch = self._delegate.cell_size + 2 * QSize(self.spacing(), self.spacing())
+        pitch = self._delegate.cell_size + QSize(2 * self.spacing(), 2 * self.spacing())
         return max((width // pitch.width()) * (view_size.height() // pitch.height()), 1)
 
     def repaint_items(self) -> None:
