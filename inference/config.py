@@ -98,7 +98,8 @@ class ModelConfig:
                 raise ValueError(f"{field.name} is {value!r}; expected {expected_type.__name__}")
             if field.name in _CHOICES and value not in _CHOICES[field.name]:
                 raise ValueError(f"{field.name} is {value!r}; expected one of {_CHOICES[field.name]}")
-            if isinstance(field.default, float) and not (0 < value < 1e6 or (field.name, value) == ("score_bias", 0)):
+            may_be_zero = field.name == "score_bias"
+            if expected_type is float and not (0 < float(value) < 1e6 or (may_be_zero and value == 0)):
                 raise ValueError(f"{field.name} is {value!r}; expected a positive number")
         if 2 * self.tile_padding >= self.max_tile_size:
             raise ValueError(f"padding {self.padding} leaves nothing of max_tile_size {self.max_tile_size}")

@@ -48,7 +48,7 @@ def make_picture_class(rng: Generator, path: Path, texture: FloatArray) -> Objec
     picture[..., :3] += rng.uniform(0, 0.7) * (grays - picture[..., :3])
     material, roughness = Material.sample(rng, rng.choice([0.2, 1])), rng.uniform(0, 0.6)
     deformation, color_variation = rng.uniform(0.5, 4.5), rng.choice([0.03, 0.08, 0.3])
-    grid: FloatArray = np.dstack(np.indices((SPRITE_SIZE, SPRITE_SIZE), np.float32)[::-1])
+    grid: FloatArray = np.indices((SPRITE_SIZE, SPRITE_SIZE), np.float32).T
     relative_texture: FloatArray = texture / (texture.mean((0, 1)) + 1) - 1
     mirror_probability, variants = rng.choice([0, 0.5]), []
     for _ in range(VARIANT_COUNT):
