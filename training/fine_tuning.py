@@ -10,7 +10,6 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from torch import nn
 
 from ..annotation.errors import MaskCountError
 from ..annotation.project import read_project
@@ -30,6 +29,7 @@ from .progress import ProgressCallback, ignore_progress
 from .result import TrainingResult, describe_provenance
 from .samples import Sample
 from .schedule import check_output_path
+from .settings import FINE_TUNING_LEARNING_RATE
 
 _FOLD_COUNT = 3
 _MAX_VALIDATION_COUNT = 30
@@ -37,7 +37,6 @@ _MAX_VALIDATION_COUNT = 30
 _LEARNER_IMAGE_COUNT = 5
 _STEPS_PER_IMAGE = 25
 _STEP_COUNT_RANGE = (120, 1000)
-_LEARNING_RATE = 3e-4
 _ENCODING_TIME_SHARE = 0.25
 
 
@@ -147,10 +146,7 @@ def _train_head(
     if not views:
         return 0
     use_channels_last(network.head.to(counter.device))
-    objective = DefaultObjective(network.head, counter.config).train()
-    for module in objective.modules():
-        if isinstance(module, nn.BatchNorm2d):
-            module.eval()  # A few images cannot estimate the statistics.
-    learning_rates = [(objective.parameters(), _LEARNING_RATE)]
+    objective = DefaultObjective(network.head, counter.config, freezes_statistics=True)
+    learning_rates = [(objective.parameters(), FINE_TUNING_LEARNING_RATE)]
     load_from_step = partial(load_batches, views, schedule.seed)
     return optimize(objective, learning_rates, load_from_step, schedule, stage=stage, report=report)

@@ -75,11 +75,14 @@ def encode_batch(backbone: nn.Module, batch: dict[str, Tensor]) -> EncodedBatch:
 class DefaultObjective(nn.Module):
     """`forward` takes an `EncodedBatch` and the run's progress from 0 to 1."""
 
-    def __init__(self, head: Head, config: ModelConfig) -> None:
+    def __init__(self, head: Head, config: ModelConfig, *, freezes_statistics: bool = False) -> None:
+        """Put `head` in training mode. `freezes_statistics` suits batches too small to estimate them."""
         super().__init__()
         assert isinstance(head, DefaultHead)
         self.head = head
         self.config = config
+        for module in head.modules():
+            module.training = not (freezes_statistics and isinstance(module, nn.BatchNorm2d))
 
     def forward(self, batch: EncodedBatch, progress: float) -> Tensor:
         reference = self.head.compute_reference(batch.crop_features, batch.sizes, batch.is_scale_known)

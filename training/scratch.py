@@ -38,7 +38,7 @@ from .preparation import prepare_sampler
 from .progress import ProgressCallback, ignore_progress
 from .result import TrainingResult, describe_provenance
 from .samples import Sample, interleave_groups, split_samples
-from .settings import TrainingSettings
+from .settings import FINE_TUNING_LEARNING_RATE, TrainingSettings
 from .views import ViewSampler
 
 _OPTIMIZATION_TIME_FRACTION = 0.85
@@ -128,13 +128,8 @@ def get_work_directory(samples: Sequence[Sample], request: TrainingRequest, devi
     return get_cache_directory() / "training" / hashlib.sha256(description.encode()).hexdigest()[:16]
 
 
-def create_network(
-    config: ModelConfig, seed: int, model_path: Path | None, *, freezes_start: bool = False
-) -> CountingNetwork:
-    """Return a network of the default preset. The parts that `model_path` lacks start without any effect.
-
-    If there are such parts, `freezes_start` makes them the only ones to be trained.
-    """
+def create_network(config: ModelConfig, seed: int, model_path: Path | None) -> CountingNetwork:
+    """Return a network of the default preset. The parts that `model_path` lacks start without any effect."""
     torch.manual_seed(seed)
     network = CountingNetwork(config)
     if model_path is None:
@@ -142,12 +137,9 @@ def create_network(
         network.backbone.resnet.load_pretrained(fetch_pretrained_file(RESNET18))
     else:
         try:
-            added_names = network.load_state_dict(load_model(model_path)[0].state_dict(), strict=False).missing_keys
+            network.load_state_dict(load_model(model_path)[0].state_dict(), strict=False)
         except RuntimeError as error:
             raise FileError(model_path, "its layers have other sizes than the settings call for") from error
-        if freezes_start and added_names:
-            for name, parameter in network.named_parameters():
-                parameter.requires_grad_(name in added_names)
     use_channels_last(network)
     return network
 
@@ -167,10 +159,9 @@ def train_default_preset(
         config = replace(
             config, adapter_rank=read_model_info(request.model_path).config.adapter_rank if request.model_path else 0
         )
+        settings = replace(settings, is_fine_tuning=request.model_path is not None)
     with run_first_rank_first(), use_all_cores():
-        # A CPU sees so few views that they would make the starting model's detections worse.
-        network = create_network(config, settings.seed, request.model_path, freezes_start=settings.replays_features)
-        network.to(device)
+        network = create_network(config, settings.seed, request.model_path).to(device)
         sampler = prepare_sampler(
             network.mask_projection, samples, config, settings, directory, report, request.picture_paths
         )
@@ -201,14 +192,11 @@ def train_network(
         checkpoint_path=checkpoint_path,
         is_distributed=get_world_size() > 1,
     )
-    head_parameters = [parameter for parameter in network.head.parameters() if parameter.requires_grad]
-    rates: list[tuple[Iterable[nn.Parameter], float]] = [(head_parameters, settings.head_learning_rate)]
+    head_rate = FINE_TUNING_LEARNING_RATE if settings.is_fine_tuning else settings.head_learning_rate
+    rates: list[tuple[Iterable[nn.Parameter], float]] = [(network.head.parameters(), head_rate)]
     if settings.replays_features:
         load_batches = partial(load_replayed_batches, sampler, network.backbone, settings.batch_size, settings.seed)
-        objective = DefaultObjective(network.head, config).eval()
-        for module in objective.modules():  # A frozen part keeps its batch statistics.
-            if {parameter.requires_grad for parameter in module.parameters()} == {True}:
-                module.train()
+        objective = DefaultObjective(network.head, config, freezes_statistics=settings.is_fine_tuning)
         return run_optimization(objective, rates, load_batches)
     for name, module in network.backbone.named_children():
         rates.append(

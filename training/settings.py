@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 REPLAY_FACTOR = 6
 """How often, on average, a view that the frozen backbone has encoded is trained on."""
+FINE_TUNING_LEARNING_RATE = 1.5e-4
 
 # Distinct views per minute that a device gets through, which sizes the preparation under `max_minutes`.
 _VIEWS_PER_MINUTE = {False: 30_000, True: 45}
@@ -18,6 +19,8 @@ class TrainingSettings:
     """Per process."""
     replays_features: bool
     """Keep the backbone frozen and train repeatedly on each encoded view, which suits a CPU."""
+    is_fine_tuning: bool = False
+    """Keep the batch statistics and use a low learning rate, since few views would otherwise harm a trained model."""
     max_minutes: float | None = None
     seed: int = 0
     appearance_labels: tuple[str, ...] = ()
