@@ -39,7 +39,7 @@ class TrainingSettings:
         """Return the default preset's settings for a device. With only `max_minutes`, the time alone ends the run."""
         is_cpu = device_type == "cpu"
         default_step_count = 1_000_000 if max_minutes else 5000 if is_cpu else 10_000
-        settings = cls(step_count or default_step_count, 4, is_cpu, max_minutes, seed)
+        settings = cls(step_count or default_step_count, 4, is_cpu, max_minutes=max_minutes, seed=seed)
         # Launching kernels limits a GPU up to about this batch size.
         return settings if is_cpu else replace(settings, batch_size=64, head_learning_rate=1.5e-3)
 

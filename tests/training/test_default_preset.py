@@ -110,3 +110,9 @@ def test_piles_keep_their_spacing_and_pressed_cells_share_a_wall():
     assert (distances >= 0.45 * (sides[indices] + sides[indices, None]) - 1e-6).all()
     left, right = compute_cell_outlines(np.array([[0.0, 0], [10, 0]]), np.array([20.0, 20]))
     assert (left[:, 0].max(), right[:, 0].min()) == pytest.approx((0.5, -0.5))
+
+
+def test_settings_keep_the_time_limit_and_the_seed():
+    settings = TrainingSettings.for_device("cpu", None, 10, 7)
+    assert (settings.max_minutes, settings.seed, settings.is_fine_tuning) == (10, 7, False)
+    assert settings.planned_view_count < 1000
