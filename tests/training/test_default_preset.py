@@ -17,6 +17,7 @@ from maskcount.training.losses import compute_answer_loss, compute_detection_los
 from maskcount.training.objective import NetworkObjective
 from maskcount.training.samples import Sample
 from maskcount.training.scratch import create_network, split_classes
+from maskcount.training.settings import TrainingSettings
 from maskcount.training.synthetic.cutouts import cut_out_object
 from maskcount.training.synthetic.layouts import compute_cell_outlines, sample_pile
 from maskcount.training.synthetic.recoloring import STAGE_SEPARATOR, recolor_objects
