@@ -3,8 +3,9 @@
 import threading
 import time
 from collections.abc import Callable, Generator, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import partial
+from typing import Any
 from weakref import WeakSet
 
 from PySide6.QtCore import QObject, Qt, QTimer, Signal
@@ -48,6 +49,7 @@ class BackgroundTask(QObject):
         self._executor = ThreadPoolExecutor(1, name)
         self._finishes_queued = finishes_queued
         self._pending_count = 0
+        self._awaited_future: Future[Any] | None = None
         # `cancel` sets and replaces the event, so each function sees only the cancellation that is meant for it.
         self._cancellation = threading.Event()
         self._running_cancellation = self._cancellation
@@ -68,10 +70,10 @@ class BackgroundTask(QObject):
         function: Callable[[], T],
         on_result: Callable[[T], object] | None = None,
         on_error: ErrorCallback | None = None,
-    ) -> None:
+    ) -> Future[T] | None:
         """Queue `function`. `on_error` receives a MaskCountError's message; other exceptions reach the main thread."""
         if self not in _open_tasks:  # Queued signals can still arrive while a window closes.
-            return
+            return None
         cancellation = self._cancellation
 
         def run_function() -> T:
@@ -89,9 +91,23 @@ class BackgroundTask(QObject):
                 on_result(result)
 
         self._pending_count += 1
-        self._executor.submit(run_function).add_done_callback(
-            lambda future: self._callback_posted.emit(cancellation, partial(deliver_result, future))
-        )
+        future = self._executor.submit(run_function)
+        future.add_done_callback(lambda _: self._callback_posted.emit(cancellation, partial(deliver_result, future)))
+        return future
+
+    def run_or_defer[T](self, function: Callable[[], T], on_result: Callable[[T], object], timeout: float) -> bool:
+        """Cancel earlier functions, and wait up to `timeout` seconds for `function`, unless the last call's still runs.
+
+        Returns whether `on_result` has been called. Otherwise it follows later, as with `submit`.
+        """
+        is_blocked = self._awaited_future is not None and not self._awaited_future.done()
+        self.cancel()
+        future = self._awaited_future = self.submit(function, on_result)
+        if future is None or not wait([future], 0 if is_blocked else timeout).done:
+            return False
+        self.cancel()  # The queued delivery would be a second one.
+        on_result(future.result())
+        return True
 
     def start[T](
         self,

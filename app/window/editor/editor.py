@@ -1,22 +1,22 @@
 """Connects the controllers of the current image, opens images and finishes them."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from PySide6.QtCore import QObject, Qt
 from PySide6.QtWidgets import QMessageBox
 
 from ....annotation.dataset import ImageRecord
-from ....annotation.document import AnnotationDocument
 from ....annotation.errors import FileError
-from ....annotation.model import Annotation, Status
+from ....annotation.model import Status
 from ....annotation.proposal import finish_annotation
 from ..canvas.viewport import Point
 from ..context import WindowContext
 from .editor_canvas import EditorCanvas
 from .exemplars import ExemplarController
-from .files import FileController
+from .files import FileController, LoadedDocument
 from .image_list import ImageListPanel
-from .image_loader import ImageLoader
+from .image_loader import ImageLoader, ImagePreview
 from .labels import LabelController
 from .learning import LearningController
 from .overlays import OverlayController
@@ -56,24 +56,35 @@ class Editor(QObject):
 
     def open_record(self, record: ImageRecord, position: Point | None = None) -> None:
         """Show `record`, zoomed in on `position` if given."""
-        if record != self.session.record or self.canvas.pyramid is None:
-            self.files.suspend()
-            document, failure = self.files.read_document(record)
-            try:
-                self.loader.show_image(record, document.annotation)
-            except FileError as error:
-                failure = failure or str(error)
-            if not self.image_list.queue:
-                self.return_to_origin = None
-            self.files.open_document(record, document, failure)
         self.canvas.setFocus()
-        if position is not None:
-            self.canvas.focus_point(position)
+        if record == self.session.record and self.canvas.pyramid is not None:
+            self._focus_position(position)
+            return
+        read_preview = self.loader.create_preview_reader(record)
+
+        def read_files() -> tuple[LoadedDocument, ImagePreview | None]:
+            loaded = self.files.read_document(record)
+            try:
+                return loaded, read_preview(loaded.document.annotation)
+            except FileError as error:
+                return replace(loaded, read_only_reason=loaded.read_only_reason or str(error)), None
+
+        def show_files(loaded: LoadedDocument, preview: ImagePreview | None) -> None:
+            if preview:
+                self.loader.show_image(record, loaded.document.annotation, preview)
+            self.files.open_document(record, loaded)
+            self._focus_position(position)
+
+        self.loader.clear()
+        self.files.suspend()
+        if not self.image_list.queue:
+            self.return_to_origin = None
+        self.files.run_read(record, read_files, lambda result: show_files(*result))
 
     def close_image(self) -> None:
         self.loader.clear()
         self.files.suspend()
-        self.files.open_document(None, AnnotationDocument(Annotation((1, 1))), "")
+        self.files.open_empty_document(None)
 
     def open_neighbor(self, step: int) -> None:
         if record := self.image_list.get_neighbor(step):
@@ -101,6 +112,10 @@ class Editor(QObject):
             self._ask_to_finish("No object is marked. Finish the image with count 0?", QMessageBox.StandardButton.Yes)
         else:
             self._accept_and_continue()
+
+    def _focus_position(self, position: Point | None) -> None:
+        if position is not None:
+            self.canvas.focus_point(position)
 
     def _predict_next_record(self) -> ImageRecord | None:
         return self.image_list.get_neighbor(1) if self.session.is_complete else self.image_list.get_next_to_label()

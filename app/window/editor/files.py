@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -16,13 +16,25 @@ from ....annotation.errors import FileError
 from ....annotation.images import read_image_header
 from ....annotation.locks import REFRESH_INTERVAL_SECONDS, ImageLock
 from ....annotation.model import Annotation, Status
+from ....annotation.project import Project
 from ....annotation.recovery import write_conflict_copy
 from ....annotation.signatures import get_file_signature
 from ..tasks import BackgroundTask, WindowTimer
-from .session import EditorSession
+from .session import LOADING_REASON, EditorSession
 
 POLL_INTERVAL_MILLISECONDS = 1000
+READ_TIMEOUT_SECONDS = 0.5
+"""The window waits this long for an image's files, so that keys and clicks that follow reach that image."""
 _RETAINED_DOCUMENT_COUNT = 10
+
+
+@dataclass(frozen=True)
+class LoadedDocument:
+    document: AnnotationDocument
+    project: Project
+    read_only_reason: str = ""
+    editing_seconds: float = 0.0
+    image_identity: object = None
 
 
 def _acquire_lock(lock: ImageLock) -> str:
@@ -56,6 +68,7 @@ class FileController(QObject):
         self._session = session
         # A dropped network share can block for a long time, so one thread takes, renews and releases the locks.
         self._task = BackgroundTask("file-monitor", finishes_queued=True)
+        self._read_task = BackgroundTask("file-reader")
         self._documents = LruCache[ImageRecord, AnnotationDocument](_RETAINED_DOCUMENT_COUNT)
         self._lock: ImageLock | None = None
         self._lock_time = 0.0
@@ -68,36 +81,44 @@ class FileController(QObject):
         session.edited.connect(self._save_annotation)
         session.state.annotation_replaced.connect(self.reload_annotation)
 
-    def read_document(self, record: ImageRecord) -> tuple[AnnotationDocument, str]:
-        """Return the document of `record`, and the message of the failure if its files are unreadable."""
+    def read_document(self, record: ImageRecord) -> LoadedDocument:
+        """Run in the thread of `run_read`. If a file is unreadable, the result is empty and read-only."""
         # A recently edited image keeps its undo history, so that a premature Enter can be undone.
-        document = self._documents.pop(record)
+        document, project = self._documents.pop(record), self._state.project
         try:
-            if self._state.index:
-                self._state.index.get_project(record)  # Without it, an edit could record a wrong status.
+            if index := self._state.index:
+                project = index.get_project(record)  # Without it, an edit could record a wrong status.
             is_changed = document is not None and self._state.store.is_changed_on_disk(record)
             annotation = self._load_annotation(record)
         except FileError as error:
             annotation = Annotation((1, 1))
             with suppress(FileError):
                 annotation = Annotation(read_image_header(record.image_path).size)
-            return AnnotationDocument(annotation), str(error)
+            return LoadedDocument(AnnotationDocument(annotation), project, str(error))
         if document is None or not (document.can_undo or document.can_redo):
             document = AnnotationDocument(annotation)
         elif is_changed or document.annotation.image_size != annotation.image_size:
             document.apply_edit(annotation)
         self._documents[record] = document
-        self._editing_seconds = annotation.editing_seconds
-        self._start_time = None
-        return document, ""
+        return LoadedDocument(document, project, "", annotation.editing_seconds, _get_file_identity(record.image_path))
 
-    def open_document(self, record: ImageRecord | None, document: AnnotationDocument, failure: str) -> None:
-        """After `suspend`, make `document` current. A `failure` makes it read-only, so the file stays untouched."""
-        self._is_readable = record is not None and not failure
+    def run_read[T](self, record: ImageRecord, read: Callable[[], T], on_result: Callable[[T], object]) -> None:
+        """Call `read` in a thread. If it is slow, `record` is empty and read-only until `on_result` or `suspend`."""
+        if not self._read_task.run_or_defer(read, on_result, READ_TIMEOUT_SECONDS):
+            self.open_empty_document(record, LOADING_REASON)
+
+    def open_document(self, record: ImageRecord | None, loaded: LoadedDocument) -> None:
+        """After `suspend`, make `loaded` current. If it is read-only, the file stays untouched."""
+        self._is_readable = record is not None and not loaded.read_only_reason
         self._has_own_edits = False
-        self._image_identity = record and _get_file_identity(record.image_path)
-        self._session.open_document(record, document, failure)
+        self._image_identity = loaded.image_identity
+        self._editing_seconds = loaded.editing_seconds
+        self._session.open_document(record, loaded.document, loaded.project, loaded.read_only_reason)
         self._lock_image()
+
+    def open_empty_document(self, record: ImageRecord | None, read_only_reason: str = "") -> None:
+        document = AnnotationDocument(Annotation((1, 1)))
+        self.open_document(record, LoadedDocument(document, self._state.project, read_only_reason))
 
     def forget_documents(self) -> None:
         self._documents.clear()
@@ -108,7 +129,8 @@ class FileController(QObject):
         self._session.set_read_only_reason(failure)
 
     def suspend(self) -> None:
-        """Stop the clock and release the lock, while the editor is hidden or between two images."""
+        """Stop the clock and any read, and release the lock, while the editor is hidden or between two images."""
+        self._read_task.cancel()
         self._poll_timer.stop()
         self._advance_clock()
         self._start_time = None

@@ -76,6 +76,8 @@ class HintBar(QWidget):
         session, sweep = self._session, self._editor.sweep
         if session.record is None:
             return "This directory has no images. Open another one with Ctrl+U." if self.isEnabled() else "Working…"
+        if session.is_loading:
+            return "Reading the image…"
         if session.read_only_reason:
             return "This image cannot be edited. Press D for the next one."
         if self._editor.loader.is_blank:

@@ -204,7 +204,7 @@ class ImageListPanel(QWidget):
     def _store_current_state(self) -> None:
         """The row follows the screen, whose edits may not be saved yet and whose proposed points never are."""
         session, annotation = self._session, self._session.annotation
-        if session.record is not None and session.record not in self._state.failures:
+        if session.record is not None and session.record not in self._state.failures and not session.is_loading:
             project, confirmed_count = session.image_project, sum(annotation.counts.values())
             self._visited[session.record] = RowState(
                 project.get_status(annotation),

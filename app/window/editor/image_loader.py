@@ -24,6 +24,9 @@ _DETAIL_MARGIN = 0.25
 """A window reaches this fraction of the view beyond each of its edges."""
 _PLACEHOLDER = np.full((1, 1, 3), 48, np.uint8)
 
+type ImagePreview = tuple[Raster | None, Pixels]
+"""The image at full resolution if it is decoded already, and the pixels to show first."""
+
 
 def open_image(record: ImageRecord, annotation: Annotation) -> tuple[Raster, Pixels]:
     """Return the image, and the pixels that show all of it."""
@@ -54,21 +57,26 @@ class ImageLoader(QObject):
         """Whether the canvas shows a placeholder while the image is decoded."""
         return self._canvas.pyramid is not None and self._canvas.pyramid.pixels is _PLACEHOLDER
 
-    def show_image(self, record: ImageRecord, annotation: Annotation) -> None:
-        """Raises FileError, or emits `failed` later."""
-        prefetched = self._prefetched
-        self.clear()
-        width, height = annotation.image_size
-        if prefetched and prefetched[0] == (record, get_file_signature(record.image_path)):
-            self.raster, pixels = prefetched[1]
-        else:
+    def create_preview_reader(self, record: ImageRecord) -> Callable[[Annotation], ImagePreview]:
+        """Return a function for any thread that decodes `record` for `show_image`. It raises FileError."""
+        prefetched, view_size = self._prefetched, self._canvas.size() * self._canvas.devicePixelRatioF()
+
+        def read_preview(annotation: Annotation) -> ImagePreview:
+            if prefetched and prefetched[0] == (record, get_file_signature(record.image_path)):
+                return prefetched[1]
+            width, height = annotation.image_size
             is_jpeg = read_image_header(*record.get_image_source(annotation)).format in ("JPEG", "MPO")
-            pixels = _PLACEHOLDER
-            if width * height <= (_MAX_QUICK_JPEG_PIXELS if is_jpeg else _MAX_QUICK_PIXELS):
-                view_size = self._canvas.size() * self._canvas.devicePixelRatioF()
-                scale = _PREVIEW_QUALITY * min(view_size.width() / width, view_size.height() / height)
-                pixels = record.read_pixels(annotation, min_side=max(round(min(width, height) * scale), 1))
-                self.raster = pixels if pixels.shape[1::-1] == (width, height) else None
+            if width * height > (_MAX_QUICK_JPEG_PIXELS if is_jpeg else _MAX_QUICK_PIXELS):
+                return None, _PLACEHOLDER
+            scale = _PREVIEW_QUALITY * min(view_size.width() / width, view_size.height() / height)
+            pixels = record.read_pixels(annotation, min_side=max(round(min(width, height) * scale), 1))
+            return pixels if pixels.shape[1::-1] == (width, height) else None, pixels
+
+        return read_preview
+
+    def show_image(self, record: ImageRecord, annotation: Annotation, preview: ImagePreview) -> None:
+        """Call it after `clear`. It may emit `failed` later."""
+        self.raster, pixels = preview
         self._current = record, annotation
         self._canvas.set_image(pixels, annotation.image_size)
         self._timer.start()

@@ -25,6 +25,7 @@ from ..theme import get_label_hex_color
 from .snapshot import Changes, Snapshot, get_count_inputs
 
 LABEL_KEY_COUNT = 9
+LOADING_REASON = "Reading this image's files. The storage is slow or does not respond."
 
 # With more decided shapes than this, an edit is painted first and matched against the candidates afterwards.
 _MAX_SYNCHRONOUS_SHAPE_COUNT = 600
@@ -116,6 +117,11 @@ class EditorSession(QObject):
         return self.document.annotation
 
     @property
+    def is_loading(self) -> bool:
+        """Whether `document` is an empty placeholder for that of `record`."""
+        return self.read_only_reason == LOADING_REASON
+
+    @property
     def is_complete(self) -> bool:
         return self.image_project.is_complete(self.annotation)
 
@@ -172,10 +178,12 @@ class EditorSession(QObject):
         x, y = np.clip(point, 0, self.annotation.image_size).tolist()
         return x, y
 
-    def open_document(self, record: ImageRecord | None, document: AnnotationDocument, read_only_reason: str) -> None:
+    def open_document(
+        self, record: ImageRecord | None, document: AnnotationDocument, project: Project, read_only_reason: str
+    ) -> None:
         self.record = record
         self.document = document
-        self.image_project = self.state.get_image_project(record)
+        self.image_project = project
         self.read_only_reason = read_only_reason
         self.count_inputs = get_count_inputs(self.annotation)
         self._threshold = None
@@ -189,7 +197,7 @@ class EditorSession(QObject):
         """The labels of the other images are listed too, unless they outnumber the number keys."""
         state = self.state
         labels = tuple(state.labels) if len(state.labels) <= LABEL_KEY_COUNT else ()
-        values = state.project, state.get_image_project(self.record), labels
+        values = state.project, state.get_image_project(None if self.is_loading else self.record), labels
         if values != (self.project, self.image_project, self._directory_labels):
             self.project, self.image_project, self._directory_labels = values
             self._refresh()

@@ -82,6 +82,8 @@ class AnnotateWorkspace(QWidget):
         if is_active:
             self.editor.canvas.setFocus()
             self.editor.files.resume()
+            if self._session.record and self._session.is_loading:
+                self.editor.open_record(self._session.record)
             self.editor.exemplars.reload_pins()
             self.editor.proposer.request_if_missing()
             self._first_image_timer.start()

@@ -158,6 +158,7 @@ def image_directory(tmp_path, fakes):
 @pytest.fixture
 def open_window(qtbot, fakes, monkeypatch):
     monkeypatch.setattr(files, "POLL_INTERVAL_MILLISECONDS", 20)
+    monkeypatch.setattr(files, "READ_TIMEOUT_SECONDS", 60)  # A busy machine must not defer the opening of an image.
     drivers = []
 
     def create_driver(path, **options):

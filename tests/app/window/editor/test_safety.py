@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import threading
+from contextlib import contextmanager
 from pathlib import Path
 
 from PySide6.QtCore import QTimer
@@ -17,7 +18,8 @@ from maskcount.annotation.labelme import read_labelme_annotation
 from maskcount.annotation.locks import ImageLock
 from maskcount.annotation.model import Annotation, Status
 from maskcount.annotation.objects import Objects, Origin
-from maskcount.annotation.project import Completeness, read_project
+from maskcount.annotation.project import Completeness, read_project, update_project
+from maskcount.app.window.editor import files
 from maskcount.app.window.exception_log import ExceptionLog
 
 # Starts the real command, clicks once, and stays open.
@@ -85,6 +87,60 @@ def test_blocked_lock_does_not_freeze_navigation_or_editing(driver, monkeypatch)
         assert (driver.session.record.image_path.name, driver.read_saved().counts) == ("c.png", {"object": 1})
     finally:
         is_unblocked.set()
+
+
+@contextmanager
+def block_reads(monkeypatch, directory):
+    """Opening a file in `directory` blocks until the block ends. Yields the threads that have tried."""
+    is_unblocked, threads, open_file = threading.Event(), set(), Path.open
+
+    def open_when_unblocked(path, *arguments, **options):
+        if path.parent == directory and not is_unblocked.is_set():
+            threads.add(threading.current_thread())
+            is_unblocked.wait(10)
+        return open_file(path, *arguments, **options)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "open", open_when_unblocked)
+        patch.setattr(files, "READ_TIMEOUT_SECONDS", 0.05)
+        try:
+            yield threads
+        finally:
+            is_unblocked.set()
+
+
+def test_blocked_read_does_not_freeze_navigation_and_no_edit_reaches_another_image(
+    open_window, image_directory, monkeypatch
+):
+    records = find_image_records(image_directory)
+    write_points(records[1], [(100, 100)], Status.DRAFT)
+    write_points(records[2], [(100, 100), (200, 100)], Status.DRAFT)
+    update_project(image_directory, lambda project: project)
+    driver = open_window(image_directory)
+    driver.state.index.refresh([])  # The project must be read again.
+    with block_reads(monkeypatch, image_directory) as threads:
+        for record in records[1:]:
+            driver.press("D")
+            driver.click((0.5, 0.5))
+            driver.press("Return")
+            assert (driver.session.record, driver.session.is_loading) == (record, True)
+        driver.wait_until(lambda: threads)
+        assert threading.main_thread() not in threads
+    driver.wait_until(lambda: not driver.session.is_loading)
+    driver.click((300, 100))
+    driver.state.flush_edits()
+    assert [record.read_annotation().counts for record in records] == [{}, {"berry": 1}, {"berry": 3}]
+    assert driver.editor.image_list.get_row_state(records[1]).count == 1
+
+
+def test_read_that_ends_while_the_editor_is_hidden_is_repeated_on_its_return(driver, image_directory, monkeypatch):
+    with block_reads(monkeypatch, image_directory):
+        driver.press("D")
+        driver.workspace.set_active(False)
+    write_points(driver.session.record, [(100, 100)], Status.DRAFT)
+    driver.workspace.set_active(True)
+    driver.wait_until(lambda: not driver.session.is_loading)
+    assert (driver.session.record.image_path.name, driver.annotation.counts) == ("b.png", {"berry": 1})
 
 
 def test_edits_follow_an_image_that_is_renamed_while_open(driver, image_directory):
