@@ -73,11 +73,12 @@ def _find_imports(index: DirectoryIndex) -> Iterator[_Import]:
         yield _add_assigned_digests
     settings = _read_settings(data_directory / "settings.ini")
     for path in dict.fromkeys([directory.absolute(), directory.resolve()]):
-        # The background words applied to every directory that the window had opened.
         prefix = f"directories/{_hash_path(path)[:16]}"
         if any(settings.get(f"{prefix}/model", ())):
             yield partial(_import_model, model_path=Path(settings[f"{prefix}/model"][0]))
-        if f"{prefix}/image" in settings and (words := settings.get("General/background_words")):
+        # The general background words applied to every directory in which the window had shown an image.
+        general_words = settings.get("General/background_words") if f"{prefix}/image" in settings else None
+        if words := settings.get(f"{prefix}/background_words") or general_words:
             yield partial(_import_background_words, words=words)
     database_path = data_directory / "counts" / f"{_hash_path(directory.resolve())[:24]}.sqlite"
     if database_path.exists():

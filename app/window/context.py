@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-from dataclasses import replace
 from pathlib import Path
 
 from PySide6.QtCore import QObject, QSettings, Signal
@@ -46,24 +45,15 @@ class WindowContext(QObject):
         self.thumbnails = ThumbnailLoader()
         self.directory_state.replaced.connect(self.thumbnails.clear)
         self.directory_state.replaced.connect(self._remember_directory)
-        self.directory_state.replaced.connect(self._migrate_preferences)
-        # MaskCount 0.1 used one list of background words everywhere. Each recent directory inherits it when opened.
-        if words := self._read_list_setting("background_words"):
-            for directory in self.list_recent_directories():
-                self.settings.setValue(self.get_directory_key("background_words", directory), words)
-            self.settings.remove("background_words")
 
     def list_recent_directories(self) -> list[Path]:
-        return [Path(name) for name in self._read_list_setting("recent_directories")]
+        value = self.settings.value("recent_directories") or []
+        return [Path(str(name)) for name in (value if isinstance(value, list) else [value])]
 
-    def get_directory_key(self, name: str, directory: Path | None = None) -> str:
-        """Return the key in `settings` of the preference `name` for `directory`, by default the open one."""
-        digest = hashlib.sha256(os.fsencode(directory or self.directory_state.path or "")).hexdigest()
+    def get_directory_key(self, name: str) -> str:
+        """Return the key in `settings` of the preference `name` for the open directory."""
+        digest = hashlib.sha256(os.fsencode(self.directory_state.path or "")).hexdigest()
         return f"directories/{digest[:16]}/{name}"
-
-    def _read_list_setting(self, key: str) -> list[str]:
-        value = self.settings.value(key) or []
-        return list(map(str, value)) if isinstance(value, list) else [str(value)]
 
     def post_message(self, text: str) -> None:
         """Show `text` in the status bar for a few seconds."""
@@ -81,16 +71,3 @@ class WindowContext(QObject):
     def _remember_directory(self) -> None:
         recent = dict.fromkeys(map(str, [self.directory_state.path, *self.list_recent_directories()]))
         self.settings.setValue("recent_directories", list(recent)[:_RECENT_DIRECTORY_COUNT])
-
-    def _migrate_preferences(self) -> None:
-        """MaskCount 0.1 kept a directory's model and background words among the user's preferences."""
-        state, key = self.directory_state, self.get_directory_key("model")
-        model_path = Path(str(self.settings.value(key, "")))
-        if model_path.is_file() and state.model_path is None:
-            state.set_model_path(model_path)
-        if state.project.model:
-            self.settings.remove(key)
-        key = self.get_directory_key("background_words")
-        if words := tuple(self._read_list_setting(key)):
-            state.update_project(lambda project: replace(project, background_words=project.background_words or words))
-            self.settings.remove(key)

@@ -144,12 +144,14 @@ class AnnotateWorkspace(QWidget):
     def _remember_image(self) -> None:
         if self._session.record is not None:
             self.context.settings.setValue(
-                self.context.get_directory_key("image"), str(self._session.record.image_path)
+                self.context.get_directory_key("last_image"), str(self._session.record.image_path)
             )
 
     def _open_first_image(self) -> None:
         if self._is_active and self.isEnabled() and self._session.record is None and (records := self._state.records):
-            name = self.context.settings.value(self.context.get_directory_key("image"))
+            # MaskCount 0.1 wrote the key "image", by which the migration recognizes its directories.
+            settings, get_key = self.context.settings, self.context.get_directory_key
+            name = settings.value(get_key("last_image"), settings.value(get_key("image")))
             self.editor.open_record(next((record for record in records if str(record.image_path) == name), records[0]))
 
     def _suspend_for_rewrite(self) -> None:

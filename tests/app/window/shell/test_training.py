@@ -15,6 +15,7 @@ from maskcount.annotation.objects import Objects, make_square_boxes
 from maskcount.annotation.project import read_project
 from maskcount.app.window import library, training
 from maskcount.inference.config import ModelConfig
+from maskcount.inference.migration import open_directory
 from maskcount.inference.model_info import SHIPPED_MODEL_PATH, ModelInfo
 
 # Follows the protocol of `maskcount train --json --progress-json`. It waits while `pause_path` exists.
@@ -163,11 +164,23 @@ def test_light_model_is_not_fine_tuned(driver, image_directory):
 
 
 def test_preferences_of_version_1_move_into_the_project(driver, open_window, image_directory):
-    settings, model_key = driver.context.settings, driver.context.get_directory_key("model")
-    settings.setValue(model_key, os.fspath(SHIPPED_MODEL_PATH))
+    settings, get_key = driver.context.settings, driver.context.get_directory_key
+    settings.setValue(get_key("model"), os.fspath(SHIPPED_MODEL_PATH))
+    settings.setValue(get_key("image"), os.fspath(image_directory / "a.png"))
     settings.setValue("background_words", ["net", "soil"])
     driver.window.close()
     state, project = open_window(image_directory).state, read_project(image_directory)
     assert (project.model_path, project.background_words) == (state.model_path, ("net", "soil"))
     assert state.model_path.is_relative_to(image_directory)
-    assert not [key for key in settings.allKeys() if key.endswith(("/model", "background_words"))]
+
+
+def test_commands_import_the_background_words_of_version_1_after_the_window_has_run(
+    driver, open_window, image_directory, tmp_path
+):
+    new_directory = shutil.copytree(image_directory, tmp_path / "new")
+    driver.context.settings.setValue(driver.context.get_directory_key("image"), os.fspath(image_directory / "a.png"))
+    driver.context.settings.setValue("background_words", ["net", "soil"])
+    driver.window.close()
+    open_window(new_directory).window.close()
+    words = [open_directory(directory).project.background_words for directory in (image_directory, new_directory)]
+    assert words == [("net", "soil"), ()]
