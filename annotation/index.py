@@ -48,7 +48,6 @@ class _ContentSummary:
     decisions_hash: str
     has_decisions: bool
     """The annotation has a rejection, a checked cell, a square or an answer."""
-    square_count: int
     open_question_count: int
     """Unresolved comments plus unsure flags."""
     box_pixel_ratio: float | None
@@ -136,11 +135,11 @@ class DirectoryIndex:
         records: Iterable[ImageRecord] | None = None,
         on_progress: ProgressCallback | None = None,
         on_decoded: Callable[[ImageRecord, Annotation], object] | None = None,
-    ) -> list[ImageRecord]:
+    ) -> None:
         """Read the project and what changed of `records`; by default, list the directory again and take all.
 
-        Returns the records whose summary or failure is new, different or gone. `on_decoded` receives each annotation
-        whose summary was not cached, without its `image_scale`, so that the caller need not decode it again.
+        `on_decoded` receives each annotation whose summary was not cached, without its `image_scale`, so that the
+        caller need not decode it again.
         """
         if records is None and self._is_listing_used and not self._has_fixed_records:
             self.records = find_image_records(self.directory)
@@ -154,8 +153,7 @@ class DirectoryIndex:
                 with self._mutex:
                     self._read_batch(batch, on_decoded)
         finally:
-            changed_records = self._publish(None if records is None or self.project != old_project else selected)
-        return changed_records
+            self._publish(None if records is None or self.project != old_project else selected)
 
     def load_pictures(
         self, records: Iterable[ImageRecord] | None = None, on_progress: ProgressCallback | None = None
@@ -227,27 +225,24 @@ class DirectoryIndex:
                 self._entries[record] = "", error
         summary_cache.write(computed)
 
-    def _publish_edits(self, records: Sequence[ImageRecord]) -> list[ImageRecord] | None:
-        """Do the work of `_publish` without visiting other records, or return None if a label or failure changed."""
+    def _publish_edits(self, records: Sequence[ImageRecord]) -> bool:
+        """Do the work of `_publish` without visiting other records, or return False if a label or failure changed."""
         edited = {}
         for record in records:
             old, new = self.summaries.get(record), self._entries.get(record, ("", None))[1]
             if not (old and isinstance(new, ImageSummary) and old.counts.keys() == new.counts.keys()):
-                return None
+                return False
             if new != old:
                 edited[record] = new
         if edited:
             self.summaries = self.summaries | edited
-        return list(edited)
+        return True
 
-    def _publish(self, records: Sequence[ImageRecord] | None = None) -> list[ImageRecord]:
-        """Replace `labels`, `summaries` and `failures`, and return the records whose values changed.
-
-        `records` are the only ones that were read, if given.
-        """
+    def _publish(self, records: Sequence[ImageRecord] | None = None) -> None:
+        """Replace `labels`, `summaries` and `failures`. `records` are the only ones that were read, if given."""
         with self._mutex:
-            if records is not None and (edited_records := self._publish_edits(records)) is not None:
-                return edited_records
+            if records is not None and self._publish_edits(records):
+                return
             summaries, failures = {}, {}
             for record in self.records:
                 value = self._entries.get(record, ("", None))[1]
@@ -264,14 +259,7 @@ class DirectoryIndex:
             labels = LabelSet(names, self.project.renamed_labels)
             if any(labels.get_spelling(label) != label for label in frequencies):
                 summaries = {record: labels.respell(summary) for record, summary in summaries.items()}
-            old_values, new_values = self.summaries | self.failures, summaries | failures
             self.labels, self.summaries, self.failures = labels, summaries, failures
-        changed = [
-            record
-            for record, new in new_values.items()
-            if (old := old_values.pop(record, None)) is not new and old != new
-        ]
-        return [*changed, *old_values]
 
 
 def _batch_with_progress[T](items: Sequence[T], on_progress: ProgressCallback | None) -> Iterator[Sequence[T]]:
@@ -310,7 +298,6 @@ def _summarize_annotation(annotation: Annotation, project: Project, image_digest
         has_decisions=bool(
             len(annotation.rejected) or annotation.checked_cells or annotation.squares or annotation.answers
         ),
-        square_count=len(annotation.squares),
         open_question_count=int(objects.is_unsure.sum()) + sum(not item.is_resolved for item in annotation.comments),
         box_pixel_ratio=float(box_areas.mean() / np.prod(annotation.image_size)) if len(box_areas) else None,
     )

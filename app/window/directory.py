@@ -205,7 +205,9 @@ class DirectoryState(QObject):
             signal.emit()
         self.refresh()
 
-    def _scan_directory(self, index: DirectoryIndex, *, is_first_scan: bool) -> Iterator[object]:
+    def _scan_directory(self, index: DirectoryIndex, *, is_first_scan: bool) -> Iterator[None]:
+        """Yield whenever `index` has more to adopt."""
+
         def wait_while_postponed(*_progress: int) -> None:
             if self._scan_task.is_cancelled():
                 raise OperationCancelledError("cancelled")
@@ -214,11 +216,13 @@ class DirectoryState(QObject):
         if is_first_scan:
             for records in batched(index.records, _SCAN_BATCH_SIZE, strict=False):
                 wait_while_postponed()
-                yield index.refresh(records)
+                index.refresh(records)
+                yield None
             from ...inference.migration import migrate_directory  # It would delay the window's start.
 
             migrate_directory(index)
-        yield index.refresh(on_progress=wait_while_postponed)
+        index.refresh(on_progress=wait_while_postponed)
+        yield None
 
     def _finish_scan(self, failure: str = "") -> None:
         self.is_loaded = True

@@ -91,16 +91,17 @@ def test_undecodable_image_becomes_a_failure(tmp_path, write_image):
     assert [error.path.name for error in index.failures.values()] == ["a.png"]
 
 
-def test_refresh_reports_what_changed(tmp_path, write_image):
+def test_refresh_adopts_what_changed(tmp_path, write_image):
     for name in "abc":
         write_image(tmp_path / f"{name}.jpg")
     (tmp_path / "c.json").write_text("{")
     index = load_index(tmp_path)
-    assert index.refresh() == []
+    failures = index.failures
     write_points(tmp_path / "a.jpg", "pear")
     (tmp_path / "b.jpg").unlink()
     write_image(tmp_path / "added/d.jpg")
-    assert sorted(record.image_path.stem for record in index.refresh()) == ["a", "b", "d"]
+    index.refresh()
+    assert ([record.image_path.stem for record in index.summaries], index.failures) == (["a", "d"], failures)
     assert index.summaries[index.records[0]].counts == {"pear": 2}
 
 
@@ -212,4 +213,5 @@ def test_restored_image_has_its_former_completeness(tmp_path, write_image, write
 def test_images_that_arrive_in_an_empty_directory_are_found(tmp_path, write_image):
     index = load_index(tmp_path)
     write_image(tmp_path / "a.jpg")
-    assert [record.image_path.name for record in index.refresh()] == ["a.jpg"]
+    index.refresh()
+    assert [record.image_path.name for record in index.summaries] == ["a.jpg"]
