@@ -23,6 +23,7 @@ from .orientation import align_annotation
 from .picture_binding import SUPERSEDED_KEY, bind_to_picture, is_bound_to_other_picture
 from .platforms import make_relative_path
 from .recovery import PROJECT_DATA_DIRECTORY_NAME, read_latest_content
+from .sequences import group_items
 from .sizes import Scale
 from .storage import parse_json, read_bytes, read_json, write_atomically
 
@@ -162,12 +163,8 @@ def pair_files(directory: Path, image_names: Iterable[str], file_names: Collecti
     `1.jpg` gets `1.json`. Of images that share a stem, one gets `1.json` and the others `1.png.json`.
     """
     json_names = {name[:-5]: name for name in sorted(file_names) if _is_json_name(name)}
-    groups = defaultdict(list)
-    for name in sorted(image_names):
-        stem = _get_stem(name)
-        groups[fold_name(_get_stem(stem) if "." in stem and is_image_name(stem) else stem)].append(name)
     pairs = {}
-    for names in groups.values():
+    for names in group_items(sorted(image_names), _fold_shared_stem).values():
         if len(names) == 1:
             stem = _get_stem(names[0])
             pairs[names[0]] = json_names.get(names[0]) or json_names.get(stem) or f"{stem}.json"
@@ -183,6 +180,12 @@ def fold_name(name: str) -> str:
 
 def is_image_name(name: str) -> bool:
     return name[name.rfind(".") :].lower() in IMAGE_SUFFIXES and not name.endswith(OVERLAY_SUFFIX)
+
+
+def _fold_shared_stem(image_name: str) -> str:
+    """`1.jpg`, `1.png` and `1.png.jpg` compete for one annotation file name."""
+    stem = _get_stem(image_name)
+    return fold_name(_get_stem(stem) if "." in stem and is_image_name(stem) else stem)
 
 
 def _pair_similar_names(directory: Path, names: list[str], json_names: dict[str, str]) -> dict[str, str]:
@@ -209,18 +212,15 @@ def _compute_name_sort_key(name: str) -> tuple[list[tuple[str, int]], str]:
     return compute_natural_sort_key(name), name
 
 
-def _group_file_names(directory: Path) -> dict[str, set[str]]:
+def _group_file_names(directory: Path) -> dict[str, list[str]]:
     """Return the names of the files by their folded part before the first dot, which paired files share."""
-    groups = defaultdict(set)
-    for name in list_directory(directory)[0]:
-        groups[fold_name(name.partition(".")[0])].add(name)
-    return groups
+    return group_items(list_directory(directory)[0], lambda name: fold_name(name.partition(".")[0]))
 
 
-def _pair_file(path: Path, list_names: Callable[[Path], dict[str, set[str]]]) -> ImageRecord:
+def _pair_file(path: Path, list_names: Callable[[Path], dict[str, list[str]]]) -> ImageRecord:
     if not _is_file(path):
         raise FileError(path, "no such file or directory")
-    names = list_names(path.parent).get(fold_name(path.name.partition(".")[0]), set())
+    names = list_names(path.parent).get(fold_name(path.name.partition(".")[0]), [])
     image_names = set(filter(is_image_name, names))
     if not _is_json_name(path.name):
         return ImageRecord(path, path.with_name(pair_files(path.parent, image_names | {path.name}, names)[path.name]))

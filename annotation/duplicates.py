@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .dataset import ImageRecord
+from .sequences import group_items
 
 type Fingerprint = NDArray[np.uint8]
 """A (64, 64) gray thumbnail."""
@@ -77,10 +78,7 @@ def group_linked_indices(index_count: int, links: Iterable[tuple[int, int]]) -> 
 
     for first, second in links:
         parents[find_root(second)] = find_root(first)
-    groups: dict[int, list[int]] = {}
-    for index in range(index_count):
-        groups.setdefault(find_root(index), []).append(index)
-    return list(groups.values())
+    return list(group_items(range(index_count), find_root).values())
 
 
 def _compute_spectrum(fingerprint: Fingerprint) -> NDArray[np.float32]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
@@ -23,6 +22,7 @@ from .locks import FileLock
 from .model import Annotation, Status
 from .proposal import EXEMPLAR_COUNT, Match, Proposal
 from .recovery import PROJECT_DATA_DIRECTORY_NAME, read_deferred_write, read_latest_content, replace_content
+from .sequences import group_items
 from .serialization import decode_file_value, encode_value
 from .signatures import compute_content_digest
 from .sizes import Scale, ScaleLine, SizeRange
@@ -126,11 +126,8 @@ class Project:
 
     @cached_property
     def _assigned_names(self) -> dict[str, list[str]]:
-        names = defaultdict(list)
-        for name, digest in self.assigned_digests.items():
-            if name in self.assignments:
-                names[digest].append(name)
-        return names
+        names = (name for name in self.assigned_digests if name in self.assignments)
+        return group_items(names, lambda name: self.assigned_digests[name])
 
     def get_completeness(self, annotation: Annotation) -> Completeness:
         if annotation.status is Status.EXCLUDED:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -18,6 +17,7 @@ from ..annotation.labelme import read_labelme_annotation
 from ..annotation.model import EXTENSION_KEY, Annotation, Status, compute_json_hash
 from ..annotation.objects import DEFAULT_LABEL
 from ..annotation.recovery import read_latest_content, read_stored_content
+from ..annotation.sequences import group_items
 from ..annotation.signatures import compute_content_digest, compute_image_digest
 from ..annotation.storage import parse_json, read_bytes, write_atomically
 from ..annotation.store import replace_annotation_file
@@ -88,17 +88,15 @@ def _is_unedited(document: Mapping[str, Any], annotation: Annotation) -> bool:
 class CountOutputs:
     def __init__(self, directory: Path, roots: Sequence[Path], records: Sequence[ImageRecord]) -> None:
         """Mirror `records` under `directory`, relative to the common ancestor of the input directories `roots`."""
-        parents = defaultdict(list)
-        for record in records:
-            parents[_make_absolute(record.image_path).parent].append(record.image_path.name)
+        parents = group_items((_make_absolute(record.image_path) for record in records), lambda path: path.parent)
         try:
             ancestor = Path(os.path.commonpath([*map(_make_absolute, roots), *parents]))
         except ValueError as error:
             raise FileError(directory, "the inputs are on different drives; count each drive separately") from error
         self._paths = {
             parent / image_name: directory / parent.relative_to(ancestor) / json_name
-            for parent, names in parents.items()
-            for image_name, json_name in pair_files(parent, names, ()).items()
+            for parent, paths in parents.items()
+            for image_name, json_name in pair_files(parent, [path.name for path in paths], ()).items()
         }
         self._replaceable_contents: dict[ImageRecord, bytes] = {}
         self._fingerprints: dict[ImageRecord, str] = {}

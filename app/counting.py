@@ -25,6 +25,7 @@ from ..annotation.model import Annotation, Status
 from ..annotation.objects import DEFAULT_LABEL, Objects
 from ..annotation.project import read_project
 from ..annotation.proposal import Match
+from ..annotation.sequences import group_items
 from ..annotation.signatures import get_file_signature
 from ..inference.count_settings import CountSettings, has_project_file, read_count_settings
 from ..inference.migration import migrate_directory
@@ -174,9 +175,7 @@ def count_paths(
     if output_directory is not None and scopes:
         outputs = CountOutputs(Path(output_directory), roots, list(scopes))
         scopes = dict(zip(outputs.records, scopes.values(), strict=True))
-    groups: dict[Path, list[ImageRecord]] = {}
-    for record in list(scopes)[get_rank() :: get_world_size()]:
-        groups.setdefault(scopes[record], []).append(record)
+    groups = group_items(list(scopes)[get_rank() :: get_world_size()], lambda record: scopes[record])
     completed_count, total_count = 0, sum(map(len, groups.values()))
     for scope, records in groups.items():
         try:

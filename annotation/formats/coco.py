@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ import numpy as np
 from ..errors import FileError
 from ..limits import MAX_DATASET_FILE_BYTES
 from ..objects import ExtentOrigin
+from ..sequences import group_items
 from ..storage import parse_json, read_bytes
 from .entries import (
     Entry,
@@ -107,14 +108,12 @@ def read_file(path: Path) -> Iterator[Entry | FileError]:
         images = {str(image["id"]): image for image in document["images"]}
         if len(images) < len(document["images"]):
             raise FileError(path, "two images have the same `id`, so their annotations cannot be told apart")
-        annotations = defaultdict(list)
-        for annotation in document["annotations"]:
-            annotations[str(annotation["image_id"])].append(annotation)
+        annotations = group_items(document["annotations"], lambda annotation: str(annotation["image_id"]))
         has_instances = any(not _is_crowd(annotation) for annotation in document["annotations"])
     for image_id in sorted(annotations.keys() - images.keys()):
         yield FileError(path, f"annotations refer to `image_id` {image_id:.80}, which `images` does not list")
     for image_id, image in images.items():
-        arguments = (image, annotations[image_id], labels, has_instances)
+        arguments = (image, annotations.get(image_id, []), labels, has_instances)
         yield parse_entry(path, f"image {image_id:.80}", _parse_image, *arguments)
 
 

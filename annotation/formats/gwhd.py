@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ..errors import FileError
 from ..objects import Objects
+from ..sequences import group_items
 from .entries import NO_SHAPES_REASON, Entry, parse_coordinates, parse_entry, parse_image_size, read_head
 from .table_reader import normalize_length, read_table
 
@@ -30,13 +30,11 @@ def read_file(path: Path) -> Iterator[Entry | FileError]:
     table = read_table(path, _ALIASES, lambda columns: "image" in columns and bool(columns & {"bbox", "boxes"}))
     if table is None:
         raise FileError(path, "it has neither the columns `image_id` and `bbox` nor `image_name` and `BoxesString`")
-    rows_by_image = defaultdict(list)
     for line_number, row in table.rows.items():
         if not row["image"]:
             raise FileError(path, f"line {line_number} has no image name")
-        rows_by_image[row["image"]].append(row)
     parse_image = _parse_2020_image if "bbox" in table.columns else _parse_2021_image
-    for name, rows in rows_by_image.items():
+    for name, rows in group_items(table.rows.values(), lambda row: row["image"]).items():
         yield parse_entry(path, f"image {name!r:.200}", parse_image, name, rows)
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,6 +12,7 @@ from pathlib import Path
 
 from ..dataset import fold_name, is_image_name, list_directory
 from ..errors import FileError
+from ..sequences import group_items
 
 type Parts = tuple[str, ...]
 
@@ -91,11 +91,8 @@ class ImageLookup:
 
     @cached_property
     def _parts_by_stem(self) -> dict[str, list[Parts]]:
-        parts_by_stem = defaultdict(list)
-        for parts in list_files(self.root):
-            if is_image_name(parts[-1]):
-                parts_by_stem[_fold_stem(parts[-1])].append(parts)
-        return parts_by_stem
+        images = (parts for parts in list_files(self.root) if is_image_name(parts[-1]))
+        return group_items(images, lambda parts: _fold_stem(parts[-1]))
 
     @cached_property
     def _directory_names(self) -> set[str]:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain, islice, zip_longest
+from itertools import islice
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -15,6 +15,7 @@ from ..concurrency import ProgressCallback, track_progress
 from ..images import Pixels, Raster
 from ..index import DirectoryIndex
 from ..objects import FloatArray
+from ..sequences import interleave_items
 from .export_plan import BoxFitter, ExportPlan, fit_sample, plan_export
 from .options import SPLIT_NAMES, ExportFormat, ExportOptions
 from .samples import Sample
@@ -107,19 +108,16 @@ def _choose_objects(plan: ExportPlan) -> dict[int, list[int]]:
     generator = np.random.default_rng(plan.options.seed)
     order = generator.permutation(len(plan.samples)).tolist()
 
-    def interleave[T](groups: list[list[T]]) -> Iterator[T]:
-        return (item for item in chain.from_iterable(zip_longest(*groups)) if item is not None)
-
     def list_objects(label: str) -> list[tuple[int, int]]:
         indices = (index for index in order if label in plan.samples[index].annotation.objects.label_names)
         groups = []
         for index in islice(indices, max(_IMAGE_COUNT // len(plan.labels), 1)):
             rows = np.flatnonzero(plan.samples[index].annotation.objects.labels == label)
             groups.append([(index, row) for row in generator.permutation(rows)[:_CROP_COUNT].tolist()])
-        return list(interleave(groups))
+        return list(interleave_items(groups))
 
     choices = defaultdict(list)
-    for index, row in islice(interleave(list(map(list_objects, plan.labels))), _CROP_COUNT):
+    for index, row in islice(interleave_items(map(list_objects, plan.labels)), _CROP_COUNT):
         choices[index].append(row)
     return choices
 

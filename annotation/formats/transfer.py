@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -11,6 +10,7 @@ from pathlib import Path
 
 from ..concurrency import ProgressCallback, map_ahead
 from ..errors import FileError, OperationCancelledError, format_quantity
+from ..sequences import group_items
 
 _MAX_BATCH_SIZE = 16
 _EXAMPLE_COUNT = 3
@@ -45,9 +45,7 @@ class TransferResult:
 
     def describe_omissions(self) -> list[str]:
         """Return one sentence per reason."""
-        groups = defaultdict(list)
-        for omission in sorted(self.omissions):
-            groups[omission.reason, omission.shape_count > 0].append(omission)
+        groups = group_items(sorted(self.omissions), lambda omission: (omission.reason, omission.shape_count > 0))
         sentences = []
         for (reason, is_partial), omissions in groups.items():
             shape_count = sum(omission.shape_count for omission in omissions)

@@ -6,12 +6,13 @@ import itertools
 import random
 import re
 import statistics
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from datetime import date, datetime
 
 from ...annotation.dataset import compute_natural_sort_key
+from ...annotation.sequences import group_items, interleave_items
 from .model import ImageEntry
 from .settings import GroupBy, Grouping, GroupName, SurveySettings
 
@@ -72,12 +73,12 @@ def find_group_names(
     A name belongs to the group that has most of its sample images. If none of them is left, it belongs to the group
     with its automatic name.
     """
-    groups_by_digest = defaultdict(list)
-    for image_name, digest in digests.items():
-        groups_by_digest[digest].append(automatic_groups[image_name])
+    names_by_digest = group_items(digests, lambda name: digests[name])
     claims = []
     for stored in settings.group_names:
-        votes = Counter(group for digest in stored.sample_digests for group in groups_by_digest.get(digest, ()))
+        votes = Counter(
+            automatic_groups[name] for key in stored.sample_digests for name in names_by_digest.get(key, ())
+        )
         votes[stored.automatic_name] += 0
         vote_count, _, group = max((count, group == stored.automatic_name, group) for group, count in votes.items())
         claims.append((vote_count / max(len(stored.sample_digests), 1), group, stored))
@@ -92,15 +93,12 @@ def rename_groups(
 ) -> SurveySettings:
     """Images that join a group later get its new name too. Giving two groups one name merges them."""
     found = find_group_names(settings, automatic_groups, digests)
-    members = defaultdict(list)
-    for image_name, digest in digests.items():
-        members[automatic_groups[image_name]].append(digest)
     stored_names = list(settings.group_names)
-    for group, member_digests in members.items():
+    for group, image_names in group_items(digests, lambda name: automatic_groups[name]).items():
         name = found[group].name if group in found else group
         if name in new_names:
             stored_names = [stored for stored in stored_names if stored is not found.get(group)]
-            sample = tuple(sorted(member_digests)[:_SAMPLE_DIGEST_COUNT])
+            sample = tuple(sorted(map(digests.__getitem__, image_names))[:_SAMPLE_DIGEST_COUNT])
             stored_names.append(GroupName(new_names[name], group, sample))
     return replace(
         settings,
@@ -111,17 +109,13 @@ def rename_groups(
 
 
 def split_by_group(entries: Iterable[ImageEntry]) -> dict[str, list[ImageEntry]]:
-    groups = defaultdict(list)
-    for entry in entries:
-        groups[entry.group].append(entry)
+    groups = group_items(entries, lambda entry: entry.group)
     return {group: groups[group] for group in sorted(groups, key=compute_natural_sort_key)}
 
 
 def split_by_visit(entries: Iterable[ImageEntry]) -> dict[date | None, list[ImageEntry]]:
     """The earliest visit is first, after the images without a date."""
-    visits = defaultdict(list)
-    for entry in entries:
-        visits[entry.visit].append(entry)
+    visits = group_items(entries, lambda entry: entry.visit)
     return {visit: visits[visit] for visit in sorted(visits, key=lambda visit: visit or date.min)}
 
 
@@ -129,4 +123,4 @@ def interleave_groups(entries: Iterable[ImageEntry], seed: int = 0) -> list[Imag
     """Take the groups in turn, each in random order, so that any prefix is a random sample of every group."""
     generator = random.Random(seed)
     shuffled = [generator.sample(members, len(members)) for members in split_by_group(entries).values()]
-    return [entry for turn in itertools.zip_longest(*shuffled) for entry in turn if entry]
+    return list(interleave_items(shuffled))

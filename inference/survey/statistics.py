@@ -10,6 +10,7 @@ from datetime import date, datetime
 import numpy as np
 
 from ...annotation.objects import FloatArray
+from ...annotation.sequences import group_items
 from ..uncertainty import CountEstimate, sum_estimates
 from .groups import split_by_group, split_by_visit
 from .model import ImageEntry, ImageState
@@ -124,11 +125,8 @@ def list_yields(summaries: Sequence[GroupSummary]) -> list[GroupSummary]:
 
     Labels that are counted in the same images are preceded by their sum, of which only the yield is meaningful.
     """
-    parts_by_visit: dict[tuple[str | None, date | None], list[GroupSummary]] = {}
-    for summary in summaries:
-        parts_by_visit.setdefault((summary.group, summary.visit), []).append(summary)
     rows = []
-    for first, *others in parts_by_visit.values():
+    for first, *others in group_items(summaries, lambda summary: (summary.group, summary.visit)).values():
         if (estimate := first.yield_estimate) is None:
             continue
         if others and all(other.entries == first.entries for other in others):

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import zip_longest
 
 from PySide6.QtWidgets import QWidget
 
 from ....annotation.dataset import ImageRecord
 from ....annotation.proposal import Proposal
+from ....annotation.sequences import interleave_items
 from ....annotation.store import Edit
 from ....inference.questions import is_worth_asking
 from ....inference.survey.model import ImageEntry
@@ -96,5 +96,4 @@ class QuickCheckDialog(CheckDialog):
                 )
         totals = {label: corrected.estimate_total(entries) for label, corrected in self.survey.corrections.items()}
         status = ", ".join(f"{label}: {format_estimate(total)}" for label, total in totals.items() if total.high)
-        ordered = [question for turn in zip_longest(*questions) for question in turn if question]
-        return _Round(ordered, status, is_worthwhile)
+        return _Round(list(interleave_items(questions)), status, is_worthwhile)

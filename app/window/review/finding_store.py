@@ -9,6 +9,7 @@ from ....annotation.dataset import ImageRecord
 from ....annotation.errors import FileError
 from ....annotation.index import ImageSummary
 from ....annotation.model import Status
+from ....annotation.sequences import group_items
 from ....inference.review.check import ImageCheck, check_image, rank_findings
 from ....inference.review.comparison import SkippedImage
 from ....inference.review.dataset_checks import CopyGroup, group_copies
@@ -21,13 +22,6 @@ from ..worker.client import WorkerTask
 type _VersionedCheck = tuple[ImageRecord, Hashable, ImageCheck]
 
 _UPDATE_DELAY_MILLISECONDS = 300
-
-
-def group_findings(findings: Iterable[Finding]) -> dict[ImageRecord, list[Finding]]:
-    groups: dict[ImageRecord, list[Finding]] = {}
-    for finding in findings:
-        groups.setdefault(finding.record, []).append(finding)
-    return groups
 
 
 class FindingStore(QObject):
@@ -89,7 +83,7 @@ class FindingStore(QObject):
         checks_by_record = {record: check for record, _, check in self._checks.values()}
         findings = [Finding(record, FindingKind.UNREADABLE, 1, str(error)) for record, error in state.failures.items()]
         findings += rank_findings(state.summaries, checks_by_record, self._groups or (), state.project)
-        self.findings = group_findings(findings)
+        self.findings = group_items(findings, lambda finding: finding.record)
         self.changed.emit()
 
     def list_unchecked_summaries(self) -> list[ImageSummary]:

@@ -13,13 +13,14 @@ from ....annotation.dataset import ImageRecord
 from ....annotation.errors import EditError
 from ....annotation.labels import get_label_key
 from ....annotation.model import Annotation
+from ....annotation.sequences import group_items
 from ....inference.review.findings import Finding, FindingKind, apply_fix, dismiss_finding
 from ..theme import create_label
 from ..widgets.controls import ENTER_KEYS, create_button, create_combo_box, fill_combo_box
 from ..widgets.layout import create_column, create_row, set_split_layout
 from ..widgets.table import Column, RowTable
 from .actions import ReviewActions
-from .finding_store import FindingStore, group_findings
+from .finding_store import FindingStore
 from .image_view import ImageView
 
 type _Resolve = Callable[[Annotation, Finding], Annotation]
@@ -147,7 +148,7 @@ class FindingsPage(QWidget):
     def _arrange_findings(self, findings: list[Finding]) -> list[Finding]:
         """Order `findings`, and name the image in the first row of each group."""
         is_grouped, ranks = self.group_box.isChecked(), self._image_ranks
-        groups = group_findings(findings)
+        groups = group_items(findings, lambda finding: finding.record)
         self._group_titles = {}
         for record, group in groups.items():
             ranks[record] = max(ranks.get(record, 0), *(finding.score for finding in group))
@@ -214,7 +215,7 @@ class FindingsPage(QWidget):
         if not findings:
             return
         first_index = self.table.rows.index(findings[0])
-        groups = group_findings(findings)
+        groups = group_items(findings, lambda finding: finding.record)
         subject = f"“{_get_kind_title(findings[0].kind)}” in {findings[0].record.image_path.name}"
         subject = subject if len(findings) == 1 else f"{len(findings):,} findings"
         edits = {record: partial(_resolve_findings, resolve, group) for record, group in groups.items()}
