@@ -8,7 +8,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
-from .concurrency import ProgressCallback, track_progress
 from .dataset import ImageRecord
 from .edits import rename_label
 from .errors import EditError, MaskCountError, StaleFileError
@@ -83,9 +82,7 @@ class EditHistory:
             return StepResult(description, errors=(error,))
         return self._push_step(_Step(description, projects=(old, new)), project, [])
 
-    def rename_label(
-        self, index: DirectoryIndex, old_label: str, new_label: str, on_progress: ProgressCallback | None = None
-    ) -> StepResult:
+    def rename_label(self, index: DirectoryIndex, old_label: str, new_label: str) -> StepResult:
         """Rename `old_label`, or merge it into `new_label`, in every annotation and in the project.
 
         If one file cannot be written, none is changed. Files that cannot be read are skipped and reported.
@@ -98,7 +95,7 @@ class EditHistory:
         try:
             if not new_label:
                 raise EditError("the new label is empty")
-            for record in track_progress(index.records, len(index.records), on_progress):
+            for record in index.records:
                 try:
                     annotation = record.read_annotation()
                 except MaskCountError as error:

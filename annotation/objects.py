@@ -64,6 +64,11 @@ def make_square_boxes(centers: FloatArray, sides: FloatArray | float) -> FloatAr
     return make_boxes(centers, np.asarray(sides).reshape(-1, 1))
 
 
+def list_corners(box: Sequence[float]) -> tuple[Point, ...]:
+    x1, y1, x2, y2 = box
+    return (x1, y1), (x2, y1), (x2, y2), (x1, y2)
+
+
 def measure_box_overlaps(first: FloatArray, second: FloatArray) -> FloatArray:
     """Return the intersection over union (N,) of corresponding rows of two (N, 4) arrays of boxes."""
     starts: FloatArray = np.maximum(first[:, :2], second[:, :2])
@@ -214,15 +219,10 @@ class Objects:
         kept = np.delete(np.arange(len(self)), rows)
         return self if len(kept) == len(self) else self[kept]
 
-    def transform(self, scale: ArrayLike = 1, offset: ArrayLike = 0) -> Objects:
-        """Map each position to position * scale + offset. Both are a number or (2,), and `scale` is positive."""
-        factors, shift = np.full(2, scale, np.float64), np.full(2, offset, np.float64)
-        return replace(
-            self,
-            boxes=self.boxes * np.tile(factors, 2) + np.tile(shift, 2),
-            sizes=self.sizes * factors,
-            is_outline=self.is_outline & (factors == 1).all(),
-        )
+    def scale_by(self, factors: FloatArray) -> Objects:
+        """Multiply all coordinates by the positive (2,) `factors`."""
+        is_outline = self.is_outline & (factors == 1).all()
+        return replace(self, boxes=self.boxes * np.tile(factors, 2), sizes=self.sizes * factors, is_outline=is_outline)
 
     @cached_property
     def centers(self) -> FloatArray:
@@ -250,6 +250,11 @@ class Objects:
     @cached_property
     def is_drawn_box(self) -> BoolArray:
         return np.asarray(self.is_box & (self.extent_origins == ExtentOrigin.DRAWN))
+
+    @cached_property
+    def is_unfitted(self) -> BoolArray:
+        """Per row: it is a point without a box of its own."""
+        return np.asarray(~self.is_box & (self.extent_origins == ExtentOrigin.ASSUMED))
 
     @cached_property
     def enclosing_rows(self) -> IntArray:

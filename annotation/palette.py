@@ -22,5 +22,9 @@ def get_label_color(label_index: int) -> Color:
     return LABEL_COLORS[label_index % len(LABEL_COLORS)]
 
 
+def get_label_hex_color(label_index: int) -> str:
+    return format_hex_color(get_label_color(label_index))
+
+
 def format_hex_color(color: Color) -> str:
     return "#{:02x}{:02x}{:02x}".format(*color)

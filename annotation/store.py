@@ -21,7 +21,7 @@ from .labelme import decode_labelme_annotation
 from .labels import get_label_key
 from .locks import ImageLock
 from .model import Annotation
-from .project import Project, read_project
+from .project import read_project
 from .recovery import (
     Write,
     commit_write,
@@ -60,7 +60,6 @@ def edit_annotation_file(
     edit: Edit,
     *,
     expected: Annotation | None = None,
-    project: Project | None = None,
     can_defer: bool = False,
     keep_status: bool = False,
 ) -> FileChange:
@@ -69,7 +68,7 @@ def edit_annotation_file(
     With `expected`, the version that the user saw, it raises StaleFileError if the stored one differs. With
     `can_defer`, a change in a read-only directory waits in a recovery file. `keep_status` skips `apply_edit`.
     """
-    project = project or read_project(record.annotation_path.parent)
+    project = read_project(record.annotation_path.parent)
     with ImageLock(record).hold(allow_read_only=can_defer) as is_writable:
         old_content = read_latest_content(record.annotation_path)
         annotation = project.resolve_status(record.decode_annotation(old_content))

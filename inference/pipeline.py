@@ -19,7 +19,7 @@ from ..annotation.edits import remove_unconfirmed_objects, set_predicted_sizes
 from ..annotation.errors import ExemplarError, FileError, MaskCountError
 from ..annotation.index import ImageSummary
 from ..annotation.model import Annotation, Status, compute_json_hash
-from ..annotation.objects import Box, ExtentOrigin, Objects
+from ..annotation.objects import Box, Objects
 from ..annotation.project import HINTS_MESSAGE, Completeness, Project, read_project
 from ..annotation.proposal import EXEMPLAR_COUNT, Proposal, find_claimed_candidates
 from ..annotation.signatures import get_file_signature
@@ -303,7 +303,7 @@ class Pipeline:
 def fit_boxes(pipeline: Pipeline, record: ImageRecord, annotation: Annotation) -> Annotation:
     """Return `annotation` with a predicted extent for each point that has none. The image needs no exemplar."""
     objects = annotation.objects
-    rows = np.flatnonzero(~objects.is_box & (objects.extent_origins == ExtentOrigin.ASSUMED))
+    rows = np.flatnonzero(objects.is_unfitted)
     if not len(rows):
         return annotation
     if not read_model_info(pipeline.settings.model_path).config.has_extents:

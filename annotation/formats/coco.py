@@ -12,7 +12,7 @@ import numpy as np
 
 from ..errors import FileError
 from ..limits import MAX_DATASET_FILE_BYTES
-from ..objects import ExtentOrigin
+from ..objects import ExtentOrigin, list_corners
 from ..sequences import group_items
 from ..storage import parse_json, read_bytes
 from .entries import (
@@ -22,7 +22,6 @@ from .entries import (
     bound_vertices,
     create_objects,
     create_other_shape,
-    list_corners,
     parse_entry,
     parse_extent_origin,
     parse_image_size,
@@ -137,7 +136,7 @@ def _parse_image(
         if row is None:
             omitted_counts["without a box, a mask or a visible keypoint"] += 1
         elif row.box and _is_crowd(annotation) and not is_mask:
-            corners = list_corners(*row.box)
+            corners = list_corners(row.box)
             crowds.append(create_other_shape(row.label, [*corners, corners[0]], "linestrip"))
             omitted_counts["a crowd region, kept as a line that is not counted"] += 1
         else:

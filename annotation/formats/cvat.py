@@ -13,7 +13,7 @@ from xml.sax.saxutils import escape, quoteattr
 
 from ..errors import FileError
 from ..limits import MAX_DATASET_FILE_BYTES
-from ..objects import ExtentOrigin
+from ..objects import ExtentOrigin, list_corners
 from ..storage import read_bytes
 from .entries import (
     NO_SHAPES_REASON,
@@ -25,7 +25,6 @@ from .entries import (
     check_root_tag,
     create_objects,
     create_other_shape,
-    list_corners,
     parse_coordinates,
     parse_entry,
     parse_extent_origin,
@@ -184,7 +183,7 @@ def _parse_element(element: ElementTree.Element) -> list[Row]:
     if element.tag == "box":
         box = x1, y1, x2, y2 = parse_numbers("xtl", "ytl", "xbr", "ybr")
         if degrees:
-            box = bound_vertices(list_corners(x1, y1, x2, y2), degrees, ((x1 + x2) / 2, (y1 + y2) / 2))
+            box = bound_vertices(list_corners(box), degrees, ((x1 + x2) / 2, (y1 + y2) / 2))
     elif element.tag == "ellipse":
         x, y, radius_x, radius_y = parse_numbers("cx", "cy", "rx", "ry")
         box = bound_ellipse(x, y, radius_x, radius_y, degrees)

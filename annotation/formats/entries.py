@@ -155,10 +155,6 @@ def bound_vertices(vertices: ArrayLike, degrees: float = 0, pivot: tuple[float, 
     return [*rotated.min(axis=0), *rotated.max(axis=0)]
 
 
-def list_corners(x1: float, y1: float, x2: float, y2: float) -> list[list[float]]:
-    return [[x1, y1], [x2, y1], [x2, y2], [x1, y2]]
-
-
 def bound_ellipse(x: float, y: float, radius_x: float, radius_y: float, degrees: float) -> list[float]:
     cosine, sine = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
     half_width = math.hypot(radius_x * cosine, radius_y * sine)

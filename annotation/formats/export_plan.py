@@ -105,7 +105,7 @@ class ExportPlan:
 
     def _describe_boxes(self, *, awaits_fitting: bool) -> list[str]:
         counts = Counter(source for sample in self.samples for source in sample.box_sources)
-        unfitted_count = sum(int(sample.is_unfitted.sum()) for sample in self.samples)
+        unfitted_count = sum(int(sample.annotation.objects.is_unfitted.sum()) for sample in self.samples)
         if awaits_fitting:
             counts.update(predicted=unfitted_count, assumed=-unfitted_count)
         notes = ["Boxes: {drawn:,} drawn, {predicted:,} predicted, {assumed:,} assumed.".format_map(counts)]
@@ -160,7 +160,7 @@ def plan_export(
 
 
 def fit_sample(sample: Sample, fit_boxes: BoxFitter) -> None:
-    if sample.is_unfitted.any():
+    if sample.annotation.objects.is_unfitted.any():
         source = (sample.read_full_annotation() or sample.annotation).source
         fitted = fit_boxes(sample.record, replace(sample.annotation, source=source))
         sample.annotation = replace(sample.annotation, objects=fitted.objects)

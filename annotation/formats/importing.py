@@ -244,7 +244,7 @@ def _convert_entry(entry: Entry, header: ImageHeader, spellings: LabelSet) -> An
     """Return the annotation in pixels of the upright image. Raises ValueError if it cannot belong to that image."""
     objects = entry.objects
     if entry.frame is CoordinateFrame.NORMALIZED:
-        objects = objects.transform(np.array(header.size if 0 in entry.image_size else entry.image_size))
+        objects = objects.scale_by(np.array(header.size if 0 in entry.image_size else entry.image_size, float))
     objects = replace(objects, boxes=objects.boxes.round(4), sizes=objects.sizes.round(4))
     annotation = Annotation(entry.image_size, objects, status=Status.DRAFT, other_shapes=entry.other_shapes)
     if entry.frame is CoordinateFrame.STORED or (entry.frame is CoordinateFrame.PILLOW and header.format != "TIFF"):

@@ -14,7 +14,7 @@ import numpy as np
 from ..dataset import is_image_name
 from ..errors import FileError
 from ..limits import MAX_DATASET_FILE_BYTES
-from ..objects import DEFAULT_LABEL
+from ..objects import DEFAULT_LABEL, list_corners
 from ..storage import parse_json, read_bytes
 from .entries import (
     CoordinateFrame,
@@ -23,7 +23,6 @@ from .entries import (
     bound_ellipse,
     bound_vertices,
     create_objects,
-    list_corners,
     parse_coordinates,
     parse_entry,
     parse_image_size,
@@ -118,7 +117,7 @@ def _parse_region(region: dict[str, Any], image_size: tuple[int, int]) -> Row:
         box = bound_ellipse(x, y, radius_x, radius_y, degrees)
     elif "height" in region:
         width, height = parse_pixels("width", "height")
-        box = bound_vertices(list_corners(x, y, x + width, y + height), degrees, (x, y))
+        box = bound_vertices(list_corners((x, y, x + width, y + height)), degrees, (x, y))
     else:
         box = [x, y, x, y]
     return Row(label, list(box / np.tile(scale, 2)))

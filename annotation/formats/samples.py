@@ -9,7 +9,7 @@ import numpy as np
 from ..dataset import ImageRecord
 from ..images import ImageHeader
 from ..model import Annotation
-from ..objects import BoolArray, ExtentOrigin
+from ..objects import ExtentOrigin
 from ..regions import mask_included_points
 from ..sizes import Scale
 
@@ -32,12 +32,6 @@ class Sample:
     name: str = ""
     """The POSIX path relative to the export's image directory."""
     split: str = ""
-
-    @property
-    def is_unfitted(self) -> BoolArray:
-        """Per object: it is a point without a box of its own."""
-        objects = self.annotation.objects
-        return np.logical_and(~objects.is_box, objects.extent_origins == ExtentOrigin.ASSUMED)
 
     @property
     def box_sources(self) -> list[str]:

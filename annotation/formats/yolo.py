@@ -44,7 +44,7 @@ class YoloWriter(DatasetWriter):
         annotation, objects = sample.annotation, sample.annotation.objects
         centers, sizes = compute_box_centers(annotation.extents), annotation.extents[:, 2:] - annotation.extents[:, :2]
         # All that is known of an assumed box is its center, so it stays whole at a border.
-        is_assumed = sample.is_unfitted
+        is_assumed = objects.is_unfitted
         centers[is_assumed], sizes[is_assumed] = objects.centers[is_assumed], annotation.extent_sizes[is_assumed]
         values = (np.hstack([centers, sizes]) / (annotation.image_size * 2)).clip(0, 1)
         rows = [

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ...annotation.concurrency import map_ahead
 from ...annotation.images import Pixels, encode_jpeg
-from ...annotation.palette import format_hex_color, get_label_color
+from ...annotation.palette import get_label_hex_color
 from ...annotation.storage import write_atomically
 from ...annotation.version import VERSION
 from ...inference.survey.groups import interleave_groups
@@ -46,7 +46,7 @@ def write_html_report(survey: SurveySnapshot, path: Path) -> None:
         survey=survey,
         created=f"{datetime.now():%Y-%m-%d %H:%M}",
         version=VERSION,
-        label_colors=[format_hex_color(get_label_color(index)) for index in range(len(survey.labels))],
+        label_colors=[get_label_hex_color(index) for index in range(len(survey.labels))],
         yields=list_yields(survey.summaries),
         counted=counted,
         state_counts=Counter(entry.state for entry in survey.entries),

@@ -1,10 +1,8 @@
 """A directory of generated images to try the application on."""
 
-import io
 from pathlib import Path
 
-from PIL import Image
-
+from ...annotation.images import encode_jpeg
 from ...annotation.storage import get_data_directory, write_atomically
 from ...training.synthetic.demo import generate_berry_bush
 
@@ -17,7 +15,5 @@ def create_demo_directory() -> Path:
     for seed in range(_IMAGE_COUNT):
         path = directory / f"berry-bush-{seed + 1}.jpg"
         if not path.exists():
-            content = io.BytesIO()
-            Image.fromarray(generate_berry_bush(seed)[0]).save(content, "JPEG", quality=95)
-            write_atomically(path, content.getvalue(), create_parents=True)
+            write_atomically(path, encode_jpeg(generate_berry_bush(seed)[0], quality=95), create_parents=True)
     return directory

@@ -12,7 +12,6 @@ from PySide6.QtSvg import QSvgRenderer
 from PySide6.QtWidgets import QAbstractButton, QApplication, QLabel, QMessageBox, QWidget
 
 from ...annotation.model import Status
-from ...annotation.palette import format_hex_color, get_label_color
 from ...annotation.project import Completeness
 
 THEME_NAMES = ("system", "light", "dark")
@@ -82,10 +81,6 @@ _ICON_PROPERTY = "icon_name"
 
 def get_status_title(status: Status, completeness: Completeness) -> str:
     return "May be incomplete" if status is Status.EXTERNAL and not completeness.is_complete else STATUS_TITLES[status]
-
-
-def get_label_hex_color(label_index: int) -> str:
-    return format_hex_color(get_label_color(label_index))
 
 
 def apply_theme(name: str) -> None:

@@ -43,6 +43,6 @@ def test_box_and_point_per_object_compare_only_neighbors(object_count):
     assert np.array_equal(table.is_distinct, table.is_box)
 
 
-def test_transform_scales_extents():
-    objects = Objects.from_points((10, 10), "berry", sizes=(4, 6)).transform((2, 0.5), (1, 0))
-    assert (objects.centers.tolist(), objects.sizes.tolist()) == ([[21, 5]], [[8, 3]])
+def test_scaling_includes_extents():
+    objects = Objects.from_points((10, 10), "berry", sizes=(4, 6)).scale_by(np.array([2, 0.5]))
+    assert (objects.centers.tolist(), objects.sizes.tolist()) == ([[20, 5]], [[8, 3]])

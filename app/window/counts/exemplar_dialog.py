@@ -12,13 +12,14 @@ from ....annotation.images import Pixels
 from ....annotation.labels import LabelSet, normalize_label
 from ....annotation.limits import MAX_EXEMPLARS_PER_LABEL
 from ....annotation.objects import Box, Objects
+from ....annotation.palette import get_label_hex_color
 from ....annotation.proposal import EXEMPLAR_COUNT
 from ....inference.survey.model import ImageEntry
 from ...reports.marked_images import read_entry_pixels
 from ..canvas.image_canvas import ImageCanvas
 from ..canvas.markers import BoxLayer
 from ..tasks import BackgroundTask
-from ..theme import create_label, get_label_hex_color
+from ..theme import create_label
 from ..widgets.controls import create_button
 from ..widgets.dialogs import Dialog, get_large_size
 from ..widgets.layout import create_row

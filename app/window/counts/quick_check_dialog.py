@@ -7,6 +7,7 @@ from functools import partial
 from PySide6.QtWidgets import QWidget
 
 from ....annotation.dataset import ImageRecord
+from ....annotation.palette import get_label_hex_color
 from ....annotation.proposal import Proposal
 from ....annotation.sequences import interleave_items
 from ....annotation.store import Edit
@@ -14,7 +15,6 @@ from ....inference.questions import is_worth_asking
 from ....inference.survey.model import ImageEntry
 from ...reports.messages import format_estimate
 from ..editor.quick_check import Answers, Question, QuickCheck, apply_answers, create_questions
-from ..theme import get_label_hex_color
 from ..widgets.layout import create_row
 from .check_dialog import CheckDialog, Scope
 from .session import SurveySession

@@ -10,6 +10,7 @@ from PySide6.QtWidgets import QWidget
 from ....annotation.images import Pixels
 from ....annotation.model import Square
 from ....annotation.objects import Box, FloatArray, Objects
+from ....annotation.palette import get_label_hex_color
 from ....annotation.regions import mask_included_points, mask_points_in_boxes
 from ....inference.result import ImageResult
 from ....inference.survey import spot_check
@@ -18,7 +19,7 @@ from ...reports.messages import format_estimate, format_quantity
 from ..canvas import MarkerLayer
 from ..canvas.markers import compute_marker_radius
 from ..editor.decorations import DecoratedCanvas
-from ..theme import create_label, get_label_hex_color
+from ..theme import create_label
 from ..widgets.controls import ENTER_KEYS, add_shortcut, create_button, create_combo_box
 from ..widgets.layout import create_row
 from .check_dialog import CheckDialog, Scope

@@ -9,7 +9,7 @@ from ....annotation.objects import BoolArray, FloatArray
 from ....annotation.proposal import Proposal
 from ..canvas.markers import compute_marker_radius
 from ..canvas.viewport import Box, Point
-from .session import EditorSession, compute_extents
+from .session import EditorSession
 
 _HANDLE_RADIUS = 6
 """In widget pixels, as is the next."""
@@ -46,7 +46,7 @@ def _find_nearest(points: FloatArray, point: Point) -> tuple[float, int]:
 
 def _hit_candidate(proposal: Proposal, row: int) -> Hit:
     candidate = proposal.select_objects(np.array([row]))
-    center, extent = tuple(candidate.centers[0].tolist()), tuple(compute_extents(candidate)[0].tolist())
+    center, extent = tuple(candidate.centers[0].tolist()), tuple(candidate.known_extents[0].tolist())
     return Hit(Selection(proposed=candidate), candidate.labels[0], center, extent, score=float(proposal.scores[row]))
 
 
@@ -82,7 +82,7 @@ def find_hit(session: EditorSession, point: Point, scale: float) -> Hit | None:
         [
             annotation.extents if shows_boxes else objects.boxes,
             rejected.boxes[negative_rows],
-            compute_extents(proposed) if shows_boxes else proposed.boxes,
+            proposed.known_extents if shows_boxes else proposed.boxes,
         ]
     )
     index, edges = _find_box(boxes, point, scale, with_sides=shows_boxes)

@@ -9,11 +9,12 @@ from functools import partial
 import numpy as np
 
 from ....annotation.model import Annotation
+from ....annotation.objects import list_corners
 from ....annotation.regions import Region, mask_points_in_polygon
 from ..canvas.viewport import Box, Point
 from .decorations import get_region_color
 from .session import EditorSession, Tool
-from .tools import Drag, Preview, drag_box, list_corners, span_clipped_box
+from .tools import Drag, Preview, drag_box, span_clipped_box
 
 VERTEX_RADIUS = 8
 """In widget pixels."""

@@ -10,7 +10,7 @@ from ....annotation.objects import FloatArray, IntArray
 from ..canvas.markers import BoxLayer, Layer, MarkerLayer, MarkerShape, TextLayer
 from ..canvas.viewport import Point
 from .hit_testing import Hit, find_weak_hit, get_marker_radius
-from .session import EditorSession, Tool, compute_extents
+from .session import EditorSession, Tool
 from .snapshot import Changes
 
 NEGATIVE_COLOR = "#ff5f6d"
@@ -47,7 +47,7 @@ def create_annotation_layers(session: EditorSession) -> dict[str, Layer]:
         is_shown = has_label & annotation.is_counted
         is_confirmed, is_unreviewed = is_shown & ~is_unconfirmed, is_shown & is_unconfirmed
         if session.style.shows_boxes:
-            boxes = np.concatenate([annotation.extents[is_unreviewed], compute_extents(proposed)[is_proposed]])
+            boxes = np.concatenate([annotation.extents[is_unreviewed], proposed.known_extents[is_proposed]])
             layers[f"proposed {label}"] = BoxLayer(boxes, color, is_dashed=True, width=_EXTENT_LINE_WIDTH)
             layers[f"extents {label}"] = BoxLayer(
                 annotation.extents.compress(is_confirmed, 0), color, width=_EXTENT_LINE_WIDTH

@@ -15,13 +15,13 @@ from ....annotation.document import AnnotationDocument
 from ....annotation.edits import Selection
 from ....annotation.labels import LabelSet, get_label_key
 from ....annotation.model import Annotation
-from ....annotation.objects import DEFAULT_LABEL, BoolArray, FloatArray, IntArray, Objects, make_boxes
+from ....annotation.objects import DEFAULT_LABEL, BoolArray, FloatArray, IntArray, Objects
+from ....annotation.palette import get_label_hex_color
 from ....annotation.project import Project
 from ....annotation.proposal import Proposal, mask_open_candidates
 from ..canvas.viewport import Point
 from ..directory import DirectoryState
 from ..tasks import WindowTimer
-from ..theme import get_label_hex_color
 from .snapshot import Changes, Snapshot, get_count_inputs
 
 LABEL_KEY_COUNT = 9
@@ -32,11 +32,6 @@ _MAX_SYNCHRONOUS_SHAPE_COUNT = 600
 # Undoing further back than this computes the scores again instead of restoring them.
 _RETAINED_SNAPSHOT_COUNT = 200
 _MIN_WEAK_SCORE = 0.03
-
-
-def compute_extents(proposed: Objects) -> FloatArray:
-    """Return the (N, 4) boxes of proposed points."""
-    return make_boxes(proposed.centers, proposed.sizes)
 
 
 class Tool(Enum):
@@ -169,7 +164,7 @@ class EditorSession(QObject):
         return np.concatenate(
             [
                 annotation.extents[selection.rows] if len(selection.rows) else np.zeros((0, 4)),
-                compute_extents(selection.proposed),
+                selection.proposed.known_extents,
                 annotation.rejected.boxes[selection.negative_rows],
             ]
         )

@@ -10,7 +10,7 @@ from ....annotation import edits
 from ....annotation.edits import Selection
 from ....annotation.limits import MAX_EXEMPLAR_ASPECT_RATIO, MIN_EXEMPLAR_SIDE
 from ....annotation.model import Annotation
-from ....annotation.objects import BoolArray, FloatArray
+from ....annotation.objects import BoolArray, FloatArray, list_corners
 from ....annotation.proposal import EXEMPLAR_COUNT
 from ....annotation.regions import mask_points_in_boxes, mask_points_in_polygon
 from ..canvas.markers import Layer, MarkerShape
@@ -27,11 +27,6 @@ class Preview:
     vertices: Sequence[Point] = ()
     color: str = SELECTION_COLOR
     layers: Mapping[str, Layer] = field(default_factory=dict)
-
-
-def list_corners(box: Box) -> tuple[Point, ...]:
-    x1, y1, x2, y2 = box
-    return (x1, y1), (x2, y1), (x2, y2), (x1, y2)
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from ....annotation.images import Pixels
 from ....annotation.locks import ImageLock
 from ....annotation.matching import estimate_object_side
 from ....annotation.model import Annotation
+from ....annotation.palette import get_label_hex_color
 from ....annotation.signatures import get_file_signature
 from ....inference.review.findings import Finding, Point
 from ..canvas import BoxLayer, MarkerLayer, MarkerShape
@@ -22,7 +23,7 @@ from ..editor.decorations import DecoratedCanvas
 from ..editor.image_loader import open_image
 from ..editor.scene import NEGATIVE_COLOR
 from ..tasks import BackgroundTask
-from ..theme import create_label, get_label_hex_color
+from ..theme import create_label
 from ..widgets.controls import ElidedLabel, MessageLabel, add_shortcut, create_button
 from ..widgets.layout import create_column, create_row
 
