@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from .labels import LabelSet, get_label_key
 from .matching import estimate_object_side
-from .objects import BoolArray, Box, FloatArray, Objects, Point, make_boxes
+from .objects import BoolArray, Box, ExtentOrigin, FloatArray, Objects, Point, make_boxes
 from .regions import Region, mask_included_points, mask_points_in_boxes
 from .sizes import Scale, ScaleLine
 
@@ -185,6 +185,11 @@ class Annotation:
     def extent_sides(self) -> FloatArray:
         """(N,) the size of each object: sqrt(width * height) in pixels."""
         return np.asarray(np.sqrt(self.extent_sizes[:, 0] * self.extent_sizes[:, 1]))
+
+    def measure_sizes(self, label: str) -> FloatArray:
+        """Return the sizes in pixels of the counted objects of `label`. An assumed extent measures nothing."""
+        is_measured = self.is_counted & (self.objects.extent_origins != ExtentOrigin.ASSUMED)
+        return self.extent_sides[is_measured & (self.objects.labels == label)]
 
     @cached_property
     def extents(self) -> FloatArray:

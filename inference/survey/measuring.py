@@ -8,7 +8,7 @@ import numpy as np
 
 from ...annotation.matching import match_points
 from ...annotation.model import Annotation, Status
-from ...annotation.objects import Box, ExtentOrigin, FloatArray, Objects, Origin
+from ...annotation.objects import Box, FloatArray, Objects, Origin
 from ...annotation.project import Project
 from ...annotation.regions import mask_included_points, mask_points_in_boxes
 from ..questions import rank_questions
@@ -25,12 +25,11 @@ def measure_result(result: ImageResult, project: Project) -> Measurement:
     labels = [*result.labels, *(() if result.held_out is None else result.held_out.labels)]
     if is_complete:
         counted, labels = annotation, [label for label in labels if project.is_label_complete(annotation, label)]
-    objects, sides = counted.counted_objects, counted.extent_sides[counted.is_counted]
+    objects = counted.counted_objects
     model_objects = _select_model_objects(result)
     counts, label_cells = {}, []
     for label in dict.fromkeys(labels):
-        has_label = objects.labels == label
-        points = objects.centers[has_label]
+        points = objects.centers[objects.labels == label]
         is_checked = project.is_label_complete(annotation, label)
         cells: list[Box] = [(0, 0, *annotation.image_size)] if is_checked else _list_checked_cells(annotation, label)
         model_points = None if model_objects is None else model_objects.centers[model_objects.labels == label]
@@ -44,8 +43,7 @@ def measure_result(result: ImageResult, project: Project) -> Measurement:
             estimate = replace(estimate, low=max(estimate.low, areas.hand_count))
         if result.proposal is not None:
             areas = replace(areas, confirmed_count=annotation.counts.get(label, 0))
-        is_measured = has_label & (objects.extent_origins != ExtentOrigin.ASSUMED)
-        counts[label] = LabelCount(estimate, points, sides[is_measured], side, areas)
+        counts[label] = LabelCount(estimate, points, counted.measure_sizes(label), side, areas)
         if not is_checked:
             label_cells.append(cells)
     shared_cells = set.intersection(*map(set, label_cells)) if label_cells else set()

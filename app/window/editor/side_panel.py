@@ -156,7 +156,7 @@ class SidePanel(QWidget):
         session, proposal = self._session, self._session.proposal
         self.exemplar_strip.refresh()
         self.match_panel.refresh()
-        sizes = measure_sizes(session)[session.active_label]
+        sizes = measure_sizes(session, session.active_label)
         median = f"{format_size(float(np.median(sizes)))} {get_scale(session).unit}" if len(sizes) else "none yet"
         suffix = ", filtered" if session.active_label in session.image_project.size_ranges else ""
         self.size_label.setText(f"Median size: {median}{suffix}")

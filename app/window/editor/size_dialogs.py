@@ -7,7 +7,7 @@ import numpy as np
 from PySide6.QtCore import QSignalBlocker, QSize
 from PySide6.QtWidgets import QDoubleSpinBox, QWidget
 
-from ....annotation.objects import FloatArray
+from ....annotation.objects import FloatArray, compute_box_sides
 from ....annotation.sizes import PIXEL_UNIT, SCALE_CAVEAT, UNITS, Scale, ScaleLine, SizeRange
 from ..canvas.viewport import Point
 from ..theme import create_label
@@ -22,12 +22,11 @@ def get_scale(session: EditorSession) -> Scale:
     return session.image_project.get_scale(session.annotation) or Scale(1.0, PIXEL_UNIT)
 
 
-def measure_sizes(session: EditorSession) -> dict[str, FloatArray]:
-    """Return the sizes of the confirmed and proposed objects per label, in the unit of `get_scale`."""
-    annotation, proposed = session.annotation, session.proposed
-    sides = np.concatenate([annotation.extent_sides[annotation.is_counted], np.sqrt(proposed.sizes.prod(axis=1))])
-    labels = np.concatenate([annotation.counted_objects.labels, proposed.labels])
-    return {label: sides[labels == label] * get_scale(session).units_per_pixel for label in session.labels}
+def measure_sizes(session: EditorSession, label: str) -> FloatArray:
+    """Return the sizes of the confirmed and proposed objects of `label`, in the unit of `get_scale`."""
+    proposed = session.proposed[session.proposed.labels == label]
+    sides = np.concatenate([session.annotation.measure_sizes(label), compute_box_sides(proposed.known_extents)])
+    return sides * get_scale(session).units_per_pixel
 
 
 def format_size(size: float) -> str:
@@ -120,8 +119,8 @@ class SizeDialog(Dialog):
         session, scale = self._session, get_scale(self._session)
         fill_combo_box(self.label_box, [(label, label) for label in session.labels])
         label = self.label_box.currentData()
-        sizes, size_range = measure_sizes(session)[label], session.image_project.size_ranges.get(label)
-        summary = "No objects yet."
+        sizes, size_range = measure_sizes(session, label), session.image_project.size_ranges.get(label)
+        summary = "No object has a measured size."
         if len(sizes):
             low, median, high = map(format_size, np.percentile(sizes, [10, 50, 90]))
             summary = f"Median {median} {scale.unit}; 80% of {len(sizes):,} are between {low} and {high} {scale.unit}."

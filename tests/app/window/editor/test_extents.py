@@ -8,8 +8,11 @@ import tifffile
 from PIL import Image
 
 from maskcount.annotation import tiff
-from maskcount.annotation.objects import ExtentOrigin
+from maskcount.annotation.dataset import find_image_records
+from maskcount.annotation.model import Annotation, Status
+from maskcount.annotation.objects import ExtentOrigin, Objects
 from maskcount.annotation.project import read_project
+from maskcount.app.reports.report import read_snapshot
 
 
 def test_extents_come_from_the_model_and_an_adjusted_one_is_no_exemplar(counted_driver, fakes):
@@ -29,6 +32,17 @@ def test_extents_come_from_the_model_and_an_adjusted_one_is_no_exemplar(counted_
     assert driver.displayed_counts == {"object": 19}
     driver.right_click((x + 24, y))
     assert driver.displayed_counts == {"object": 18}
+
+
+def test_sizes_leave_out_points_without_a_box_as_the_report_does(open_window, image_directory):
+    boxes = Objects.from_boxes([(10, 10, 20, 20), (50, 10, 60, 20), (100, 10, 140, 50)], "berry")
+    points = Objects.from_points([(300, 300), (400, 300), (500, 300)], "berry")
+    record = find_image_records(image_directory)[0]
+    record.write_annotation(Annotation((640, 480), boxes.append(points)).record_status(Status.FINISHED))
+    panel = open_window(record.image_path).workspace.side_panel
+    panel.refresh()
+    [summary] = read_snapshot(image_directory, assume_finished=False, on_progress=None).summaries
+    assert (panel.size_label.text(), summary.sizes.median) == ("Median size: 10 px", 10)
 
 
 def test_scale_line_gives_sizes_and_a_size_range_filters_the_proposal(counted_driver, image_directory):
