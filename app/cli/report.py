@@ -82,7 +82,7 @@ def run_command(
     with shared.open_printer(*_COLUMNS, *(_YIELD_COLUMNS if survey.settings.plantings else ())) as printer:
         try:
             with show_progress("Counting") as on_progress:
-                survey = count_pending_images(survey, settings, shared.device, on_progress)
+                survey = count_pending_images(survey, settings, shared.device, on_progress, shared.on_download)
         except MaskCountError as error:
             if exemplars or shared.model:
                 raise

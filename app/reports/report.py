@@ -11,6 +11,7 @@ from ...annotation.errors import FileError
 from ...annotation.proposal import Match
 from ...inference.count_settings import CountSettings, read_count_settings
 from ...inference.migration import open_directory
+from ...inference.pretrained import DownloadCallback
 from ...inference.survey.counting import add_counts, plan_counts, run_counts
 from ...inference.survey.inventory import read_inventory
 from ...inference.survey.settings import SURVEY_SECTION
@@ -87,9 +88,13 @@ def read_snapshot(directory: Path, *, assume_finished: bool, on_progress: Progre
 
 
 def count_pending_images(
-    survey: SurveySnapshot, settings: CountSettings, device: str, on_progress: ProgressCallback | None
+    survey: SurveySnapshot,
+    settings: CountSettings,
+    device: str,
+    on_progress: ProgressCallback | None,
+    on_download: DownloadCallback | None = None,
 ) -> SurveySnapshot:
-    pipeline = create_pipeline(replace(settings, assume_finished=survey.inventory.assume_finished), device)
+    pipeline = create_pipeline(replace(settings, assume_finished=survey.inventory.assume_finished), device, on_download)
     labels = () if settings.selects_exemplars else pipeline.requested_labels
     requests = plan_counts(survey, settings.seed, labels)
     outcomes = run_counts(pipeline, requests) if requests else ()

@@ -38,6 +38,17 @@ def read_rows(path):
     return list(csv.DictReader(path.read_text(encoding="utf-8-sig").splitlines()))
 
 
+def test_first_download_is_announced(pinned_directory, tmp_path, run_report, fakes, monkeypatch):
+    def download_counter(model_path, device, seed, on_download):
+        on_download("backbone", 0, 88_000_000)
+        return fakes.FakeCounter(model_path, device, seed, on_download)
+
+    monkeypatch.setattr("maskcount.app.counting.load_counter", download_counter)
+    status, _, messages = run_report(pinned_directory, tmp_path / "report.csv")
+    assert status == 0
+    assert "Downloading backbone (88 MB)" in messages
+
+
 def test_exemplars_count_the_images_without_a_count(directory, tmp_path, run_report, fakes):
     fakes.write_annotation(directory / "row 1/0.png", fakes.write_image(directory / "row 1/0.png", 10, 10))
     write_exemplar_set(tmp_path / "set.json", fakes.create_exemplars())
