@@ -140,9 +140,16 @@ class FileController(QObject):
             self._task.submit(lock.release)
 
     def resume(self) -> None:
-        if self._session.record and self._lock is None:
-            self._lock_image()
-            self.reload_annotation(self._session.record)
+        record = self._session.record
+        if record is None or self._lock is not None:
+            return
+
+        def wait_for_storage() -> None:
+            with suppress(FileError):
+                self._state.store.is_changed_on_disk(record)
+
+        self._lock_image()
+        self._read_task.run_or_defer(wait_for_storage, lambda _: self.reload_annotation(record), READ_TIMEOUT_SECONDS)
 
     def reload_annotation(self, record: ImageRecord) -> None:
         """Show the stored version of `record` if it is the current image and has changed."""

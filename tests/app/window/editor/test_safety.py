@@ -143,6 +143,16 @@ def test_read_that_ends_while_the_editor_is_hidden_is_repeated_on_its_return(dri
     assert (driver.session.record.image_path.name, driver.annotation.counts) == ("b.png", {"berry": 1})
 
 
+def test_blocked_read_does_not_freeze_the_return_to_the_editor(driver, image_directory, monkeypatch):
+    driver.workspace.set_active(False)
+    write_points(driver.session.record, [(100, 100)], Status.DRAFT)
+    with block_reads(monkeypatch, image_directory) as threads:
+        driver.workspace.set_active(True)
+        driver.wait_until(lambda: threads)
+        assert threading.main_thread() not in threads
+    driver.wait_until(lambda: driver.annotation.counts == {"berry": 1})
+
+
 def test_edits_follow_an_image_that_is_renamed_while_open(driver, image_directory):
     driver.click((100, 100))
     driver.state.flush_edits()
