@@ -17,7 +17,7 @@ import numpy as np
 from scipy.special import softmax
 
 from ...annotation.objects import FloatArray, IntArray
-from .model import LabelCount
+from .model import LabelMeasurement
 
 AREA_WEIGHT = 0.4
 """The share of an exposure that follows the area, not the model's count, because "empty" areas hide objects too."""
@@ -79,7 +79,7 @@ class ErrorModel:
     """False points plus missed objects per unit of exposure. It is about the variance of the noise."""
 
     @classmethod
-    def fit(cls, counts: Sequence[LabelCount], strata: Sequence[int]) -> ErrorModel:
+    def fit(cls, counts: Sequence[LabelMeasurement], strata: Sequence[int]) -> ErrorModel:
         open_count, open_share, model_count, checked_share, hand_count = np.array(
             [
                 (area.open_count, area.open_share, area.model_count, area.checked_share, area.hand_count)

@@ -15,7 +15,7 @@ from ..questions import rank_questions
 from ..result import ImageResult
 from ..uncertainty import CountEstimate
 from .areas import Areas, measure_open_share
-from .model import LabelCount, Measurement
+from .model import LabelMeasurement, Measurement
 
 
 def measure_result(result: ImageResult, project: Project) -> Measurement:
@@ -43,7 +43,7 @@ def measure_result(result: ImageResult, project: Project) -> Measurement:
             estimate = replace(estimate, low=max(estimate.low, areas.hand_count))
         if result.proposal is not None:
             areas = replace(areas, confirmed_count=annotation.counts.get(label, 0))
-        counts[label] = LabelCount(estimate, points, counted.measure_sizes(label), side, areas)
+        counts[label] = LabelMeasurement(estimate, points, counted.measure_sizes(label), side, areas)
         if not is_checked:
             label_cells.append(cells)
     shared_cells = set.intersection(*map(set, label_cells)) if label_cells else set()

@@ -20,7 +20,7 @@ from .areas import Areas
 
 
 @dataclass(frozen=True, eq=False)
-class LabelCount:
+class LabelMeasurement:
     estimate: CountEstimate = field(default_factory=lambda: CountEstimate(0, 0, 0))
     points: FloatArray = field(default_factory=lambda: np.zeros((0, 2)))
     """(N, 2) in pixels of the upright image."""
@@ -30,7 +30,7 @@ class LabelCount:
     areas: Areas = field(default_factory=Areas)
 
 
-type Counts = Mapping[str, LabelCount]
+type Counts = Mapping[str, LabelMeasurement]
 """Label -> count. A label that is absent was not counted, which differs from a count of 0."""
 
 

@@ -18,9 +18,9 @@ from ...annotation.model import Status
 from ...annotation.project import HINTS_MESSAGE, Completeness
 from . import groups
 from .inventory import Inventory, has_stored_count
-from .model import ImageEntry, ImageState, LabelCount, Measurement
+from .model import ImageEntry, ImageState, LabelMeasurement, Measurement
 from .settings import Grouping, SurveySettings, get_copy_key
-from .statistics import GroupSummary, list_labels, summarize_groups
+from .statistics import GroupSummary, list_counted_labels, summarize_groups
 from .totals import CorrectedCounts
 
 
@@ -65,7 +65,7 @@ class SurveySnapshot:
     @cached_property
     def corrections(self) -> dict[str, CorrectedCounts]:
         """By label, in the directory's order of labels."""
-        counted_labels = list_labels(self.entries)
+        counted_labels = list_counted_labels(self.entries)
         labels = (label for label in self.inventory.labels.extend(counted_labels) if label in counted_labels)
         return {label: CorrectedCounts(self.entries, label) for label in labels}
 
@@ -145,7 +145,7 @@ class SurveySnapshot:
         Another tool's file is taken to cover the labels that share such a file with its own, so "ripe" implies
         "unripe" but not another crop. A file without any label covers those of its group.
         """
-        spellings = self.inventory.labels.extend(list_labels(entries))
+        spellings = self.inventory.labels.extend(list_counted_labels(entries))
         summaries = self.inventory.summaries
         related_labels: defaultdict[str, dict[str, None]] = defaultdict(dict)
         group_labels: defaultdict[str, dict[str, None]] = defaultdict(dict)
@@ -164,7 +164,7 @@ class SurveySnapshot:
                 covered = list(summary.counts or group_labels[entry.group] or all_labels)
                 if entry.state is ImageState.IMPORTED and not summary.finished_labels:
                     covered += [related for label in summary.counts for related in related_labels[label]]
-                counts = {label: counts.get(label) or LabelCount() for label in covered}
+                counts = {label: counts.get(label) or LabelMeasurement() for label in covered}
             is_unchanged = counts == entry.counts
             unified.append(
                 entry if is_unchanged else replace(entry, measurement=replace(entry.measurement, counts=counts))

@@ -67,7 +67,7 @@ class GroupSummary:
         return (min(times), max(times)) if times else None
 
 
-def list_labels(entries: Sequence[ImageEntry]) -> list[str]:
+def list_counted_labels(entries: Sequence[ImageEntry]) -> list[str]:
     return list(dict.fromkeys(label for entry in entries for label in entry.counts))
 
 
@@ -90,7 +90,7 @@ def summarize_groups(
         counts, total = corrected.get_values(counted), corrected.estimate_total(counted)
         uncorrected_total = sum_estimates(estimates)
         all_label_total = sum(all_label_counts[entry.name] for entry in counted)
-        has_share = all_label_total > 0 and len(list_labels(counted)) > 1
+        has_share = all_label_total > 0 and len(list_counted_labels(counted)) > 1
         planting = None if group is None else settings.plantings.get(group)
         calibration = _select_calibration(calibrations.get(group or "", []), visit)
         return GroupSummary(

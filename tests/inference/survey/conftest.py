@@ -9,7 +9,7 @@ from maskcount.annotation.project import choose_model
 from maskcount.app.reports.report import count_pending_images, read_snapshot
 from maskcount.inference.count_settings import pin_exemplars, read_count_settings
 from maskcount.inference.survey.areas import Areas
-from maskcount.inference.survey.model import ImageEntry, ImageState, LabelCount, Measurement
+from maskcount.inference.survey.model import ImageEntry, ImageState, LabelMeasurement, Measurement
 from maskcount.inference.uncertainty import CountEstimate
 
 
@@ -60,7 +60,7 @@ def create_entry():
         points = np.reshape(points, (-1, 2)).astype(float)
         count = len(points)
         areas = areas or Areas(open_share=1, open_count=count)
-        counts = {"berry": LabelCount(CountEstimate(count, count, count), points, object_side=20, areas=areas)}
+        counts = {"berry": LabelMeasurement(CountEstimate(count, count, count), points, object_side=20, areas=areas)}
         measurement = Measurement(counts if state.is_counted else {}, tuple(cells))
         record = ImageRecord(Path(name), Path(name).with_suffix(".json"))
         return ImageEntry(record, name, group, state, measurement, image_size=(800, 600), digest=name, **fields)
