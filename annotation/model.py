@@ -189,7 +189,8 @@ class Annotation:
     def measure_sizes(self, label: str) -> FloatArray:
         """Return the sizes in pixels of the counted objects of `label`. An assumed extent measures nothing."""
         is_measured = self.is_counted & (self.objects.extent_origins != ExtentOrigin.ASSUMED)
-        return self.extent_sides[is_measured & (self.objects.labels == label)]
+        sizes: FloatArray = self.extent_sides[is_measured & (self.objects.labels == label)]
+        return sizes
 
     @cached_property
     def extents(self) -> FloatArray:

@@ -25,8 +25,10 @@ def get_scale(session: EditorSession) -> Scale:
 def measure_sizes(session: EditorSession, label: str) -> FloatArray:
     """Return the sizes of the confirmed and proposed objects of `label`, in the unit of `get_scale`."""
     proposed = session.proposed[session.proposed.labels == label]
-    sides = np.concatenate([session.annotation.measure_sizes(label), compute_box_sides(proposed.known_extents)])
-    return sides * get_scale(session).units_per_pixel
+    sides: FloatArray = np.concatenate(
+        [session.annotation.measure_sizes(label), compute_box_sides(proposed.known_extents)]
+    )
+    return np.asarray(sides * get_scale(session).units_per_pixel)
 
 
 def format_size(size: float) -> str:
