@@ -51,10 +51,6 @@ class LruCache[K: Hashable, V]:
         with self._lock:
             return self._values.pop(key, None)
 
-    def items(self) -> list[tuple[K, V]]:
-        with self._lock:
-            return list(self._values.items())
-
     def clear(self) -> None:
         with self._lock:
             self._values.clear()
