@@ -211,7 +211,7 @@ class FileController(QObject):
     def _follow_rename(self, old_record: ImageRecord, new_record: ImageRecord) -> None:
         """Move the document, with its undo history and the edits that could not be written, to the new name."""
         store, annotation = self._state.store, self._session.annotation
-        if old_record != self._session.record:
+        if old_record != self._session.record or self._session.is_loading:
             return
         with suppress(FileError):
             stored = store.load_annotation(new_record)
