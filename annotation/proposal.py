@@ -139,7 +139,9 @@ def find_claimed_candidates(proposal: Proposal, objects: Objects) -> IntArray:
     claimed = np.full(len(objects), -1)
     if not len(objects) or not len(proposal):
         return claimed
-    sides = np.array([proposal.get_object_side(label) for label in objects.labels.tolist()])
+    sides = np.empty(len(objects))
+    for label in objects.label_names:
+        sides[objects.labels == label] = proposal.get_object_side(label)
     radii = np.where(objects.is_box, objects.sides, sides).clip(1)[:, None] / 2
     distances, indices = proposal.point_tree.query(objects.centers, k=[1, 2, 3, 4])
     neighbors: IntArray = np.asarray(indices, np.intp).clip(max=len(proposal) - 1)

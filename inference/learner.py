@@ -84,10 +84,10 @@ class AppearanceKernel:
 
     def compute_similarities(self, first: FloatArray, second: FloatArray) -> FloatArray:
         """Return the similarities (N, M), from 0 to 1, between the descriptors (N, D) and (M, D)."""
-        first, second = first.astype(np.float32) * self._scales, second.astype(np.float32) * self._scales
-        exponents: FloatArray = 2 * first @ second.T
-        exponents -= np.square(first).sum(axis=1)[:, None]
-        exponents -= np.square(second).sum(axis=1)
+        first, second = (np.multiply(part, self._scales, dtype=np.float32) for part in (first, second))
+        exponents: FloatArray = first @ (2 * second.T)
+        exponents -= np.vecdot(first, first)[:, None]
+        exponents -= np.vecdot(second, second)
         np.exp(exponents, out=exponents)
         return exponents
 
@@ -101,7 +101,9 @@ class _ScoreModel:
         self._kernel = kernel
         self._inverse: FloatArray | None = None
         is_same_image: BoolArray = examples.image_indices[:, None] == examples.image_indices
-        covariances: FloatArray = self._compute_covariances(examples) + prior.image_offset * is_same_image
+        self._features = self._compute_linear_features(examples)
+        covariances: FloatArray = self._features @ self._features.T + prior.image_offset * is_same_image
+        covariances += prior.appearance * kernel.compute_similarities(examples.descriptors, examples.descriptors)
         self._coefficients: FloatArray = np.zeros(len(examples))
         targets = examples.is_object
         for _ in range(_MAX_NEWTON_STEP_COUNT):
@@ -127,12 +129,6 @@ class _ScoreModel:
         features: FloatArray = np.column_stack(columns) * deviations
         return features
 
-    def _compute_covariances(self, candidates: Examples) -> FloatArray:
-        similarities = self._kernel.compute_similarities(candidates.descriptors, self.examples.descriptors)
-        linear_part = self._compute_linear_features(candidates) @ self._compute_linear_features(self.examples).T
-        covariances: FloatArray = linear_part + self._prior.appearance * similarities
-        return covariances
-
     def predict_shifts(self, candidates: Examples, without_image: int | None) -> FloatArray:
         coefficients = self._coefficients
         if without_image is not None:  # Leave-one-image-out, by a block downdate of the last Newton step.
@@ -141,7 +137,9 @@ class _ScoreModel:
             rows = np.flatnonzero(self.examples.image_indices == without_image)
             block = self._inverse[np.ix_(rows, rows)]
             coefficients = coefficients - self._inverse[:, rows] @ np.linalg.solve(block, coefficients[rows])
-        shifts: FloatArray = self._compute_covariances(candidates) @ coefficients
+        similarities = self._kernel.compute_similarities(candidates.descriptors, self.examples.descriptors)
+        shifts: FloatArray = self._compute_linear_features(candidates) @ (coefficients @ self._features)
+        shifts += self._prior.appearance * (similarities @ coefficients.astype(np.float32))
         return shifts
 
 
