@@ -31,6 +31,7 @@ class DirectoryModel:
         self._learner: Learner | None = None
         self._errors: list[float] = []
         self._max_distance = np.inf
+        self._is_new_class = TRAINING_DIGESTS_KEY not in model_info.provenance
         complete_images = {index: image for index, image in enumerate(images) if image.complete_labels}
         self.has_complete_images = bool(complete_images)
         if not images:
@@ -57,7 +58,7 @@ class DirectoryModel:
         """Return `proposal` with the learned scores and labels, the directory's calibration, and a novelty warning."""
         if self._learner is None:
             return proposal
-        scale = fit_interval_scale(self._errors, proposal.calibration.scale)
+        scale = fit_interval_scale(self._errors, proposal.calibration.scale, is_new_class=self._is_new_class)
         is_novel = _measure_distance(proposal, self._objects.descriptors) > self._max_distance
         return replace(
             self._learner.correct_proposal(proposal),

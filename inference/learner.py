@@ -50,11 +50,11 @@ class Prior:
 
 
 DIRECTORY_PRIOR = Prior(
-    offset=0.3,
-    image_offset=0.3,
+    offset=0.7,
+    image_offset=0.2,
     slope=0.03,
     size=0.5,
-    appearance=3.0,
+    appearance=4.0,
     label_weight=0.2,
     label_margin=0.0,
     max_example_count=600,

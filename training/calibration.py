@@ -36,7 +36,9 @@ def select_threshold(predictions: Sequence[Prediction]) -> float:
     return max(_THRESHOLDS, key=compute_quality)
 
 
-def calibrate_interval(config: ModelConfig, predictions: Sequence[Prediction]) -> ModelConfig:
+def calibrate_interval(
+    config: ModelConfig, predictions: Sequence[Prediction], *, is_new_class: bool = False
+) -> ModelConfig:
     """Return `config` with the interval scale that `predictions` call for at its threshold."""
     errors = [
         compute_standardized_error(
@@ -46,4 +48,4 @@ def calibrate_interval(config: ModelConfig, predictions: Sequence[Prediction]) -
         )
         for prediction in predictions
     ]
-    return replace(config, interval_scale=fit_interval_scale(errors, config.interval_scale))
+    return replace(config, interval_scale=fit_interval_scale(errors, config.interval_scale, is_new_class=is_new_class))

@@ -112,7 +112,8 @@ def fine_tune_model(
         TRAINING_DIGESTS_KEY: sorted({*trained_digests, *map(compute_sample_digest, samples)}),
     }
     labels = tuple(dict.fromkeys(exemplar.label for exemplar in exemplars))
-    save_model(output_path, network, ModelInfo(calibrate_interval(info.config, after), labels, exemplars, provenance))
+    config = calibrate_interval(info.config, after, is_new_class=not trained_digests)
+    save_model(output_path, network, ModelInfo(config, labels, exemplars, provenance))
     return result
 
 

@@ -62,6 +62,12 @@ def test_conformal_scale_covers_ninety_percent():
     assert np.mean(coverages) == pytest.approx(0.9, abs=0.015)
 
 
+def test_finished_images_lower_the_prior_of_a_new_class():
+    errors = [0.5, 1.0, 0.2, 0.8, 1.4]
+    assert fit_interval_scale([], 2.0, is_new_class=True) == pytest.approx(2.0)
+    assert fit_interval_scale(errors, 2.0, is_new_class=True) == pytest.approx(fit_interval_scale(errors, 0.9))
+
+
 def test_few_errors_move_the_scale_from_its_default():
     rng = np.random.default_rng(0)
     assert fit_interval_scale([], 2.0) == pytest.approx(2.0)
