@@ -36,6 +36,7 @@ VERSION_1_SETTINGS: Mapping[str, Any] = {
     "has_matcher": False,
     "max_scale": 1000.0,
     "min_working_side": 22.0,
+    "min_quantized_tile_count": 10,
     "pads_border": True,
     "score_bias": 0.0,
 }
@@ -63,6 +64,8 @@ class ModelConfig:
     """An image is enlarged beyond this factor only as far as `min_working_side` requires."""
     min_working_side: float = 20.0
     """The least side of the exemplars, in pixels of the network's input."""
+    min_quantized_tile_count: int = 1
+    """From this many tiles on, an x86 CPU runs DINOv2's linear layers in 8 bits."""
     prompt_type: str = "top1"
     use_contrastive_loss: bool = True
     crop_mode: str = "edge_aware"
@@ -98,8 +101,8 @@ class ModelConfig:
                 raise ValueError(f"{field.name} is {value!r}; expected {expected_type.__name__}")
             if field.name in _CHOICES and value not in _CHOICES[field.name]:
                 raise ValueError(f"{field.name} is {value!r}; expected one of {_CHOICES[field.name]}")
-            may_be_zero = field.name == "score_bias"
-            if expected_type is float and not (0 < float(value) < 1e6 or (may_be_zero and value == 0)):
+            is_unused_bias = field.name == "score_bias" and not self.score_bias
+            if expected_type is float and not (is_unused_bias or 0 < getattr(self, field.name) < 1e6):
                 raise ValueError(f"{field.name} is {value!r}; expected a positive number")
         if 2 * self.tile_padding >= self.max_tile_size:
             raise ValueError(f"padding {self.padding} leaves nothing of max_tile_size {self.max_tile_size}")

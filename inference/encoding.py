@@ -23,9 +23,6 @@ from .tiling import TileGrid, compute_scaled_size, render_exemplar
 
 _SCENE_COUNT = 32
 
-# Smaller images are quick in float32, which is slightly more accurate.
-_MIN_QUANTIZED_TILE_COUNT = 10
-
 
 def _count_bytes(features: Features) -> int:
     return sum(level.nbytes for level in features.values())
@@ -47,7 +44,7 @@ class FeatureEncoder:
         return quantize_transformers(self._backbone)
 
     def _select_backbone(self, grid: TileGrid) -> Backbone:
-        is_large = self._config.preset == "default" and len(grid.origins) >= _MIN_QUANTIZED_TILE_COUNT
+        is_large = self._config.preset == "default" and len(grid.origins) >= self._config.min_quantized_tile_count
         return self._quantized_backbone if is_large and supports_quantization(self._device) else self._backbone
 
     def make_grid(self, image: SourceImage, scale: ArrayLike) -> TileGrid:

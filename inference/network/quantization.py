@@ -30,9 +30,10 @@ class QuantizedLinear(nn.Module):
 
     def __init__(self, layer: AdaptedLinear) -> None:
         super().__init__()
-        self._scales, self._bias = layer.weight.abs().amax(1).clamp(min=1e-12) / _MAX_WEIGHT, layer.bias
+        ranges = torch.maximum(layer.weight.amax(1), -layer.weight.amin(1))
+        self._scales, self._bias = ranges.clamp(min=1e-12) / _MAX_WEIGHT, layer.bias
         self._zero_points = torch.zeros(len(self._scales), dtype=torch.long)
-        weight = (layer.weight / self._scales[:, None]).round().to(torch.int8)
+        weight = (layer.weight / self._scales[:, None]).round_().to(torch.int8)
         self._packed_weight = torch.ops.onednn.qlinear_prepack(weight, None)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -48,8 +49,8 @@ class QuantizedLinear(nn.Module):
 
 
 def quantize_transformers[M: nn.Module](module: M) -> M:
-    """Return a copy of `module`, whose adapters are merged, with 8-bit transformer layers."""
-    module = copy.deepcopy(module)
+    """Return a copy of `module`, whose adapters are merged, with 8-bit transformer layers and shared tensors."""
+    module = copy.deepcopy(module, {id(tensor): tensor for tensor in (*module.parameters(), *module.buffers())})
     for parent in list(module.modules()):
         for name, child in parent.named_children():
             if isinstance(child, AdaptedLinear):
