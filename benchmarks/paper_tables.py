@@ -91,13 +91,13 @@ def summarize_errors(prefix, errors):
     return {f"{prefix}_mae": np.abs(errors).mean(), f"{prefix}_rmse": np.sqrt(np.square(errors).mean())}
 
 
-def evaluate_counter(counter, samples):
-    """Count from each image's first three boxes. A model without exemplars gets only the pixels."""
+def evaluate_counter(counter, samples, *, use_boxes):
+    """With `use_boxes`, count from each image's first three boxes, and otherwise from the pixels alone."""
     integral_errors, point_errors, matches = [], [], MatchCounts()
     for sample in samples:
         pixels, objects = sample.read_pixels(), sample.annotation.counted_objects
         boxes = objects[objects.is_box][:3]
-        proposal = counter.propose(pixels, crop_boxes(pixels, boxes) if counter.needs_exemplars else ())
+        proposal = counter.propose(pixels, crop_boxes(pixels, boxes) if use_boxes else ())
         points = proposal.points[proposal.scores >= proposal.threshold]
         integral_errors.append(proposal.density_maps.sum() - len(objects))
         point_errors.append(len(points) - len(objects))
@@ -118,6 +118,15 @@ def sample_density_maps(counter, pixels, object_side):
     return draws[:, start : draws.shape[1] - start, start : draws.shape[2] - start]
 
 
+def compute_flip_map(proposal):
+    """Return, per pixel, the expected number of nearby points on which a draw and the mean attention disagree."""
+    is_visible = proposal.scores >= proposal.threshold
+    flip_rates = ((proposal.score_samples >= proposal.threshold) != is_visible[:, None]).mean(axis=1)
+    values = np.zeros(proposal.image_size[::-1], np.float32)
+    np.add.at(values, tuple(proposal.points.astype(int).T[::-1]), flip_rates)
+    return cv2.boxFilter(values, -1, (round(proposal.object_sides[0]),) * 2, normalize=False).round(4)
+
+
 def mask_uncertain_points(uncertainty_map, points, image_size):
     """Return which `points` lie in the most uncertain tenth of the image."""
     map_size = np.array(uncertainty_map.shape[::-1])
@@ -126,7 +135,7 @@ def mask_uncertain_points(uncertainty_map, points, image_size):
 
 
 def evaluate_uncertainty(counter, samples):
-    """Return the coverage of the count's intervals, and how much of the points' errors two uncertainty maps mark."""
+    """Return the coverage of the count's intervals, and how much of the points' errors each uncertainty map marks."""
     outcomes = defaultdict(list)
     for sample in samples:
         pixels, objects = sample.read_pixels(), sample.annotation.counted_objects
@@ -146,6 +155,7 @@ def evaluate_uncertainty(counter, samples):
         errors = np.vstack([np.delete(points, matched, 0), np.delete(objects.centers, found, 0)])
         maps = {
             "equation_8": cv2.blur(variance_map, (counter.config.working_side // OUTPUT_STRIDE,) * 2),
+            "flip_map": compute_flip_map(proposal),
             "displayed_map": compute_uncertainty_map(start, proposal),
         }
         for name, values in maps.items():
@@ -178,8 +188,11 @@ def run_row(row, seed, arguments):
         samples = load_overfit_samples(training_directory)
     else:
         samples = load_samples([evaluation_directory], assume_finished=True).samples
-    figures = evaluate_counter(counter, samples) | {"training_seconds": seconds}
+    figures = evaluate_counter(counter, samples, use_boxes=counter.needs_exemplars) | {"training_seconds": seconds}
     figures["mean_count"] = np.mean([len(sample.annotation.counted_objects) for sample in samples])
+    if not counter.needs_exemplars:
+        with_boxes = evaluate_counter(counter, samples, use_boxes=True)
+        figures |= {f"{name}_with_boxes": value for name, value in with_boxes.items()}
     if row == "bayesian":
         figures |= evaluate_uncertainty(counter, samples)
         if counter.device.type == "cpu":

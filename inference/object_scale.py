@@ -15,6 +15,8 @@ from .network.model import CountingNetwork
 from .source_image import SourceImage
 from .tiling import compute_scaled_size, resize_pixels
 
+MAX_PROBE_LOG_ZOOM = 0.9
+"""The scale probe is fitted on log(object side / working side) up to this magnitude."""
 # Up to this ratio to the training images' size, an image is taken to have their resolution.
 _TOLERATED_RATIO = 1.2
 _PROBE_SIZE = 448
@@ -41,7 +43,8 @@ def select_object_side(
         sides.append(config.object_side * size_ratio)
     log_zooms = {side: _probe_log_zoom(network, image, config.working_side / side) for side in sides}
     side = min(sides, key=lambda side: abs(log_zooms[side]))
-    return side * math.exp(_PROBE_WEIGHT * log_zooms[side])
+    log_zoom = min(max(log_zooms[side], -MAX_PROBE_LOG_ZOOM), MAX_PROBE_LOG_ZOOM)
+    return side * math.exp(_PROBE_WEIGHT * log_zoom)
 
 
 @torch.no_grad()

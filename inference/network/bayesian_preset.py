@@ -16,6 +16,8 @@ from .layers import NormalizedConvolution, resize_map
 from .resnet import ResNetStem
 
 _WIDTH = 256
+# On held-out images, a count's error is about this many standard deviations of the draws.
+_DRAW_SPREAD_FACTOR = 3
 
 
 class ConvolutionalBlockAttention(nn.Module):
@@ -87,10 +89,12 @@ class BayesianHead(Head):
         )
 
     def sample_score_logits(self, output: DecoderOutput, cells: Cells, quantiles: Tensor) -> Tensor:
-        """A draw scales each peak's score as it scales the mass around the peak."""
+        """A draw scales each peak's score as it scales the mass around the peak, widened by _DRAW_SPREAD_FACTOR."""
         if self._config.attention != "bayesian":
             return super().sample_score_logits(output, cells, quantiles)
         densities = [output.density, *(self.decode_density(output.hidden, draw) for draw in quantiles)]
         masses = torch.stack([compute_window_masses(density, self.object_side)[cells] for density in densities], 1)
         ratios = masses[:, 1:] / masses[:, :1].clamp(min=1e-6)
+        if self._config.working_side:  # Without one, the model file's interval was calibrated on the plain draws.
+            ratios = ratios**_DRAW_SPREAD_FACTOR
         return (output.score_logits[cells][:, None].sigmoid() * ratios).logit(eps=1e-3)

@@ -5,6 +5,7 @@ import torch
 from maskcount.inference.config import ModelConfig
 from maskcount.inference.network.density_peaks import extract_peak_masses
 from maskcount.inference.network.model import CountingNetwork
+from maskcount.inference.network.paper_preset import PaperHead
 from maskcount.inference.queries import Query, assign_scales
 
 
@@ -34,3 +35,8 @@ def test_model_file_without_a_working_side_keeps_its_tensors_scale_and_scores():
     head.decode_density = lambda embedding: draw_blobs([(20, 18), (20, 20)])
     output = head({}, torch.zeros(1), torch.zeros(1), None)
     assert (output.mask_peaks() & (output.score_logits > 0)).nonzero().tolist() == [[0, 20, 19]]
+
+
+def test_paper_model_file_without_a_working_side_keeps_its_decoder():
+    names = PaperHead(32, extracts_in_rounds=False).decoders[0].state_dict()
+    assert set(names) == {f"{index}.{name}" for index in (0, 2, 5, 7) for name in ("weight", "bias")}

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from ...inference.config import ModelConfig
 from ...inference.network.bayesian_preset import BayesianBackbone, BayesianHead
+from ...inference.object_scale import MAX_PROBE_LOG_ZOOM
 from ...inference.ranks import get_rank
 from .losses import compute_bayesian_loss, compute_density_loss, compute_density_target
 from .normalization import schedule_batch_statistics
@@ -22,7 +23,6 @@ _DIVERGENCE_WEIGHT = 0.02
 _EUCLIDEAN_WEIGHT = 10.0
 _MAX_PROBE_VIEW_COUNT = 250
 _MAX_PROBE_VIEW_SIZE = 160
-_MAX_PROBE_LOG_ZOOM = 0.9
 _PROBE_PENALTY = 0.0015
 """Per view."""
 
@@ -67,7 +67,7 @@ def load_view_batches(
 def fit_scale_probe(backbone: BayesianBackbone, head: BayesianHead, sampler: ViewSampler, step_count: int) -> None:
     """Fit `head.scale_probe` by ridge regression on views at known wrong scales. A short run takes fewer views."""
     rng, size = np.random.default_rng(0), min(sampler.tile_size, _MAX_PROBE_VIEW_SIZE)
-    log_zooms = np.linspace(-1, 1, min(step_count + 1, _MAX_PROBE_VIEW_COUNT)) * _MAX_PROBE_LOG_ZOOM
+    log_zooms = np.linspace(-1, 1, min(step_count + 1, _MAX_PROBE_VIEW_COUNT)) * MAX_PROBE_LOG_ZOOM
     rows = []
     for log_zoom in log_zooms:
         pixels = torch.from_numpy(sampler.make_view(rng, size, np.exp(log_zoom)).pixels)[None]

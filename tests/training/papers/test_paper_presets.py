@@ -48,6 +48,13 @@ def test_bayesian_model_counts_other_extents_and_resolutions(bayesian_counter, w
     assert count_points(proposal) == pytest.approx(len(objects), rel=0.15)
 
 
+@pytest.mark.parametrize("zoom", [0.7, 1.5])
+def test_bayesian_model_corrects_the_side_at_the_training_size(bayesian_counter, write_discs, tmp_path, zoom):
+    pixels = cv2.resize(write_discs(tmp_path / "new.png", 10, (144, 144))[0], None, fx=zoom, fy=zoom)[:96, :96]
+    side = bayesian_counter.propose(pixels.copy(), ()).object_sides[0]
+    assert abs(side - 16 * zoom) < 0.7 * abs(16 - 16 * zoom)
+
+
 def test_bayesian_model_takes_the_scale_from_boxes(bayesian_counter, write_discs, tmp_path):
     pixels, objects = write_discs(tmp_path / "new.png", 10, (192, 144))
     pixels = cv2.resize(pixels, None, fx=4, fy=4)
