@@ -22,6 +22,8 @@ from .transformer import ClipEncoder
 
 CLIP_INPUT_SIZE = 224
 _LEVEL_WIDTHS = {"coarse": 512, "middle": 1024, "last": 2048}
+# The squared error leaves mass on the background. With this offset, held-out scores add up to the true count.
+_SCORE_LOGIT_OFFSET = -0.5
 
 
 def _load_frozen_resnet() -> nn.Module:
@@ -97,4 +99,4 @@ class PaperHead(PrototypeHead):
         assert reference is not None
         object_side = NOMINAL_OBJECT_SIDE * reference.condition[0, :2].mean().exp().item()
         density = self.decode_density(embedding, reference.prototypes[-1], -1)
-        return decode_peaks(density, object_side, embedding, in_rounds=self._extracts_in_rounds)
+        return decode_peaks(density, object_side, embedding, _SCORE_LOGIT_OFFSET, in_rounds=self._extracts_in_rounds)
