@@ -46,16 +46,3 @@ def jitter_appearance(pixels: Pixels, rng: Generator, hue_shift: int = 0) -> Pix
         count = int(rng.uniform(0.005, 0.06) * pixels.size / 3)
         pixels.reshape(-1, 3)[rng.integers(pixels.size // 3, size=count)] = 255 * rng.integers(2, size=(count, 1))
     return pixels
-
-
-def degrade_pixels(pixels: Pixels, rng: Generator) -> Pixels:
-    """Sometimes lower the contrast, or the resolution as in an image whose tiny objects are enlarged."""
-    if rng.random() < 0.1:
-        contrast = rng.uniform(0.3, 0.75)
-        haze = (1 - contrast) * rng.uniform(30, 230)
-        pixels = np.asarray(cv2.convertScaleAbs(pixels, alpha=contrast, beta=haze), np.uint8)
-    if rng.random() < 0.08:
-        factor = 1 / rng.uniform(1.5, 3.5)
-        reduced = cv2.resize(pixels, None, fx=factor, fy=factor, interpolation=cv2.INTER_AREA)
-        pixels = np.asarray(cv2.resize(reduced, pixels.shape[1::-1]), np.uint8)
-    return pixels

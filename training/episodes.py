@@ -90,7 +90,7 @@ class Episode:
             negative_crops = source.crop_exemplars(compute_box_centers(negatives))
             if gains is not None and negative_label.endswith(_RECOLORED_SUFFIX):
                 _recolor_crops(negative_crops, source.transform_sizes(negatives[:, 2:] - negatives[:, :2]), gains)
-        looseness = float(np.exp(rng.normal(0, 0.09) + rng.uniform(0.1, 0.45) * (rng.random() < 0.1)))
+        looseness = float(np.exp(rng.normal(0, 0.09)))
         colors = _measure_crop_colors(crops, sizes)
         sizes = (looseness * sizes).clip(2, EXEMPLAR_CROP_SIZE).astype(np.float32)
         return cls(

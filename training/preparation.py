@@ -31,7 +31,6 @@ def prepare_sampler(
     settings: TrainingSettings,
     directory: Path,
     report: ProgressCallback,
-    picture_paths: Sequence[Path] = (),
 ) -> ViewSampler:
     """Train `projection` and return the source of the counting network's batches."""
     shuffled, path = interleave_groups(samples, settings.seed), directory / "masks.pt"
@@ -50,7 +49,6 @@ def prepare_sampler(
         settings.seed,
         limit_process_count(count_usable_cpus()),
         report,
-        picture_paths,
     )
     return ViewSampler(
         [*masked, *shuffled[len(masked) :]],

@@ -17,7 +17,6 @@ from .result import TrainingResult
 from .samples import load_samples, raise_failure
 from .schedule import check_output_path
 from .scratch import TrainingRequest, train_from_scratch
-from .synthetic.pictures import list_pictures
 
 
 def train_model(
@@ -33,7 +32,6 @@ def train_model(
     step_count: int | None = None,
     held_out_names: Iterable[str] = (),
     appearance_labels: Iterable[str] = (),
-    picture_directory: Path | None = None,
     assume_finished: bool = False,
     on_note: Callable[[str], None] | None = None,
     on_failure: Callable[[FileError], None] = raise_failure,
@@ -42,7 +40,7 @@ def train_model(
 ) -> TrainingResult | None:
     """Fine-tune `model_path` on the finished images in `directories`, or train new weights with `config`.
 
-    `held_out_names`, `appearance_labels` and `picture_directory` apply to new weights; see `TrainingRequest`.
+    `held_out_names` and `appearance_labels` apply to new weights; see `TrainingRequest` and `TrainingSettings`.
     An unreadable annotation goes to `on_failure` and is left out; by default it is raised. Under `torchrun`,
     only rank 0 reports and returns a result.
     """
@@ -60,16 +58,8 @@ def train_model(
             raise MaskCountError("only the default preset can start from the tensors of another model")
         for file in list_required_files(config):
             fetch_pretrained_file(file, on_download)
-        picture_paths = tuple(list_pictures(picture_directory)) if picture_directory else ()
         request = TrainingRequest(
-            config,
-            seed,
-            step_count,
-            max_minutes,
-            model_path,
-            tuple(held_out_names),
-            tuple(appearance_labels),
-            picture_paths,
+            config, seed, step_count, max_minutes, model_path, tuple(held_out_names), tuple(appearance_labels)
         )
         return train_from_scratch(sample_set.samples, Path(output_path), request, select_device(device), report)
     if get_rank() > 0:  # Fine-tuning is too short to gain from further processes.

@@ -57,8 +57,6 @@ class TrainingRequest:
     held_out_names: tuple[str, ...] = ()
     """Directories that are never trained on. They calibrate the interval for classes that are new to the model."""
     appearance_labels: tuple[str, ...] = ()
-    picture_paths: tuple[Path, ...] = ()
-    """Pictures with a transparent background, each of which becomes a class of generated objects."""
 
 
 def train_from_scratch(
@@ -124,7 +122,7 @@ def get_work_directory(samples: Sequence[Sample], request: TrainingRequest, devi
     """Return the cache directory of the run with these inputs."""
     inputs = [(str(sample.record.image_path.resolve()), sample.annotation.shapes_hash) for sample in samples]
     options = asdict(request) | {"model_path": request.model_path and compute_model_digest(request.model_path)}
-    description = json.dumps([inputs, options, device.type, get_world_size()], default=str)
+    description = json.dumps([inputs, options, device.type, get_world_size()])
     return get_cache_directory() / "training" / hashlib.sha256(description.encode()).hexdigest()[:16]
 
 
@@ -162,9 +160,7 @@ def train_default_preset(
         settings = replace(settings, is_fine_tuning=request.model_path is not None)
     with run_first_rank_first(), use_all_cores():
         network = create_network(config, settings.seed, request.model_path).to(device)
-        sampler = prepare_sampler(
-            network.mask_projection, samples, config, settings, directory, report, request.picture_paths
-        )
+        sampler = prepare_sampler(network.mask_projection, samples, config, settings, directory, report)
     step_count = train_network(network, sampler, config, settings, directory / "checkpoint.pt", report)
     provenance = asdict(settings) | {"step_count": step_count}
     if request.model_path:

@@ -9,10 +9,9 @@ from pathlib import Path
 import numpy as np
 from numpy.random import Generator
 
-from ..annotation.images import Pixels
 from ..annotation.objects import FloatArray, compute_box_sides
 from ..inference.config import EMBEDDING_STRIDE
-from .augmentation import degrade_pixels, jitter_appearance, select_item
+from .augmentation import jitter_appearance, select_item
 from .episodes import Episode
 from .samples import Sample, group_samples
 from .sources import Panel, Source, sample_orientation
@@ -20,11 +19,10 @@ from .targets import make_targets
 
 type Batch = dict[str, np.ndarray]
 
-# Packed objects often fill a small view entirely, as they fill the inner tiles of a large image.
-_VIEW_SIZES = ((448, 448), (512, 384), (384, 512), (352, 352), (480, 416), (320, 288), (256, 240))
+_VIEW_SIZES = ((448, 448), (512, 384), (384, 512), (352, 352), (480, 416))
 _EXEMPLAR_COUNTS = (1, 2, 3, 3, 3, 3, 3, 5)
 _NEGATIVE_COUNTS = (1, 1, 1, 3)
-_MIN_SIDE, _MAX_SIDE = 15.0, 48.0
+_MIN_SIDE, _MAX_SIDE = 16.0, 48.0
 _SOURCE_KINDS = {"same_image": 0.62, "other_image": 0.2, "unknown_scale": 0.14, "absent": 0.04}
 
 
@@ -81,15 +79,17 @@ class ViewSampler:
         view = self._compose_view(rng, episode, size, source_kind, object_side)
         episode.recolor_view(rng, view)
         rows = episode.mask_kind(view)
-        hue_shift, crop_seed = int(rng.integers(256)) * (rng.random() < 0.25), int(rng.integers(1 << 32))
-        view_seed = crop_seed if source_kind == "same_image" else int(rng.integers(1 << 32))
+        hue_shift, crop_seed = int(rng.integers(256)) * (rng.random() < 0.25), rng.integers(1 << 32)
+        view_seed = crop_seed if source_kind == "same_image" else rng.integers(1 << 32)
         crops = np.concatenate([episode.crops, episode.negative_crops])
-        crops = _augment_pixels(np.vstack(list(crops)), crop_seed, hue_shift).reshape(crops.shape)
+        crops = jitter_appearance(np.vstack(list(crops)), np.random.default_rng(crop_seed), hue_shift).reshape(
+            crops.shape
+        )
         targets = make_targets(
             view.boxes[rows], view.is_drawn[rows], size, object_side / 2, looseness=episode.looseness
         )
         return {
-            "pixels": _augment_pixels(view.pixels, view_seed, hue_shift),
+            "pixels": jitter_appearance(view.pixels, np.random.default_rng(view_seed), hue_shift),
             "mask": view.mask[None] - 0.5,
             "targets": targets,
             "crops": crops,
@@ -138,12 +138,6 @@ class ViewSampler:
         source_side = _get_median_side(sample, None if unrelated_groups else label) or _get_median_side(anchor, label)
         scale = side / max(source_side or side, 2) * np.exp(rng.normal(0, 0.1))
         return Source(sample, scale * sample_orientation(rng)), not unrelated_groups
-
-
-def _augment_pixels(pixels: Pixels, seed: int, hue_shift: int) -> Pixels:
-    """Equal seeds give equal changes, whatever the size of `pixels`."""
-    pixels = degrade_pixels(pixels, np.random.default_rng([seed, 1]))
-    return jitter_appearance(pixels, np.random.default_rng(seed), hue_shift)
 
 
 def _split_view(rng: Generator, size: tuple[int, int], source_extent: FloatArray) -> list[tuple[int, int, int, int]]:

@@ -40,9 +40,6 @@ def run_command(
     appearance_label: Annotated[
         list[str] | None, typer.Option(metavar="LABEL", help="A label that marks only one appearance of its kind.")
     ] = None,
-    pictures: Annotated[
-        Path | None, typer.Option(metavar="DIRECTORY", help="Transparent pictures of objects for generated scenes.")
-    ] = None,
     max_minutes: Annotated[float | None, typer.Option(min=0.01, help="Fit the schedule into this time.")] = None,
     steps: Annotated[int | None, typer.Option(min=1, help="Number of optimization steps.")] = None,
     progress_json: Annotated[bool, typer.Option("--progress-json", help="Print progress as JSON on stderr.")] = False,
@@ -53,10 +50,8 @@ def run_command(
     as_json: JsonOption = False,
 ) -> None:
     """Fine-tune a model on finished images, or train one from scratch."""
-    if not from_scratch and (setting or hold_out or appearance_label or pictures or preset != Preset.DEFAULT):
-        raise typer.BadParameter(
-            "--preset, --setting, --hold-out, --appearance-label and --pictures need --from-scratch"
-        )
+    if not from_scratch and (setting or hold_out or appearance_label or preset != Preset.DEFAULT):
+        raise typer.BadParameter("--preset, --setting, --hold-out and --appearance-label need --from-scratch")
     try:
         config = ModelConfig.from_preset(preset.value, dict(item.partition("=")[::2] for item in setting or []))
     except ValueError as error:
@@ -78,7 +73,6 @@ def run_command(
                 step_count=steps,
                 held_out_names=hold_out or (),
                 appearance_labels=appearance_label or (),
-                picture_directory=pictures,
                 assume_finished=assume_finished,
                 on_note=print_note,
                 on_failure=printer.print_failure,

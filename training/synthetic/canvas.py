@@ -12,6 +12,9 @@ from ...annotation.images import Pixels
 from ...annotation.objects import FloatArray, Objects
 from .sprites import SPRITE_RADIUS, SPRITE_SIZE, Sprite
 
+# Less visible objects than this are not annotated: a person could not find them either.
+_MIN_VISIBLE_FRACTION = 0.18
+
 
 class Canvas:
     def __init__(self, background: FloatArray | Pixels) -> None:
@@ -63,12 +66,12 @@ class Canvas:
         colors = np.asarray(cv2.GaussianBlur(self._colors, (0, 0), blur_sigma), np.float32) * illumination
         return np.asarray(colors.clip(0, 255), np.uint8)
 
-    def collect_objects(self, min_visible_fraction: float = 0.18) -> Objects:
-        """Return a box, halfway between the full and the visible extent, for each object that a person would mark."""
+    def collect_objects(self) -> Objects:
+        """Return a box for each visible object, halfway between its full and its visible extent."""
         boxes, labels = [], []
         for index, (label, area, window, full_extent) in enumerate(self._instances, 1):
             is_visible = self._instance_map[window] == index
-            if np.count_nonzero(is_visible) > min_visible_fraction * area:
+            if np.count_nonzero(is_visible) > _MIN_VISIBLE_FRACTION * area:
                 x, y, width, height = np.add(cv2.boundingRect(is_visible.view(np.uint8)), full_extent) / 2
                 left, top = window[1].start + x, window[0].start + y
                 boxes.append((left, top, left + width, top + height))

@@ -30,7 +30,7 @@ from .sprites import (
     shade_sprite,
 )
 
-VARIANT_COUNT = 8
+_VARIANT_COUNT = 8
 _MIN_CUTOUT_SIDE = 20
 
 
@@ -81,7 +81,7 @@ def add_stages(rng: Generator, kind: ObjectClass) -> ObjectClass:
     return replace(kind, stages=stages)
 
 
-def sample_size_spread(rng: Generator) -> float:
+def _sample_size_spread(rng: Generator) -> float:
     return float(rng.uniform(0.35, 0.6) if rng.random() < 0.25 else rng.uniform(0.03, 0.3))
 
 
@@ -93,13 +93,13 @@ def make_fruit_class(rng: Generator) -> ObjectClass:
     mottling = rng.uniform(0.02, 0.14)
     variants = [
         render_fruit(rng, first_color + weight * (second_color - first_color), material, taper, mottling, calyx)
-        for weight in rng.beta(0.4, 0.7, VARIANT_COUNT)
+        for weight in rng.beta(0.4, 0.7, _VARIANT_COUNT)
     ]
     if rng.random() < 0.15:
         part_size = rng.uniform(0.16, 0.42)
-        variants = [_render_aggregate(rng, variants, part_size) for _ in range(VARIANT_COUNT // 2)]
+        variants = [_render_aggregate(rng, variants, part_size) for _ in range(_VARIANT_COUNT // 2)]
     stretches = np.full(len(variants), 1 + abs(rng.normal(0, 0.12)) + taper)
-    return ObjectClass([variants], stretches, rng.normal(0, 0.8), rng.uniform(0.1, 0.8), sample_size_spread(rng), True)
+    return ObjectClass([variants], stretches, rng.normal(0, 0.8), rng.uniform(0.1, 0.8), _sample_size_spread(rng), True)
 
 
 def _render_aggregate(rng: Generator, parts: Sequence[Sprite], part_size: float) -> Sprite:
@@ -127,7 +127,7 @@ def make_cutout_class(rng: Generator, samples: Sequence[Sample]) -> ObjectClass:
         is_drawn & (boxes[:, :2] > 1).all(1) & (boxes[:, 2:] < np.subtract(sample.annotation.image_size, 1)).all(1)
     ]
     sides = compute_box_sides(boxes)
-    largest = np.argsort(-sides * rng.uniform(0.75, 1, len(sides)))[:VARIANT_COUNT]  # These are the least occluded.
+    largest = np.argsort(-sides * rng.uniform(0.75, 1, len(sides)))[:_VARIANT_COUNT]  # These are the least occluded.
     pixels = shift_hue(sample.read_pixels(), int(rng.integers(256)) * (rng.random() < 0.4))
     material, variants, stretches = Material.sample(rng), [], []
     for box in boxes[largest[sides[largest] > _MIN_CUTOUT_SIDE]]:
@@ -142,7 +142,7 @@ def make_cutout_class(rng: Generator, samples: Sequence[Sample]) -> ObjectClass:
     stretch = np.exp(rng.normal(0, 0.3) * (rng.random() < 0.3))
     is_round = all(abs(math.log(value)) < 0.15 for value in stretches)
     angle_spread = rng.choice([0.05, 0.4, np.pi, np.pi])
-    return ObjectClass([variants], stretch * np.array(stretches), 0, angle_spread, sample_size_spread(rng), is_round)
+    return ObjectClass([variants], stretch * np.array(stretches), 0, angle_spread, _sample_size_spread(rng), is_round)
 
 
 def _make_part(rng: Generator, radii: ArrayLike, center: FloatArray, angle: float) -> FloatArray:
@@ -184,11 +184,7 @@ def make_generic_class(rng: Generator, samples: Sequence[Sample]) -> ObjectClass
     ]
     colors = np.array([sample_color(rng) for _ in range(len(parts) + 1)])
     color_variation, variants = rng.choice([0.05, 0.1, 0.2, 0.9]), []
-    # The members of a class such as punnets each show other contents, which are not objects themselves.
-    has_contents = rng.random() < 0.25
-    for _ in range(VARIANT_COUNT):
-        if has_contents:
-            texture, tint_weight = sample_texture(rng, select_item(rng, samples)), min(tint_weight, 0.3)
+    for _ in range(_VARIANT_COUNT):
         varied = colors + color_variation * (np.array([sample_color(rng) for _ in colors]) - colors)
         albedo = np.roll(texture, rng.integers(12), rng.integers(2)) * (1 - tint_weight) + tint_weight * varied[0]
         for part, color in zip(parts, varied[1:], strict=True):
@@ -201,6 +197,6 @@ def make_generic_class(rng: Generator, samples: Sequence[Sample]) -> ObjectClass
         stretches=np.full(len(variants), stretch),
         angle=rng.choice([0, np.pi / 2, rng.uniform(0, np.pi)]),
         angle_spread=rng.choice([0.03, 0.3, np.pi, np.pi]),
-        size_spread=0.8 * sample_size_spread(rng),
+        size_spread=0.8 * _sample_size_spread(rng),
         is_fruit=False,
     )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import math
 import multiprocessing
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -30,35 +29,24 @@ from .object_classes import (
     make_cutout_class,
     make_fruit_class,
     make_generic_class,
-    measure_sprite_color,
     sample_texture,
 )
-from .packings import sample_curved_body, sample_shelves
-from .pictures import make_picture_class
 from .recoloring import STAGE_SEPARATOR, sample_color
-from .sprites import Material, Sprite, convert_hsv, generate_noise, render_fruit, render_leaf, trim_sprite
+from .sprites import Material, Sprite, convert_hsv, generate_noise, render_leaf, trim_sprite
 
 _SIZE = (576, 576)
 _MAX_OBJECT_COUNT = 450
 # Each task pickles all real samples, which takes as long as generating a few pairs.
 _PAIRS_PER_TASK = 125
 _MAX_LOG_RATIO = 1.15
-_PICTURE_PROBABILITY = 0.55
-_PACKING_PROBABILITY = 0.2
 
 
 def generate_scene_pairs(
-    samples: Sequence[Sample],
-    directory: Path,
-    pair_count: int,
-    seed: int,
-    worker_count: int,
-    report: ProgressCallback,
-    picture_paths: Sequence[Path] = (),
+    samples: Sequence[Sample], directory: Path, pair_count: int, seed: int, worker_count: int, report: ProgressCallback
 ) -> list[Sample]:
     """Return `2 * pair_count` samples in `directory`, generating those that an earlier run has not."""
     chunks = [range(start, min(start + _PAIRS_PER_TASK, pair_count)) for start in range(0, pair_count, _PAIRS_PER_TASK)]
-    generate_chunk, scenes = partial(_generate_chunk, samples, picture_paths, directory, seed), []
+    generate_chunk, scenes = partial(_generate_chunk, samples, directory, seed), []
     with ProcessPoolExecutor(worker_count, multiprocessing.get_context("spawn"), cv2.setNumThreads, (0,)) as executor:
         for chunk in (executor.map if len(chunks) > 1 else map)(generate_chunk, chunks):
             scenes += chunk
@@ -66,23 +54,19 @@ def generate_scene_pairs(
     return scenes
 
 
-def _generate_chunk(
-    samples: Sequence[Sample], picture_paths: Sequence[Path], directory: Path, seed: int, indices: range
-) -> list[Sample]:
+def _generate_chunk(samples: Sequence[Sample], directory: Path, seed: int, indices: range) -> list[Sample]:
     groups = list(group_samples(samples).values())
     scenes: list[Sample] = []
     for index in indices:
         paths = [directory / f"{index:05d}" / f"{name}.jpg" for name in "ab"]
         records = [ImageRecord(path, path.with_suffix(".json")) for path in paths]
         if not records[-1].annotation_path.exists():
-            _write_scene_pair(np.random.default_rng([seed, index]), groups, picture_paths, records)
+            _write_scene_pair(np.random.default_rng([seed, index]), groups, records)
         scenes += map(Sample.read_record, records)
     return scenes
 
 
-def _write_scene_pair(
-    rng: Generator, groups: list[list[Sample]], picture_paths: Sequence[Path], records: list[ImageRecord]
-) -> None:
+def _write_scene_pair(rng: Generator, groups: list[list[Sample]], records: list[ImageRecord]) -> None:
     def select_group(size_exponent: float) -> list[Sample]:
         weights = np.array([len(group) for group in groups], float) ** size_exponent
         return groups[rng.choice(len(groups), p=weights / weights.sum())]
@@ -90,12 +74,9 @@ def _write_scene_pair(
     def make_class(family: str) -> ObjectClass:
         if family == "fruit":
             return make_fruit_class(rng)
-        if family == "generic" and picture_paths and rng.random() < _PICTURE_PROBABILITY:
-            texture = sample_texture(rng, select_item(rng, select_group(0.35)))
-            return make_picture_class(rng, select_item(rng, picture_paths), texture)
         return (make_cutout_class if family == "cutout" else make_generic_class)(rng, select_group(0.35))
 
-    family = rng.choice(["fruit", "cutout", "generic"], p=[0.2, 0.28, 0.52])
+    family = rng.choice(["fruit", "cutout", "generic"], p=[0.24, 0.38, 0.38])
     classes = [make_class(family)]
     # Round cutouts and fruit are too alike to be different kinds.
     families = (
@@ -107,16 +88,12 @@ def _write_scene_pair(
         classes[0] = add_stages(rng, classes[0])
     backgrounds = select_group(0.9)
     leaves = _make_leaves(rng, backgrounds) if rng.random() < (0.65 if classes[0].is_fruit else 0.1) else []
-    is_packed = rng.random() < _PACKING_PROBABILITY
     for record in records:
         canvas = _draw_background(
             rng, select_item(rng, backgrounds), leaves, any(family != "generic" or kind.is_fruit for kind in classes)
         )
         for index in rng.permutation(len(classes)).tolist():
-            if is_packed and index == 0:
-                _draw_packed_objects(rng, canvas, classes[0], "0")
-            else:
-                _draw_objects(rng, canvas, classes[index], str(index), is_distractor=index > 0)
+            _draw_objects(rng, canvas, classes[index], str(index), is_distractor=index > 0)
         if leaves:
             _draw_foliage(rng, canvas, leaves, rng.uniform(0, _SIZE, (rng.integers(30), 2)), int(rng.integers(6)))
         illumination = np.exp(rng.uniform(0, 0.3) * generate_noise(rng, int(rng.integers(2, 12)), _SIZE))
@@ -125,8 +102,7 @@ def _write_scene_pair(
         image = Image.fromarray(canvas.render_pixels(rng.uniform(0.4, 1.1), illumination))
         image.save(content, "JPEG", quality=int(rng.integers(60, 96)))
         write_atomically(record.image_path, content.getvalue(), create_parents=True)
-        objects = canvas.collect_objects(rng.uniform(0.15, 0.4))  # Annotators differ in what they still mark.
-        record.write_annotation(Annotation(_SIZE, objects, status=Status.EXTERNAL))
+        record.write_annotation(Annotation(_SIZE, canvas.collect_objects(), status=Status.EXTERNAL))
 
 
 def _make_leaves(rng: Generator, samples: Sequence[Sample]) -> list[Sprite]:
@@ -246,18 +222,3 @@ def _draw_objects(rng: Generator, canvas: Canvas, kind: ObjectClass, label: str,
         size = sides[index] * stretch, sides[index] / stretch
         stage_label = f"{label}{STAGE_SEPARATOR}{stage_indices[index]}"
         canvas.draw_sprite(sprite, center, size, angle, gains[index], stage_label, blur_sigmas[index])
-
-
-def _draw_packed_objects(rng: Generator, canvas: Canvas, kind: ObjectClass, label: str) -> None:
-    side = 34 * math.exp(rng.normal(0, 0.15))
-    if kind.is_fruit or rng.random() < 0.4:
-        placements = [item for _ in range(rng.integers(1, 4)) for item in sample_curved_body(rng, _SIZE, side)]
-    else:
-        placements = list(sample_shelves(rng, _SIZE, side))
-    body_color = measure_sprite_color(kind.stages[0]) if rng.random() < 0.5 else sample_color(rng)
-    body, stage_weights = render_fruit(rng, body_color, Material.sample(rng)), rng.dirichlet([3] * len(kind.stages))
-    for item in placements:
-        stage_index = rng.choice(len(kind.stages), p=stage_weights)
-        sprite = select_item(rng, kind.stages[stage_index]) if item.is_object else body
-        stage_label = f"{label}{STAGE_SEPARATOR}{stage_index}" if item.is_object else None
-        canvas.draw_sprite(sprite, item.center, item.size, item.angle, item.gain, stage_label)
