@@ -35,6 +35,8 @@ from maskcount.training.run import train_model
 from maskcount.training.samples import load_samples
 
 PRESETS = {"maskcount": "paper", "bayesian": "bayesian"}
+OVERFIT_SETTINGS = {"use_augmentation": False, "crop_mode": "resize"}
+"""With these, training and counting see the same five inputs."""
 ROWS = {
     "bayesian": {},
     "maskcount": {},
@@ -44,8 +46,8 @@ ROWS = {
     "bayesian-no-attention": {"attention": "none"},
     "maskcount-no-contrastive-loss": {"use_contrastive_loss": False},
     "bayesian-no-augmentation": {"use_augmentation": False},
-    "bayesian-overfit": {},
-    "maskcount-overfit": {},
+    "bayesian-overfit": OVERFIT_SETTINGS | {"max_tile_size": 256, "working_side": 20},
+    "maskcount-overfit": OVERFIT_SETTINGS,
 }
 """Row name -> settings. The name's first word is the paper."""
 OVERFIT_IMAGE_COUNT = 5

@@ -20,7 +20,7 @@ MAX_PROBE_LOG_ZOOM = 0.9
 # Up to this ratio to the training images' size, an image is taken to have their resolution.
 _TOLERATED_RATIO = 1.2
 _PROBE_SIZE = 448
-# The probe's error is about as large as the spread of the sides between images, so its estimate is shrunk.
+# The probe's error is two thirds of the spread of the sides between images, so its estimate is shrunk.
 _PROBE_WEIGHT = 0.75
 
 

@@ -62,6 +62,9 @@ def train_paper_preset(
     use_channels_last(network)
     backbone, head = network.to(device).backbone, network.head
     sampler = ViewSampler(images, config)
+    if config.crop_mode == "resize" and not config.needs_exemplars:  # Whole images, as in counting.
+        batch_size = max(settings.batch_size * settings.crop_size**2 // sampler.tile_size**2, 1)
+        settings = replace(settings, batch_size=batch_size, crop_size=sampler.tile_size)
     run_optimization = partial(
         optimize,
         schedule=settings.schedule,

@@ -83,6 +83,13 @@ def test_paper_training_fits_the_mask_and_the_head_and_freezes_the_backbone(data
     assert not list(network.backbone.parameters())
 
 
+def test_bayesian_model_trains_on_whole_images_if_it_counts_them_as_one_tile(dataset, tmp_path):
+    config = ModelConfig.from_preset("bayesian", {"crop_mode": "resize", "max_tile_size": 160})
+    samples = load_samples([dataset]).samples
+    _, info = train_paper_preset(samples, config, torch.device("cpu"), tmp_path, ignore_progress, step_count=1)
+    assert (info.provenance["crop_size"], info.provenance["batch_size"]) == (160, 2)
+
+
 def test_bayesian_model_trains_on_points_alone(run_maskcount, write_discs, tmp_path):
     for seed in range(2):
         write_discs(tmp_path / "data" / f"{seed}.png", seed, box_count=0)
