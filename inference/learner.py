@@ -28,6 +28,8 @@ _SHARPNESSES = (1.0, 0.3)
 _MIN_SPREADS = (0.05, 0.003)
 # No point is added within this many object sides of an edit.
 _WORKED_RADIUS = 1.0
+# Deletions lower a shown point's log odds by at least this much or not at all. Weaker evidence hides mostly true points.
+_MIN_DELETION_EVIDENCE = 1.5
 
 _LABEL_NOISE_VARIANCE = 0.4
 _MAX_LABEL_EXAMPLE_COUNT = 300
@@ -225,6 +227,8 @@ def apply_decisions(proposal: Proposal, annotation: Annotation) -> Proposal:
     is_shown = proposal.scores >= proposal.threshold
     margin = _estimate_selection_margin(proposal, annotation, examples, shifts)
     shifts[is_shown] -= shifts[is_shown].clip(-margin, 0)
+    is_weak: BoolArray = (shifts < 0) & (shifts > -_MIN_DELETION_EVIDENCE * (1 - examples.unbiased_share))
+    shifts[is_shown & is_weak] = 0
     # Clicks on misses are all positive, and would lift every similar candidate over the threshold.
     shifts[~is_shown & (shifts > 0)] *= examples.unbiased_share
     is_capped = _mask_worked_candidates(proposal, annotation) & ~is_shown

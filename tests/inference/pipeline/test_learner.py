@@ -39,6 +39,12 @@ def test_deleting_lowers_only_similar_candidates(make_kinds):
     assert corrected.scores[10:].min() > corrected.scores[3:10].max() + 0.1
 
 
+def test_one_deletion_hides_no_other_point(make_kinds):
+    proposal = make_kinds([0.55] * 20, [0] * 10 + [1] * 10)
+    annotation = Annotation(proposal.image_size, rejected=Objects.from_points(proposal.points[:1], "berry"))
+    assert mask_shown(apply_decisions(proposal, annotation))[1:].all()
+
+
 def test_answers_raise_only_similar_candidates(make_kinds):
     proposal = make_kinds([0.25] * 10 + [0.1] * 10, [0] * 10 + [1] * 10)
     annotation = Annotation(proposal.image_size, Objects.from_points(proposal.points[:3], "berry"))
