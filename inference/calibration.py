@@ -12,8 +12,8 @@ from .uncertainty import CONFIDENCE_LEVEL, INTERVAL_DEVIATIONS, CountEstimate
 
 _MIN_CONFORMAL_COUNT = 19
 _PRIOR_DEGREES = 4
-_PRIOR_RATIO_PER_IMAGE = 0.8
-_MIN_PRIOR_RATIO = 0.45
+_PRIOR_RATIO_PER_IMAGE = 0.85
+_MIN_PRIOR_RATIO = 0.6
 
 # A person who accepts proposals unchanged reports errors of zero, so the interval shrinks by at most this factor.
 _MIN_SCALE_RATIO = 0.3

@@ -28,7 +28,7 @@ _SHARPNESSES = (1.0, 0.3)
 _MIN_SPREADS = (0.05, 0.003)
 # No point is added within this many object sides of an edit.
 _WORKED_RADIUS = 1.0
-# Deletions lower a shown point's log odds by at least this much or not at all. Weaker evidence hides mostly true points.
+# Deletions lower the log odds of a shown point by this much or not at all: weaker evidence hides mostly true points.
 _MIN_DELETION_EVIDENCE = 1.5
 
 _LABEL_NOISE_VARIANCE = 0.4

@@ -65,7 +65,7 @@ def test_conformal_scale_covers_ninety_percent():
 def test_finished_images_lower_the_prior_of_a_new_class():
     errors = [0.5, 1.0, 0.2, 0.8, 1.4]
     assert fit_interval_scale([], 2.0, is_new_class=True) == pytest.approx(2.0)
-    assert fit_interval_scale(errors, 2.0, is_new_class=True) == pytest.approx(fit_interval_scale(errors, 0.9))
+    assert fit_interval_scale(errors, 2.0, is_new_class=True) == pytest.approx(fit_interval_scale(errors, 1.2))
 
 
 def test_few_errors_move_the_scale_from_its_default():
