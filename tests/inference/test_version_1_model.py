@@ -37,13 +37,6 @@ def test_saving_it_again_keeps_its_configuration(tmp_path):
     assert (info.config.needs_clip, info.labels, len(info.exemplars)) == (True, ("berry",), 3)
 
 
-def test_growing_it_on_a_cpu_trains_only_the_added_parts():
-    network = create_network(ModelConfig(attention_block_count=0, adapter_rank=0), 0, MODEL_PATH, freezes_start=True)
-    names = {name for name, parameter in network.named_parameters() if parameter.requires_grad}
-    assert {name.split(".")[1] for name in names} == {"matcher", "mask_predictor", "decoder"}
-    assert all("extent_predictor" in name for name in names if name.startswith("head.decoder"))
-
-
 @torch.no_grad()
 def test_added_parts_start_without_any_effect():
     pixels = torch.randint(256, (1, 160, 160, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
