@@ -25,7 +25,7 @@ class TrainingSettings:
     seed: int = 0
     appearance_labels: tuple[str, ...] = ()
     """Labels that mark only the objects of one appearance, such as ripe berries among unlabelled unripe ones."""
-    generated_fraction: float = 0.55
+    generated_fraction: float = 0.5
     head_learning_rate: float = 2e-3
     adapter_learning_rate: float = 3e-4
     resnet_learning_rate: float = 1.5e-4
