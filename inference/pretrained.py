@@ -13,7 +13,7 @@ from typing import Any
 
 import platformdirs
 
-from ..annotation.errors import DownloadError, FileError, MaskCountError, describe_os_error
+from ..annotation.errors import DownloadError, FileError, MaskCountError, translate_os_errors
 from ..annotation.platforms import remove_file, replace_file
 from ..annotation.storage import open_atomically
 from .config import ModelConfig
@@ -93,14 +93,12 @@ def fetch_pretrained_file(file: PretrainedFile, on_download: DownloadCallback | 
     """Return the local path of `file`, downloading it if it is absent. Only verified content gets that path."""
     if file.path.exists():
         return file.path
-    try:
+    with translate_os_errors(file.path, "write"):
         file.path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".download-", dir=file.path.parent) as staging_directory:
             staged_path = _download_file(file, staging_directory, on_download)
             _verify_checksum(file, staged_path, file.repository)
             replace_file(staged_path, file.path)
-    except OSError as error:
-        raise FileError(file.path, f"cannot write: {describe_os_error(error)}") from error
     return file.path
 
 
@@ -159,11 +157,8 @@ def _verify_checksum(file: PretrainedFile, path: Path, source: Path | str) -> No
 
 
 def _compute_checksum(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    except OSError as error:
-        raise FileError(path, f"cannot read: {describe_os_error(error)}") from error
+    with translate_os_errors(path, "read"), path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _copy_file(source_path: Path, target_path: Path) -> Path:

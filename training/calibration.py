@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from ..annotation.sequences import group_items
 from ..inference.calibration import compute_standardized_error, fit_interval_scale
 from ..inference.config import ModelConfig
 from .evaluation import ImageScore, Prediction, summarize_scores
@@ -21,9 +21,7 @@ def apply_threshold(prediction: Prediction, threshold: float) -> Prediction:
 
 def select_threshold(predictions: Sequence[Prediction]) -> float:
     """Return the threshold with the best F1 minus relative error, averaged over the kinds of object."""
-    groups = defaultdict(list)
-    for prediction in predictions:
-        groups[frozenset(prediction.labels)].append(prediction)
+    groups = group_items(predictions, lambda prediction: frozenset(prediction.labels))
 
     def compute_quality(threshold: float) -> float:
         summaries = [

@@ -6,7 +6,7 @@ import math
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import count, islice, zip_longest
+from itertools import count, islice
 from statistics import geometric_mean
 
 import numpy as np
@@ -19,6 +19,7 @@ from ..annotation.exemplars import Exemplar, crop_exemplars
 from ..annotation.images import Pixels
 from ..annotation.model import Annotation
 from ..annotation.objects import compute_box_centers
+from ..annotation.sequences import interleave_items
 from ..inference.config import OUTPUT_STRIDE, TILE_MULTIPLE
 from ..inference.counter import Counter
 from ..inference.decoding import crop_mask_tiles
@@ -176,6 +177,6 @@ def select_stored_exemplars(views: Sequence[LabelledView]) -> list[Exemplar]:
     """Return a few exemplars per label, from as many different images as possible."""
     exemplars: list[Exemplar] = []
     for label in dict.fromkeys(view.label for view in views):
-        rows = zip_longest(*(view.exemplars for view in views if view.label == label))
-        exemplars += islice((exemplar for row in rows for exemplar in row if exemplar), _STORED_EXEMPLAR_COUNT)
+        groups = (view.exemplars for view in views if view.label == label)
+        exemplars += islice(interleave_items(groups), _STORED_EXEMPLAR_COUNT)
     return exemplars

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import zip_longest
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +18,7 @@ from ..annotation.model import Annotation, Status
 from ..annotation.objects import BoolArray, ExtentOrigin, FloatArray, Objects, make_boxes
 from ..annotation.project import HINTS_MESSAGE, Completeness
 from ..annotation.regions import rasterize_regions
+from ..annotation.sequences import group_items, interleave_items
 from ..inference.migration import open_directory
 
 _VALIDATION_FRACTION = 0.08
@@ -125,17 +124,14 @@ def load_samples(directories: Iterable[Path], *, assume_finished: bool = False) 
 
 
 def group_samples(samples: Iterable[Sample]) -> dict[Path, list[Sample]]:
-    groups = defaultdict(list)
-    for sample in samples:
-        groups[sample.group].append(sample)
-    return dict(groups)
+    return group_items(samples, lambda sample: sample.group)
 
 
 def interleave_groups(samples: Iterable[Sample], seed: int) -> list[Sample]:
     """Return the samples in a random order that takes the directories in turn, so that any prefix covers them all."""
     rng = np.random.default_rng(seed)
     groups = [[group[index] for index in rng.permutation(len(group))] for group in group_samples(samples).values()]
-    return [sample for row in zip_longest(*groups) for sample in row if sample is not None]
+    return list(interleave_items(groups))
 
 
 def split_samples(samples: Sequence[Sample]) -> tuple[list[Sample], list[Sample]]:

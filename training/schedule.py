@@ -6,7 +6,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..annotation.errors import FileError, describe_os_error
+from ..annotation.errors import FileError, translate_os_errors
 from ..annotation.project import ProjectSection, read_project
 
 MIN_FINISHED_COUNT = 5
@@ -39,7 +39,5 @@ def check_output_path(output_path: Path) -> None:
     if output_path.is_dir():
         raise FileError(output_path, "it is a directory; expected the path of a model file")
     directory = next(parent for parent in output_path.resolve().parents if parent.exists())
-    try:
+    with translate_os_errors(output_path, "write"):
         tempfile.TemporaryFile(dir=directory).close()
-    except OSError as error:
-        raise FileError(output_path, f"cannot write: {describe_os_error(error)}") from error
