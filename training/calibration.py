@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
-
+from ..annotation.matching import MatchCounts
 from ..annotation.sequences import group_items
 from ..inference.calibration import compute_standardized_error, fit_interval_scale
 from ..inference.config import ModelConfig
 from .evaluation import ImageScore, Prediction, summarize_scores
 
-_THRESHOLDS = (0.3, 0.35, 0.4, 0.45, 0.5, 0.55, 0.6, 0.65, 0.7)
+_THRESHOLDS = (0.3, 0.35, 0.4, 0.45, 0.5, 0.55, 0.6, 0.65, 0.7, 0.75, 0.8)
 
 
 def apply_threshold(prediction: Prediction, threshold: float) -> Prediction:
@@ -20,16 +20,21 @@ def apply_threshold(prediction: Prediction, threshold: float) -> Prediction:
 
 
 def select_threshold(predictions: Sequence[Prediction]) -> float:
-    """Return the threshold with the best F1 minus relative error, averaged over the kinds of object."""
-    groups = group_items(predictions, lambda prediction: frozenset(prediction.labels))
+    """Return the threshold with the best F1 minus both relative errors, averaged over the kinds of object.
+
+    One error is the mean over the images. The other is the total's: sparse images dominate the mean, and favor a
+    threshold that undercounts every crowded one.
+    """
+    groups = group_items(predictions, lambda prediction: frozenset(prediction.labels)).values()
+
+    def compute_group_quality(group: Sequence[Prediction], threshold: float) -> float:
+        scores = [ImageScore.from_prediction(apply_threshold(member, threshold)) for member in group]
+        total = sum((score.matches for score in scores), MatchCounts())
+        total_error = abs(total.predicted_count - total.expected_count) / max(total.expected_count, 1)
+        return total.f1 - summarize_scores(scores).relative_error - total_error
 
     def compute_quality(threshold: float) -> float:
-        summaries = [
-            summarize_scores([ImageScore.from_prediction(apply_threshold(member, threshold)) for member in group])
-            for group in groups.values()
-        ]
-        weights = [summary.image_count**0.5 for summary in summaries]
-        return float(np.average([summary.f1 - summary.relative_error for summary in summaries], weights=weights))
+        return sum(math.sqrt(len(group)) * compute_group_quality(group, threshold) for group in groups)
 
     return max(_THRESHOLDS, key=compute_quality)
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -26,6 +28,8 @@ from .samples import Sample
 
 if TYPE_CHECKING:
     from ..inference.counter import Counter
+
+_MIN_PREDICTION_COUNT = 8
 
 
 @dataclass(frozen=True)
@@ -159,13 +163,19 @@ def collect_predictions(
     stage: str = "validating",
     settings: CountSettings | None = None,
     training_samples: Sequence[Sample] = (),
+    deadline: float = math.inf,
 ) -> list[Prediction]:
-    """Return the predictions of the validation `samples`, leaving out any whose boxes are unusable as exemplars."""
+    """Return the predictions of the validation `samples`, leaving out any whose boxes are unusable as exemplars.
+
+    Once `time.monotonic()` is past `deadline`, _MIN_PREDICTION_COUNT predictions suffice.
+    """
     predictions = []
     for index, outcome in enumerate(predict_samples(counter, samples, settings, training_samples=training_samples), 1):
         if isinstance(outcome, Prediction):
             predictions.append(outcome)
         report(Progress(stage, index, len(samples)))
+        if len(predictions) >= _MIN_PREDICTION_COUNT and time.monotonic() > deadline:
+            break
     return predictions
 
 

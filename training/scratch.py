@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import hashlib
 import json
+import math
 import shutil
+import time
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -70,6 +72,7 @@ def train_from_scratch(
 
     An interrupted run resumes when it is repeated with the same images and settings.
     """
+    deadline = time.monotonic() + 60 * (request.max_minutes or math.inf)
     training, validation, held_out = split_classes(samples, request.held_out_names)
     directory = get_work_directory(samples, request, device)
     with join_process_group(device):
@@ -95,9 +98,9 @@ def train_from_scratch(
     image_count = max(provenance["step_count"] // _STEPS_PER_VALIDATION_IMAGE, 2)
     with use_all_cores():
         counter = Counter(directory / "model.safetensors", device.type)
-        known, unknown = (
-            collect_predictions(counter, interleave_groups(part, request.seed)[:image_count], report)
-            for part in (validation, held_out)
+        unknown, known = (
+            collect_predictions(counter, interleave_groups(part, request.seed)[:image_count], report, deadline=deadline)
+            for part in (held_out, validation)
         )
     config, metrics = info.config, None
     if predictions := [*known, *unknown]:

@@ -118,6 +118,11 @@ def test_threshold_separates_objects_from_other_candidates(object_score, other_s
     assert other_score < select_threshold(predictions) < object_score
 
 
+def test_threshold_does_not_undercount_the_total_for_the_sake_of_sparse_images():
+    sparse, crowded = create_prediction([0.9] * 4 + [0.52], 4), create_prediction([0.9] * 30 + [0.52] * 10, 40)
+    assert select_threshold([sparse] * 3 + [crowded]) < 0.52
+
+
 def test_calibrated_interval_covers_ninety_percent():
     predictions = [create_prediction([0.9] * 60, 60 + error) for error in range(-30, 30)]
     scale = calibrate_interval(ModelConfig(), predictions).interval_scale
