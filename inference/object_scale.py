@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from statistics import median
+from collections.abc import Mapping, Sequence
+from statistics import fmean, geometric_mean, median
 
 import torch
 
@@ -20,8 +20,6 @@ MAX_PROBE_LOG_ZOOM = 0.9
 # Up to this ratio to the training images' size, an image is taken to have their resolution.
 _TOLERATED_RATIO = 1.2
 _PROBE_SIZE = 448
-# The probe's error is two thirds of the spread of the sides between images, so its estimate is shrunk.
-_PROBE_WEIGHT = 0.75
 
 
 def select_object_side(
@@ -30,21 +28,34 @@ def select_object_side(
     """Return the side in pixels of `image`. `exemplars` are the boxes in it, if any.
 
     An image of another size than the training images shows either the same field of view at another resolution, as
-    the Bayesian counting paper assumes, or another extent at the same resolution. The scale probe decides which,
-    and corrects that side, since the count grows with the objects' area if they are not at the working side.
+    the Bayesian counting paper assumes, or another extent at the same resolution. The scale probe decides which.
+    It also corrects that side, or the boxes', since objects larger than the working side get too much density.
     """
     if not config.working_side:
         return config.object_side
-    if sides := [exemplar.source_side for exemplar in exemplars if not exemplar.is_negative]:
-        return median(sides)
     size_ratio = math.sqrt(math.prod(image.size)) / config.image_side
     sides = [config.object_side]
-    if not 1 / _TOLERATED_RATIO < size_ratio < _TOLERATED_RATIO:
+    if box_sides := [exemplar.source_side for exemplar in exemplars if not exemplar.is_negative]:
+        sides = [median(box_sides)]
+    elif not 1 / _TOLERATED_RATIO < size_ratio < _TOLERATED_RATIO:
         sides.append(config.object_side * size_ratio)
-    log_zooms = {side: _probe_log_zoom(network, image, config.working_side / side) for side in sides}
-    side = min(sides, key=lambda side: abs(log_zooms[side]))
-    log_zoom = min(max(log_zooms[side], -MAX_PROBE_LOG_ZOOM), MAX_PROBE_LOG_ZOOM)
-    return side * math.exp(_PROBE_WEIGHT * log_zoom)
+    return correct_side({side: _probe_log_zoom(network, image, config.working_side / side) for side in sides})
+
+
+def correct_side(log_zooms: Mapping[float, float]) -> float:
+    """Return the object side, given the probe's reading at each assumed side.
+
+    One reading near 0 does not confirm its side, since the probe underestimates large zooms. Readings at sides within
+    its range of each other are therefore averaged. The result lies halfway between that estimate and the nearest
+    assumed side, whose errors are about equal.
+    """
+    if math.log(max(log_zooms) / min(log_zooms)) > MAX_PROBE_LOG_ZOOM:
+        side = min(log_zooms, key=lambda side: abs(log_zooms[side]))
+        log_zooms = {side: log_zooms[side]}
+    log_zoom = min(max(fmean(log_zooms.values()), -MAX_PROBE_LOG_ZOOM), MAX_PROBE_LOG_ZOOM)
+    estimate = geometric_mean(log_zooms) * math.exp(log_zoom)
+    side = min(log_zooms, key=lambda side: abs(math.log(estimate / side)))
+    return geometric_mean([side, estimate])
 
 
 @torch.no_grad()
