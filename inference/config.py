@@ -65,7 +65,7 @@ class ModelConfig:
     min_working_side: float = 20.0
     """The least side of the exemplars, in pixels of the network's input."""
     min_quantized_tile_count: int = 1
-    """From this many tiles on, an x86 CPU runs DINOv2's linear layers in 8 bits."""
+    """From this many tiles on, an x86 CPU runs the backbone's transformer with 8-bit linear layers."""
     prompt_type: str = "top1"
     use_contrastive_loss: bool = True
     crop_mode: str = "edge_aware"
@@ -112,7 +112,7 @@ class ModelConfig:
         """Return the preset with `settings` applied. A string is parsed as JSON unless the setting is text."""
         presets = {
             "default": cls(),
-            "paper": cls("paper", embedding_width=256, pads_border=True),
+            "paper": cls("paper", pads_border=True),
             "bayesian": cls("bayesian", use_mask=False, use_contrastive_loss=False, pads_border=True),
         }
         config = presets.get(preset) or cls(preset)

@@ -44,7 +44,7 @@ class FeatureEncoder:
         return quantize_transformers(self._backbone)
 
     def _select_backbone(self, grid: TileGrid) -> Backbone:
-        is_large = self._config.preset == "default" and len(grid.origins) >= self._config.min_quantized_tile_count
+        is_large = len(grid.origins) >= self._config.min_quantized_tile_count
         return self._quantized_backbone if is_large and supports_quantization(self._device) else self._backbone
 
     def make_grid(self, image: SourceImage, scale: ArrayLike) -> TileGrid:

@@ -67,6 +67,14 @@ RESNET18 = PretrainedFile(
     46_807_446,
     "80c49dee3da4822c009c5a7fe591e9223c5a2cfcf95a4067ca4dfb5a7b89c612",
 )
+TORCHVISION_RESNET18 = PretrainedFile(
+    "torchvision's ResNet-18",
+    "timm/resnet18.tv_in1k",
+    "bbd144b3e5565108aad885f145491d11bc6ce807",
+    "model.safetensors",
+    46_807_446,
+    "694f673df6520a3158624e8a89af086f59923ee4cd7436fe5bc3bc71d295ad81",
+)
 RESNET50 = PretrainedFile(
     "ResNet-50",
     "timm/resnet50.a1_in1k",
@@ -75,7 +83,7 @@ RESNET50 = PretrainedFile(
     102_469_840,
     "773525d5821de224f8f30c33377b7a795d7863e08522698200d3217d3f2a41bb",
 )
-PRETRAINED_FILES = (DINO, CLIP, RESNET18, RESNET50)
+PRETRAINED_FILES = (DINO, CLIP, RESNET18, TORCHVISION_RESNET18, RESNET50)
 
 
 def get_pretrained_directory() -> Path:

@@ -16,8 +16,6 @@ from .layers import NormalizedConvolution, resize_map
 from .resnet import ResNetStem
 
 _WIDTH = 256
-# Part of an object's mass lies outside its window, so a mass of 0.38 has even odds.
-_SCORE_LOGIT_OFFSET = 0.5
 # On held-out images, a count's error is about this many standard deviations of the draws.
 _DRAW_SPREAD_FACTOR = 3
 
@@ -87,7 +85,7 @@ class BayesianHead(Head):
         self, features: Features, embedding: Tensor, mask: Tensor, reference: Reference | None
     ) -> DecoderOutput:
         density, in_rounds = self.decode_density(embedding), bool(self._config.working_side)
-        return decode_peaks(density, self.object_side, embedding, _SCORE_LOGIT_OFFSET, in_rounds=in_rounds)
+        return decode_peaks(density, self.object_side, embedding, in_rounds=in_rounds)
 
     def sample_score_logits(self, output: DecoderOutput, cells: Cells, quantiles: Tensor) -> Tensor:
         """A draw scales each peak's score as it scales the mass around the peak, widened by _DRAW_SPREAD_FACTOR."""

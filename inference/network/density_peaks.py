@@ -18,6 +18,8 @@ _SMOOTHING_SIGMA = 0.15
 _ROUND_SPACING = 0.7
 _MIN_SPACING = 0.25
 
+# Part of an object's mass lies outside its window, so a mass of 0.38 has even odds.
+_SCORE_LOGIT_OFFSET = 0.5
 _ROUND_COUNT = 5
 _MIN_MASS, _MAX_MASS = 0.02, 0.99
 
@@ -73,16 +75,13 @@ def extract_peak_masses(density: Tensor, object_side: float) -> Tensor:
     return peak_masses
 
 
-def decode_peaks(
-    density: Tensor, object_side: float, hidden: Tensor, logit_offset: float, *, in_rounds: bool
-) -> DecoderOutput:
+def decode_peaks(density: Tensor, object_side: float, hidden: Tensor, *, in_rounds: bool) -> DecoderOutput:
     """Return the decoder's output for `density` (B, H, W), whose objects have `object_side` pixels.
 
-    A score's logit is that of the peak's mass plus `logit_offset`.
     `in_rounds` is false for a model file without a working side, whose threshold was calibrated on one peak per blob.
     """
     output = DecoderOutput.from_density(density, object_side, hidden, density.new_zeros(0))
     if not in_rounds:
         return output
-    logits = extract_peak_masses(density, object_side).logit(eps=1e-6) + logit_offset
+    logits = extract_peak_masses(density, object_side).logit(eps=1e-6) + _SCORE_LOGIT_OFFSET
     return replace(output, center_logits=logits, score_logits=logits)

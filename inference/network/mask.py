@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -9,6 +11,9 @@ from torch import Tensor, nn
 from .transformer import ClipEncoder
 
 TEMPERATURE = 0.07
+_MEDIAN_LOGIT = 1
+MEDIAN_MASK = 1 / (1 + math.exp(-_MEDIAN_LOGIT))
+"""The background probability of an image's median patch."""
 
 
 class MaskProjection(nn.Module):
@@ -31,4 +36,4 @@ class MaskProjection(nn.Module):
         """
         similarities = self(tokens.flatten(-3, -2), word_embeddings)
         medians = similarities.median(-1, keepdim=True).values
-        return torch.sigmoid((similarities - medians) / TEMPERATURE + 1).view(tokens.shape[:-1])
+        return torch.sigmoid((similarities - medians) / TEMPERATURE + _MEDIAN_LOGIT).view(tokens.shape[:-1])

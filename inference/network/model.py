@@ -23,7 +23,8 @@ class CountingNetwork(nn.Module):
         self.head: Head
         self.mask_projection = MaskProjection()
         if config.preset == "paper":
-            self.backbone = MaskedBackbone(self.mask_projection if config.use_mask else None)
+            projection = self.mask_projection if config.use_mask else None
+            self.backbone = MaskedBackbone(projection, keeps_contrast=bool(config.working_side))
             self.head = PaperHead(config.embedding_width, extracts_in_rounds=bool(config.working_side))
         elif config.preset == "bayesian":
             self.backbone, self.head = BayesianBackbone(config), BayesianHead(config)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Self
+from itertools import pairwise
 
 import torch
 import torch.nn.functional as F
 from safetensors.torch import load_file
 from torch import Tensor, nn
+from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from ..config import NOMINAL_OBJECT_SIDE
 from ..pretrained import CLIP, RESNET50, fetch_pretrained_file
@@ -16,54 +17,59 @@ from .decoder import DecoderOutput
 from .density_peaks import decode_peaks
 from .head import PrototypeHead, Reference
 from .layers import NormalizedConvolution, resize_map
-from .mask import MaskProjection
+from .mask import MEDIAN_MASK, MaskProjection
 from .prototypes import compute_response_map
 from .transformer import ClipEncoder
 
 CLIP_INPUT_SIZE = 224
+_MAX_GAIN = 1.5
 _LEVEL_WIDTHS = {"coarse": 512, "middle": 1024, "last": 2048}
-# The squared error leaves mass on the background. With this offset, held-out scores add up to the true count.
-_SCORE_LOGIT_OFFSET = -0.5
 
 
 def _load_frozen_resnet() -> nn.Module:
-    """Return timm's ResNet-50 with every tensor as a non-persistent buffer, so that no model file holds it."""
+    """Return timm's ResNet-50 with merged normalization. Its tensors are buffers that no model file holds."""
     import timm
 
-    resnet: nn.Module = timm.create_model("resnet50", features_only=True, out_indices=(2, 3, 4))
+    resnet: nn.Module = timm.create_model("resnet50", features_only=True, out_indices=(2, 3, 4)).eval()
     tensors = load_file(fetch_pretrained_file(RESNET50))
-    for name, tensor in resnet.state_dict().items():
-        module_name, _, attribute = name.rpartition(".")
-        module = resnet.get_submodule(module_name)
-        delattr(module, attribute)
-        module.register_buffer(attribute, tensors[name].to(tensor.dtype), persistent=False)
-        if isinstance(module, nn.BatchNorm2d):
-            module.track_running_stats = False  # Otherwise loading a state adds a key for the batch counter.
-    return resnet.eval()
+    resnet.load_state_dict({name: tensors[name] for name in resnet.state_dict()})
+    for (_, convolution), (name, norm) in pairwise(list(resnet.named_modules())):
+        if isinstance(norm, nn.BatchNorm2d):
+            for attribute, tensor in fuse_conv_bn_eval(convolution, norm).state_dict().items():
+                delattr(convolution, attribute)
+                convolution.register_buffer(attribute, tensor, persistent=False)
+            resnet.set_submodule(name, nn.Identity())
+    return resnet
 
 
 class MaskedBackbone(Backbone):
-    def __init__(self, projection: MaskProjection | None) -> None:
+    def __init__(self, projection: MaskProjection | None, *, keeps_contrast: bool) -> None:
+        """With `keeps_contrast`, the mask leaves the median patch as it is. Otherwise it dims nearly every patch."""
         super().__init__()
+        self._gain = 1 / (1 - MEDIAN_MASK) if keeps_contrast or not projection else 1
         self.resnet = _load_frozen_resnet()
         self.clip = ClipEncoder(fetch_pretrained_file(CLIP)) if projection else None
         self._projections = [projection] if projection else []  # A list, since the network owns and saves the module.
 
-    def train(self, mode: bool = True) -> Self:
-        return super().train(False)
+    @torch.no_grad()
+    def compute_mask(self, pixels: Tensor, word_embeddings: Tensor | None) -> Tensor:
+        """Return the background probabilities (B, 1, H, W), which are constant without CLIP or `word_embeddings`."""
+        images = pixels.permute(0, 3, 1, 2).float()
+        if self.clip is None or word_embeddings is None:
+            return torch.full_like(images[:, :1], MEDIAN_MASK)
+        size = [min(length, CLIP_INPUT_SIZE) for length in images.shape[2:]]
+        tokens = self.clip(F.interpolate(images, size, mode="area"))[1]
+        return resize_map(self._projections[0].compute_mask(tokens, word_embeddings)[:, None], images.shape[2:])
 
     @torch.no_grad()
-    def forward(self, pixels: Tensor, word_embeddings: Tensor | None = None) -> Features:
-        """Return ResNet-50's last three stages and `mask`, the background probability, at stride 8."""
+    def encode_masked_pixels(self, pixels: Tensor, mask: Tensor) -> Features:
+        """Return ResNet-50's last three stages, and `mask` at stride 8."""
         images, features = self.convert_pixels(pixels)
-        mask = torch.full_like(images[:, :1], 0.5)
-        if self.clip is not None and word_embeddings is not None:
-            size = [min(length, CLIP_INPUT_SIZE) for length in images.shape[2:]]
-            tokens = self.clip(F.interpolate(pixels.permute(0, 3, 1, 2).float(), size, mode="area"))[1]
-            patch_mask = self._projections[0].compute_mask(tokens, word_embeddings)
-            mask = resize_map(patch_mask[:, None].to(images), images.shape[2:])
-            images = images * (1 - mask)
-        return features | dict(zip(_LEVEL_WIDTHS, self.resnet(images), strict=True)) | {"mask": F.avg_pool2d(mask, 8)}
+        levels = self.resnet(images * (self._gain * (1 - mask)).clamp(max=_MAX_GAIN).to(images))
+        return features | dict(zip(_LEVEL_WIDTHS, levels, strict=True)) | {"mask": F.avg_pool2d(mask, 8)}
+
+    def forward(self, pixels: Tensor, word_embeddings: Tensor | None = None) -> Features:
+        return self.encode_masked_pixels(pixels, self.compute_mask(pixels, word_embeddings))
 
 
 def _make_density_decoder(width: int, *, is_normalized: bool) -> nn.Sequential:
@@ -76,7 +82,7 @@ def _make_density_decoder(width: int, *, is_normalized: bool) -> nn.Sequential:
     nn.init.normal_(output.weight, std=0.01)
     nn.init.zeros_(output.get_parameter("bias"))
     layers = [*make_layers(width, 128), *make_layers(128, 64), nn.Upsample(scale_factor=2, mode="bilinear")]
-    return nn.Sequential(*layers, *make_layers(64, 32), output, nn.LeakyReLU())
+    return nn.Sequential(*layers, *make_layers(64, 32), output, nn.Identity() if is_normalized else nn.LeakyReLU())
 
 
 class PaperHead(PrototypeHead):
@@ -89,7 +95,7 @@ class PaperHead(PrototypeHead):
         )
 
     def decode_density(self, embedding: Tensor, prototypes: Tensor, block_index: int) -> Tensor:
-        """Return the density (B, H / 4, W / 4) from the `prototypes` of one cross-attention block."""
+        """Return the density (B, H / 4, W / 4), before clipping at 0, from one cross-attention block's `prototypes`."""
         density: Tensor = self.decoders[block_index](compute_response_map(embedding, prototypes))[:, 0].float() / 10
         return density
 
@@ -99,4 +105,5 @@ class PaperHead(PrototypeHead):
         assert reference is not None
         object_side = NOMINAL_OBJECT_SIDE * reference.condition[0, :2].mean().exp().item()
         density = self.decode_density(embedding, reference.prototypes[-1], -1)
-        return decode_peaks(density, object_side, embedding, _SCORE_LOGIT_OFFSET, in_rounds=self._extracts_in_rounds)
+        density = density.relu() if self._extracts_in_rounds else density
+        return decode_peaks(density, object_side, embedding, in_rounds=self._extracts_in_rounds)

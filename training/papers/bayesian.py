@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import count
 
+import cv2
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -16,14 +19,16 @@ from ...inference.ranks import get_rank
 from .losses import compute_bayesian_loss, compute_density_loss, compute_density_target
 from .normalization import schedule_batch_statistics
 from .settings import PresetSettings
-from .views import Truth, ViewSampler
+from .views import LabelledImage, Truth, ViewSampler
 
 _DIVERGENCE_WEIGHT = 0.02
 # Brings the squared error of an empty prediction to about 1, where the Bayesian loss is.
 _EUCLIDEAN_WEIGHT = 10.0
-_MAX_PROBE_VIEW_COUNT = 250
-_MAX_PROBE_VIEW_SIZE = 160
-_PROBE_PENALTY = 0.0015
+_MAX_SIDE_RATIO = 1.7
+_MAX_PROBE_VIEW_COUNT = 300
+_MAX_PROBE_VIEW_SIZE = 256
+_PROBE_BLUR_SIGMAS = 0.1, 1.3
+_PROBE_PENALTY = 0.0002
 """Per view."""
 
 
@@ -53,6 +58,19 @@ class BayesianObjective(nn.Module):
         return loss
 
 
+def assign_common_side(images: Sequence[LabelledImage]) -> list[LabelledImage]:
+    """Return `images` with object sides that are one fraction of the image's side, as if they had one field of view.
+
+    The network then learns the objects' natural range of sizes, and its count depends less on the estimated side.
+    An image with another field of view stays within _MAX_SIDE_RATIO of its own side.
+    """
+    image_sides = np.sqrt([math.prod(image.sample.annotation.image_size) for image in images])
+    own_sides = np.array([image.object_side for image in images])
+    fraction = float(np.median(own_sides / image_sides))
+    sides = np.clip(fraction * image_sides, own_sides / _MAX_SIDE_RATIO, own_sides * _MAX_SIDE_RATIO)
+    return [replace(image, object_side=side) for image, side in zip(images, sides.tolist(), strict=True)]
+
+
 def load_view_batches(
     sampler: ViewSampler, settings: PresetSettings, device: torch.device, first_step: int
 ) -> Iterator[tuple[Tensor, Truth]]:
@@ -70,7 +88,9 @@ def fit_scale_probe(backbone: BayesianBackbone, head: BayesianHead, sampler: Vie
     log_zooms = np.linspace(-1, 1, min(step_count + 1, _MAX_PROBE_VIEW_COUNT)) * MAX_PROBE_LOG_ZOOM
     rows = []
     for log_zoom in log_zooms:
-        pixels = torch.from_numpy(sampler.make_view(rng, size, np.exp(log_zoom)).pixels)[None]
+        view = sampler.make_view(rng, size, np.exp(log_zoom))
+        # Enlarged views are blurred, so without this the probe would read the zoom from the sharpness.
+        pixels = torch.from_numpy(cv2.GaussianBlur(view.pixels, (0, 0), rng.uniform(*_PROBE_BLUR_SIGMAS)))[None]
         rows.append(head.pool_object_features(head.embed_features(backbone(pixels.to(backbone.mean.device)))))
     features = torch.cat(rows).cpu().double()
     gram = features.T @ features + _PROBE_PENALTY * len(features) * torch.eye(features.shape[1])

@@ -13,6 +13,7 @@ from numpy.random import Generator
 from torch import Tensor
 
 from ...annotation.images import Pixels
+from ...annotation.objects import FloatArray
 from ...inference.network.backbone import Features, concatenate_features
 from ...inference.network.paper_preset import MaskedBackbone
 from ...inference.network.quantization import quantize_transformers, supports_quantization
@@ -22,9 +23,10 @@ from ..progress import Progress, ProgressCallback, ignore_progress
 from .settings import PresetSettings
 from .views import VIEW_MULTIPLE, LabelledImage, Truth, View, ViewSampler, select_window_start
 
-GROUP_SIZE = 8
+GROUP_SIZE = 16
 """The number of crops that share their exemplars, whose features are larger than a crop's."""
 _EXEMPLAR_COUNT = 3
+_REGION_COUNT = 4
 _GPU_CHUNK_SIZE = 32
 
 
@@ -41,16 +43,28 @@ class FeatureBatch:
 
 
 @dataclass(frozen=True)
-class _EncodedTile:
-    image: LabelledImage
+class _Region:
+    """A square part of a tile."""
+
     features: Features
     truth: Truth
+    centers: FloatArray
+    """Of the objects inside."""
+
+
+@dataclass(frozen=True)
+class _EncodedTile:
+    image: LabelledImage
+    regions: list[_Region]
     exemplar_features: Features
     exemplar_size: Tensor
 
 
 class FeatureCache:
-    """A moving window of encoded tiles with one exemplar each. Its content is a function of the step alone."""
+    """A moving window of encoded tiles with one exemplar each. Its content is a function of the step alone.
+
+    Most of a tile may be background, so ResNet-50 encodes only a few regions of it.
+    """
 
     def __init__(
         self,
@@ -63,6 +77,7 @@ class FeatureCache:
         self._sampler, self._word_embeddings, self._settings = sampler, word_embeddings, settings
         self._device = backbone.mean.device
         self._backbone = quantize_transformers(backbone) if supports_quantization(self._device) else backbone
+        self._region_size = min(settings.region_size, sampler.tile_size)
         self._chunk_size = 1 if self._device.type == "cpu" else _GPU_CHUNK_SIZE
         self._chunks: dict[int, list[_EncodedTile]] = {}
 
@@ -86,7 +101,10 @@ class FeatureCache:
             for _ in range(self._settings.batch_size // GROUP_SIZE):
                 kind = select_item(rng, tiles).image.kind
                 peers = [tile for tile in tiles if tile.image.kind == kind]
-                crops += [self._crop_tile(rng, select_item(rng, peers)) for _ in range(GROUP_SIZE)]
+                regions = [region for tile in peers for region in tile.regions]
+                weights = 1 + np.sqrt([len(region.centers) for region in regions])
+                indices = rng.choice(len(regions), GROUP_SIZE, p=weights / weights.sum())
+                crops += [self._crop_region(rng, regions[index]) for index in indices]
                 exemplars += [select_item(rng, peers) for _ in range(_EXEMPLAR_COUNT)]
             yield FeatureBatch(
                 _concatenate_as_float([features for features, _ in crops]),
@@ -102,11 +120,16 @@ class FeatureCache:
         words = None
         if self._word_embeddings:
             words = torch.stack([self._get_word_embedding(view) for view in views]).to(self._device)
-        tiles = self._encode_pixels([view.pixels for view in views], words)
-        exemplars = self._encode_pixels([view.exemplar_crops[0] for view in views], words)
+        tiles, masks = self._compute_masks([view.pixels for view in views], words)
+        exemplars = self._encode_pixels(*self._compute_masks([view.exemplar_crops[0] for view in views], words))
         return [
-            _EncodedTile(view.image, tile, view.truth, exemplar, torch.from_numpy(view.exemplar_sizes[0]).float())
-            for view, tile, exemplar in zip(views, tiles, exemplars, strict=True)
+            _EncodedTile(
+                view.image,
+                self._encode_regions(rng, tile, mask, view.truth),
+                exemplar,
+                torch.from_numpy(view.exemplar_sizes[0]).float(),
+            )
+            for view, tile, mask, exemplar in zip(views, tiles, masks, exemplars, strict=True)
         ]
 
     def _get_word_embedding(self, view: View) -> Tensor:
@@ -114,22 +137,43 @@ class FeatureCache:
         index, known_embeddings = self._sampler.images.index(view.image), list(self._word_embeddings.values())
         return self._word_embeddings.get(index, known_embeddings[index % len(known_embeddings)])
 
-    def _encode_pixels(self, images: Sequence[Pixels], words: Tensor | None) -> list[Features]:
-        with torch.autocast("cuda", torch.float16, enabled=self._device.type == "cuda"):
-            features = self._backbone(torch.from_numpy(np.stack(images)).to(self._device), words)
-        levels = {name: level.half() for name, level in features.items() if name != "color"}
-        return [{name: level[index : index + 1] for name, level in levels.items()} for index in range(len(images))]
+    def _compute_masks(self, images: Sequence[Pixels], words: Tensor | None) -> tuple[Tensor, Tensor]:
+        """Return `images` as a batch on the device, and their masks."""
+        pixels = torch.from_numpy(np.stack(images)).to(self._device)
+        with torch.autocast("cuda", torch.float16, enabled=pixels.is_cuda):
+            return pixels, self._backbone.compute_mask(pixels, words)
 
-    def _crop_tile(self, rng: Generator, tile: _EncodedTile) -> tuple[Features, Truth]:
-        tile_size = self._sampler.tile_size
-        size = min(self._settings.crop_size, tile_size)
-        start = select_window_start(rng, tile.truth.centers[0].numpy(), np.zeros(2), np.full(2, tile_size - size), size)
-        x, y = (round(coordinate / VIEW_MULTIPLE) * VIEW_MULTIPLE for coordinate in start.tolist())
+    def _encode_pixels(self, pixels: Tensor, masks: Tensor) -> list[Features]:
+        with torch.autocast("cuda", torch.float16, enabled=pixels.is_cuda):
+            features = self._backbone.encode_masked_pixels(pixels, masks)
+        levels = {name: level.half() for name, level in features.items() if name != "color"}
+        return [{name: level[index : index + 1] for name, level in levels.items()} for index in range(len(pixels))]
+
+    def _encode_regions(self, rng: Generator, tile: Tensor, mask: Tensor, truth: Truth) -> list[_Region]:
+        size, centers = self._region_size, truth.list_centers(len(tile))
+        region_count = min(_REGION_COUNT, math.ceil(len(tile) / size) ** 2)
+        starts = [_select_start(rng, centers, len(tile), size, 1) for _ in range(region_count)]
+        parts = self._encode_pixels(
+            torch.stack([tile[y : y + size, x : x + size] for x, y in starts]),
+            torch.stack([mask[:, y : y + size, x : x + size] for x, y in starts]),
+        )
+        truths = map(truth.move_origin, starts)
+        return [_Region(part, truth, truth.list_centers(size)) for part, truth in zip(parts, truths, strict=True)]
+
+    def _crop_region(self, rng: Generator, region: _Region) -> tuple[Features, Truth]:
+        size = min(self._settings.crop_size, self._region_size)
+        x, y = _select_start(rng, region.centers, self._region_size, size, VIEW_MULTIPLE)
         features = {}
-        for name, level in tile.features.items():
-            stride = tile_size // level.shape[2]
+        for name, level in region.features.items():
+            stride = self._region_size // level.shape[2]
             features[name] = level[..., y // stride : (y + size) // stride, x // stride : (x + size) // stride]
-        return features, tile.truth.move_origin((x, y))
+        return features, region.truth.move_origin((x, y))
+
+
+def _select_start(rng: Generator, centers: FloatArray, outer_size: int, size: int, multiple: int) -> list[int]:
+    """Return the corner (x, y) of a square of `size` within one of `outer_size`, rounded to `multiple`."""
+    start = select_window_start(rng, centers, np.zeros(2), np.full(2, outer_size - size), size)
+    return [round(coordinate / multiple) * multiple for coordinate in start.tolist()]
 
 
 def _concatenate_as_float(parts: list[Features]) -> Features:

@@ -12,8 +12,11 @@ from .views import Truth
 
 # In object sides.
 DENSITY_SIGMA = 1 / 4
-POSTERIOR_SIGMA = 1 / 4
-BACKGROUND_MARGIN = 1.5
+POSTERIOR_SIGMA = 0.18
+BACKGROUND_MARGIN = 1.2
+
+_BACKGROUND_DENSITY = 2e-4
+"""Per cell. At the default working sides, a target is lower from three deviations away."""
 
 
 def _compute_axis_masses(truth: Truth, length: int, sigma: float) -> tuple[Tensor, Tensor]:
@@ -41,8 +44,17 @@ def _normalize_loss(total: Tensor, expected_counts: Tensor) -> Tensor:
 
 
 def compute_density_loss(density: Tensor, expected_density: Tensor) -> Tensor:
-    """Return the squared error per object (MaskCount's L_MSE, Bayesian counting eq. 4)."""
+    """Return the squared error per object (MaskCount's L_MSE, Bayesian counting eq. 4).
+
+    Counting clips `density` at 0, so a negative value is no error on the background. Elsewhere it keeps its gradient.
+    """
+    density = torch.where(expected_density < _BACKGROUND_DENSITY, density.relu(), density)
     return _normalize_loss((density - expected_density).square().sum(), expected_density)
+
+
+def compute_background_mass(density: Tensor, expected_density: Tensor) -> Tensor:
+    """Return the mass on the background per object. The squared error ignores a low density over a large area."""
+    return _normalize_loss((density.relu() * (expected_density < _BACKGROUND_DENSITY)).sum(), expected_density)
 
 
 def compute_bayesian_loss(density: Tensor, truth: Truth) -> Tensor:

@@ -16,14 +16,21 @@ from ...inference.tiling import resize_pixels
 from ..mask_training import encode_scenes, make_mask_example, train_mask_projection
 from ..progress import Progress, ProgressCallback
 from .feature_cache import GROUP_SIZE, FeatureBatch
-from .losses import compute_contrastive_loss, compute_density_loss, compute_density_target, sample_background_features
+from .losses import (
+    compute_background_mass,
+    compute_contrastive_loss,
+    compute_density_loss,
+    compute_density_target,
+    sample_background_features,
+)
 from .normalization import schedule_batch_statistics
 from .views import ViewSampler
 
 _CONTRASTIVE_WEIGHT = 0.01
 _AUXILIARY_WEIGHT = 0.3
-_CHANNEL_DROPOUT = 0.1
-_MASK_EPOCH_COUNT = 4
+_BACKGROUND_MASS_WEIGHT = 0.001
+_CHANNEL_DROPOUT = 0.2
+_MASK_EPOCH_COUNT = 2
 
 
 class PaperObjective(nn.Module):
@@ -44,6 +51,7 @@ class PaperObjective(nn.Module):
         density = self.head.decode_density(embedding, reference.prototypes[-1].repeat_interleave(GROUP_SIZE, 0), -1)
         target = compute_density_target(batch.truth, density.shape[1])
         loss = compute_density_loss(density, target)
+        loss = loss + _BACKGROUND_MASS_WEIGHT * compute_background_mass(density, target)
         for index, prototypes in enumerate(reference.prototypes[:-1]):
             rows = slice(index, None, GROUP_SIZE)  # One crop per group, since each block has its own decoder.
             density = self.head.decode_density(embedding[rows], prototypes, index)
@@ -76,9 +84,7 @@ def train_mask(
         example = make_mask_example(view.image.sample, scenes[view.image.sample], config)
         clip_size = min(tile_size, CLIP_INPUT_SIZE)
         tokens = encoder.encode_scene(resize_pixels(view.pixels, (clip_size, clip_size))).tokens
-        positions = view.truth.centers[0].numpy() / tile_size
-        is_inside = ((positions >= 0) & (positions < 1)).all(axis=1)
-        examples.append(replace(example, tokens=tokens, positions=positions[is_inside]))
+        examples.append(replace(example, tokens=tokens, positions=view.truth.list_centers(tile_size) / tile_size))
         word_embeddings[sampler.images.index(view.image)] = example.word_embedding.cpu()
         report(Progress("encoding tiles for the mask", len(examples), tile_count))
     train_mask_projection(projection, examples * _MASK_EPOCH_COUNT, seed, report)

@@ -20,13 +20,13 @@ from ...inference.model_info import ModelInfo
 from ...inference.network.bayesian_preset import BayesianBackbone, BayesianHead
 from ...inference.network.model import CountingNetwork, use_channels_last
 from ...inference.network.paper_preset import MaskedBackbone, PaperHead
-from ...inference.pretrained import RESNET18, fetch_pretrained_file
+from ...inference.pretrained import TORCHVISION_RESNET18, fetch_pretrained_file
 from ...inference.ranks import get_world_size
 from ..distributed import run_first_rank_first
 from ..loop import optimize
 from ..progress import ProgressCallback
 from ..samples import Sample
-from .bayesian import BayesianObjective, fit_scale_probe, load_view_batches
+from .bayesian import BayesianObjective, assign_common_side, fit_scale_probe, load_view_batches
 from .feature_cache import FeatureCache
 from .paper import PaperObjective, train_mask
 from .settings import PresetSettings
@@ -83,7 +83,7 @@ def train_paper_preset(
         )
     else:
         assert isinstance(backbone, BayesianBackbone) and isinstance(head, BayesianHead)
-        backbone.resnet.load_pretrained(fetch_pretrained_file(RESNET18))
+        backbone.resnet.load_pretrained(fetch_pretrained_file(TORCHVISION_RESNET18))
         for module in backbone.resnet.entry, backbone.resnet.stages[0]:
             module.requires_grad_(not settings.freezes_first_stage)
         completed_count = run_optimization(
@@ -92,7 +92,7 @@ def train_paper_preset(
                 (backbone.resnet.parameters(), settings.backbone_learning_rate),
                 ([*backbone.attention.parameters(), *head.parameters()], settings.learning_rate),
             ],
-            partial(load_view_batches, sampler, settings, device),
+            partial(load_view_batches, ViewSampler(assign_common_side(images), config), settings, device),
         )
         fit_scale_probe(backbone.eval(), head.eval(), sampler, completed_count)
     provenance = asdict(settings) | {"seed": seed, "step_count": completed_count}

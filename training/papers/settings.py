@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from ..loop import Schedule
 
-_DEFAULT_STEP_COUNT = 2000
+_DEFAULT_STEP_COUNT = 5000
 _UNLIMITED_STEP_COUNT = 1_000_000
 _MAX_CACHED_TILE_COUNT = 256
 _MAX_MASK_TILE_COUNT = 100
@@ -25,12 +25,14 @@ class PresetSettings:
     learning_rate: float = 3e-3
 
     # The `bayesian` preset.
-    backbone_learning_rate: float = 1e-3
+    backbone_learning_rate: float = 5e-4
     freezes_first_stage: bool = False
 
     # The `paper` preset.
     mask_tile_count: int = 0
     """The number of tiles on which the mask projection is trained."""
+    region_size: int = 0
+    """The side in pixels of the parts of a tile that ResNet-50 encodes. A multiple of 32."""
     cached_tile_count: int = 0
     """The number of encoded tiles from which crops are drawn."""
     replay_factor: int = 1
@@ -53,7 +55,7 @@ class PresetSettings:
         if is_cpu:
             # Encoding a tile takes about a second, so a short run affords few.
             tile_count = int(min(step_count / 5, 12 * (max_minutes or math.inf), _MAX_CACHED_TILE_COUNT - 1)) + 1
-            settings = cls(schedule, working_side=24, batch_size=8, crop_size=96, replay_factor=128)
-            return replace(settings, mask_tile_count=math.ceil(tile_count / 8), cached_tile_count=tile_count)
-        settings = cls(schedule, working_side=40, batch_size=32, crop_size=192, replay_factor=12)
+            settings = cls(schedule, working_side=36, batch_size=16, crop_size=96, region_size=160, replay_factor=192)
+            return replace(settings, mask_tile_count=math.ceil(tile_count / 5), cached_tile_count=tile_count)
+        settings = cls(schedule, working_side=40, batch_size=32, crop_size=160, region_size=224, replay_factor=48)
         return replace(settings, mask_tile_count=_MAX_MASK_TILE_COUNT, cached_tile_count=_MAX_CACHED_TILE_COUNT)

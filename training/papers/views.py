@@ -25,6 +25,7 @@ from ..samples import Sample
 VIEW_MULTIPLE = 32
 """The stride of ResNet-50's last stage."""
 _MAX_SCALE_JITTER = 1.3
+_OBJECT_WINDOW_PROBABILITY = 0.6
 _CACHE_BYTES = 1 << 30
 _PADDING_COORDINATE = -1e4
 
@@ -81,6 +82,11 @@ class Truth:
         offset = self.centers.new_tensor(origin)
         return replace(self, centers=self.centers - offset, extents=self.extents - offset)
 
+    def list_centers(self, size: int) -> FloatArray:
+        """Return the centers (N, 2) inside the first view, whose side is `size`."""
+        centers: FloatArray = self.centers[0].numpy()
+        return centers[((centers >= 0) & (centers < size)).all(axis=1)]
+
     def copy_to(self, device: torch.device) -> Truth:
         return Truth(*(getattr(self, field.name).to(device) for field in fields(self)))
 
@@ -99,9 +105,9 @@ class View:
 def select_window_start(
     rng: Generator, centers: FloatArray, low: FloatArray, high: FloatArray, size: int
 ) -> FloatArray:
-    """Return a corner between `low` and `high`. Half of the windows contain one of `centers`, which may be sparse."""
+    """Return a corner between `low` and `high`. Most windows contain one of `centers`, which may be sparse."""
     start = rng.uniform(low - size / 4, high + size / 4)
-    if len(centers) and rng.random() < 0.5:
+    if len(centers) and rng.random() < _OBJECT_WINDOW_PROBABILITY:
         start = rng.choice(centers) - rng.uniform(0, size, 2)
     return np.asarray(start.clip(low, high))
 

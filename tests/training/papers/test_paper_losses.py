@@ -37,6 +37,12 @@ def test_density_loss_is_squared_error_per_object():
     assert losses.compute_density_loss(expected, 0 * expected) == pytest.approx(1)
 
 
+def test_negative_density_is_free_on_the_background_but_not_on_an_object():
+    density, expected = torch.tensor([[[-1.0, 0.02, -0.5, 0.3]]]), torch.tensor([[[0, 0, 0.5, 0.5]]])
+    assert losses.compute_density_loss(density, expected) == pytest.approx((0.02**2 + 1 + 0.2**2) / 2)
+    assert losses.compute_background_mass(density, expected) == pytest.approx(0.02 / 2)
+
+
 def test_bayesian_loss_is_equation_5_with_a_background_class():
     density, centers, counts = RNG.random((16, 16)) / 50, np.array([[20.0, 25.0], [33.0, 30.0]]), np.zeros(3)
     for row, column in np.ndindex(density.shape):

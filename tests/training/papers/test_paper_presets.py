@@ -1,5 +1,7 @@
 """Small models of both presets, trained on generated images."""
 
+import math
+
 import cv2
 import pytest
 import torch
@@ -9,6 +11,7 @@ from maskcount.annotation.objects import Objects
 from maskcount.inference.config import ModelConfig
 from maskcount.inference.counter import Counter
 from maskcount.inference.model_info import read_model_info
+from maskcount.training.evaluation import collect_predictions
 from maskcount.training.papers.run import train_paper_preset
 from maskcount.training.progress import ignore_progress
 from maskcount.training.run import train_model
@@ -35,7 +38,7 @@ def bayesian_counter(dataset, tmp_path_factory):
     config = ModelConfig.from_preset("bayesian", SMALL)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("MASKCOUNT_CACHE_DIRECTORY", str(directory))
-        train_model([dataset], directory / "model", from_scratch=True, config=config, step_count=60, device="cpu")
+        train_model([dataset], directory / "model", from_scratch=True, config=config, step_count=120, device="cpu")
     return Counter(directory / "model", "cpu")
 
 
@@ -53,6 +56,16 @@ def test_bayesian_model_corrects_the_side_at_the_training_size(bayesian_counter,
     pixels = cv2.resize(write_discs(tmp_path / "new.png", 10, (144, 144))[0], None, fx=zoom, fy=zoom)[:96, :96]
     side = bayesian_counter.propose(pixels.copy(), ()).object_sides[0]
     assert abs(side - 16 * zoom) < 0.7 * abs(16 - 16 * zoom)
+
+
+@pytest.mark.parametrize(("deadline", "expected_count"), [(0, 8), (math.inf, 10)])
+def test_validation_ends_early_past_its_deadline(bayesian_counter, write_discs, tmp_path, deadline, expected_count):
+    for seed in range(10):
+        write_discs(tmp_path / f"{seed}.png", seed)
+    predictions = collect_predictions(
+        bayesian_counter, load_samples([tmp_path]).samples, ignore_progress, deadline=deadline
+    )
+    assert len(predictions) == expected_count
 
 
 def test_bayesian_model_takes_the_scale_from_boxes(bayesian_counter, write_discs, tmp_path):

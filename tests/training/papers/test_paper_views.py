@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from maskcount.inference.config import EXEMPLAR_CROP_SIZE, ModelConfig
+from maskcount.training.papers.bayesian import assign_common_side
 from maskcount.training.papers.views import LabelledImage, ViewSampler
 from maskcount.training.samples import load_samples
 
@@ -49,3 +50,13 @@ def test_only_augmentation_gives_new_views(make_views):
         return len({view.pixels.tobytes() for view in make_views(working_side=16, use_augmentation=use_augmentation)})
 
     assert (count_distinct_views(True), count_distinct_views(False)) == (30, 6)
+
+
+def test_common_side_follows_the_image_size_unless_the_field_of_view_differs(write_discs, tmp_path):
+    for name, size in zip("abcde", [96, 96, 96, 192, 480], strict=True):
+        write_discs(tmp_path / f"{name}.png", 0, (size, size))
+    images = [
+        LabelledImage(sample, "disc", np.zeros((0, 2)), np.zeros((0, 4)), side)
+        for sample, side in zip(load_samples([tmp_path]).samples, [12, 16, 20, 32, 10], strict=True)
+    ]
+    assert [image.object_side for image in assign_common_side(images)] == pytest.approx([16, 16, 16, 32, 17])
