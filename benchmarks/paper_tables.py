@@ -52,6 +52,8 @@ ROWS = {
 """Row name -> settings. The name's first word is the paper."""
 OVERFIT_IMAGE_COUNT = 5
 DRAW_COUNT = 30
+MASS_OFFSET = 0.01
+"""Keeps the relative deviation low on empty ground."""
 TIMED_IMAGE_COUNT = 3
 
 
@@ -155,8 +157,11 @@ def evaluate_uncertainty(counter, samples):
         points = proposal.points[proposal.scores >= proposal.threshold]
         matched, found = match_points(points, objects.centers, objects[objects.is_box].sides.mean() / 2)
         errors = np.vstack([np.delete(points, matched, 0), np.delete(objects.centers, found, 0)])
+        window = (counter.config.working_side // OUTPUT_STRIDE - 1,) * 2
+        masses = np.array([cv2.boxFilter(draw, -1, window, normalize=False) for draw in draws])
         maps = {
-            "equation_8": cv2.blur(variance_map, (counter.config.working_side // OUTPUT_STRIDE,) * 2),
+            "equation_8": cv2.blur(variance_map, window),
+            "relative_deviation": masses.std(axis=0) / (masses.mean(axis=0) + MASS_OFFSET),
             "flip_map": compute_flip_map(proposal),
             "displayed_map": compute_uncertainty_map(start, proposal),
         }
