@@ -31,7 +31,16 @@ _AUTOMATIC_SETTING = "model/improves_automatically"
 # An image that was finished by mistake can be reopened within this time, without starting a run.
 AUTOMATIC_DELAY_MILLISECONDS = 5000
 _NICENESS = 10
-_LIGHT_MODEL_ARGUMENTS = ("--from-scratch", "--preset", "bayesian", "--steps", "2000")
+# In a run of minutes, the Euclidean loss gives better points than the Bayesian loss.
+_LIGHT_MODEL_ARGUMENTS = (
+    "--from-scratch",
+    "--preset",
+    "bayesian",
+    "--setting",
+    "counting_loss=euclidean",
+    "--steps",
+    "2000",
+)
 
 
 class TrainingKind(Enum):
