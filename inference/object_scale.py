@@ -34,12 +34,13 @@ def select_object_side(
     if not config.working_side:
         return config.object_side
     size_ratio = math.sqrt(math.prod(image.size)) / config.image_side
-    sides = [config.object_side]
-    if box_sides := [exemplar.source_side for exemplar in exemplars if not exemplar.is_negative]:
-        sides = [median(box_sides)]
+    sides, focus = [config.object_side], (image.size[0] / 2, image.size[1] / 2)
+    if positives := [exemplar for exemplar in exemplars if not exemplar.is_negative]:
+        sides = [median(exemplar.source_side for exemplar in positives)]
+        focus = positives[0].source_center  # The center of a sparse image may have no object.
     elif not 1 / _TOLERATED_RATIO < size_ratio < _TOLERATED_RATIO:
         sides.append(config.object_side * size_ratio)
-    return correct_side({side: _probe_log_zoom(network, image, config.working_side / side) for side in sides})
+    return correct_side({side: _probe_log_zoom(network, image, config.working_side / side, focus) for side in sides})
 
 
 def correct_side(log_zooms: Mapping[float, float]) -> float:
@@ -59,13 +60,15 @@ def correct_side(log_zooms: Mapping[float, float]) -> float:
 
 
 @torch.no_grad()
-def _probe_log_zoom(network: CountingNetwork, image: SourceImage, scale: float) -> float:
-    """Return the estimate of log(object side / working side) in the center of `image`, resized by `scale`."""
+def _probe_log_zoom(network: CountingNetwork, image: SourceImage, scale: float, focus: tuple[float, float]) -> float:
+    """Return the estimate of log(object side / working side) around `focus` in `image`, resized by `scale`."""
     assert isinstance(network.head, BayesianHead)
     extent = math.ceil(_PROBE_SIZE / scale)
-    x, y = (max((length - extent) // 2, 0) for length in image.size)
-    center = image.pixels[y : y + extent, x : x + extent]
-    width, height = compute_scaled_size(center.shape[1::-1], scale / TILE_MULTIPLE)
-    pixels = torch.from_numpy(resize_pixels(center, (width * TILE_MULTIPLE, height * TILE_MULTIPLE)))
+    x, y = (
+        max(min(int(center - extent / 2), size - extent), 0) for center, size in zip(focus, image.size, strict=True)
+    )
+    window = image.pixels[y : y + extent, x : x + extent]
+    width, height = compute_scaled_size(window.shape[1::-1], scale / TILE_MULTIPLE)
+    pixels = torch.from_numpy(resize_pixels(window, (width * TILE_MULTIPLE, height * TILE_MULTIPLE)))
     embedding = network.head.embed_features(network.backbone(pixels[None].to(network.backbone.mean.device)))
     return float(network.head.pool_object_features(embedding)[0] @ network.head.scale_probe.float())

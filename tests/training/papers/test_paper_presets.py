@@ -75,6 +75,13 @@ def test_bayesian_model_takes_the_scale_from_boxes(bayesian_counter, write_discs
     assert count_points(proposal) == pytest.approx(len(objects), rel=0.15)
 
 
+def test_bayesian_model_probes_the_scale_at_the_boxes_of_a_sparse_image(bayesian_counter, write_discs, tmp_path):
+    pixels, objects = write_discs(tmp_path / "new.png", 10, (192, 192))
+    pixels = cv2.copyMakeBorder(pixels, 0, 0, 0, 700, cv2.BORDER_CONSTANT, value=(90, 90, 90))
+    proposal = bayesian_counter.propose(pixels, crop_boxes(pixels, objects[:3]))
+    assert proposal.object_sides[0] == pytest.approx(16, rel=0.15)
+
+
 def test_paper_model_counts_a_new_image(run_maskcount, write_discs, tmp_path):
     dataset, path = tmp_path / "data", tmp_path / "model.safetensors"
     for seed in range(6):
