@@ -1,3 +1,4 @@
+import gc
 import importlib
 import os
 import threading
@@ -130,6 +131,8 @@ def fail_on_leaked_threads():
     yield
     shut_down_tasks()
     leaked_threads = set(threading.enumerate()) - earlier_threads
+    if leaked_threads:  # A cancelled task's traceback can hold a suspended `map_ahead`, and so its idle threads.
+        gc.collect()
     for thread in leaked_threads:
         thread.join(10)
     assert [thread.name for thread in leaked_threads if thread.is_alive()] == []

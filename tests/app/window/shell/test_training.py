@@ -145,8 +145,9 @@ def test_light_model_is_timed_and_used_only_on_request(open_window, finished_dir
     menu = driver.window.model_menu
     menu.train_light_model()
     driver.wait_until(lambda: "and the shipped model in" in menu.training_dialog.outcome_label.text())
-    assert "--from-scratch --preset bayesian --steps 2000 --max-minutes 7" in " ".join(
-        menu.trainer.run.result["arguments"]
+    assert (
+        "--from-scratch --preset bayesian --setting counting_loss=euclidean --steps 2000 --max-minutes 7"
+        in " ".join(menu.trainer.run.result["arguments"])
     )
     assert "count error is 10.0%" in menu.training_dialog.outcome_label.text()
     assert driver.state.model_path is None
